@@ -1,0 +1,12 @@
+# The CMake package. Each layer installs its own library and headers.
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tessera)
+
+configure_package_config_file(cmake/tesseraConfig.cmake.in tesseraConfig.cmake INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(tesseraConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+file(GLOB find_modules cmake/Find*.cmake)
+
+install(TARGETS tessera EXPORT tessera)
+install(EXPORT tessera NAMESPACE tessera:: FILE tesseraTargets.cmake DESTINATION ${package_dir})
+install(FILES ${PROJECT_BINARY_DIR}/tesseraConfig.cmake ${PROJECT_BINARY_DIR}/tesseraConfigVersion.cmake ${find_modules}
+        DESTINATION ${package_dir})

@@ -1,0 +1,36 @@
+# The project's language level, warnings and floating-point flags, for one target.
+function(tessera_compile_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF CUDA_STANDARD 20)
+  target_compile_definitions(${target} PRIVATE TESSERA_WITH_CUDA=$<BOOL:${TESSERA_WITH_CUDA}>)
+  # Without errno and traps, loops with square roots and selections vectorise. Results stay IEEE.
+  set(cxx -Wall -Wextra -Wpedantic -Wno-missing-field-initializers -fopenmp-simd -fno-math-errno -fno-trapping-math)
+  set(cuda --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
+  if(TESSERA_WERROR)
+    list(APPEND cxx -Werror)
+    list(APPEND cuda -Werror=all-warnings)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${cxx}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda}>")
+endfunction()
+
+# Makes the current folder the library tessera::NAME, whose headers are included as <tessera/NAME/...>.
+# Every source below the folder is compiled. Those that need CUDA are *.cu, or have "cuda" in their path.
+function(tessera_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.cu)
+  if(NOT TESSERA_WITH_CUDA)
+    list(FILTER sources EXCLUDE REGEX "cuda|\\.cu$")
+  endif()
+
+  add_library(tessera_${name} STATIC ${sources})
+  add_library(tessera::${name} ALIAS tessera_${name})
+  set_target_properties(tessera_${name} PROPERTIES EXPORT_NAME ${name})
+  tessera_compile_options(tessera_${name})
+
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/tessera)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/tessera/${name} SYMBOLIC)
+  target_include_directories(tessera_${name} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+  install(TARGETS tessera_${name} EXPORT tessera)
+  install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera/${name} FILES_MATCHING PATTERN *.h)
+endfunction()

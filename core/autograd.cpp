@@ -1,0 +1,257 @@
+#include <atomic>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <tessera/core/autograd.h>
+
+namespace tessera {
+namespace autograd {
+
+using Variables = std::vector<std::shared_ptr<Variable>>;
+
+/// A tensor as autograd knows it: everything but its elements.
+struct Variable {
+  Shape shape;
+  Strides strides;
+  TensorOptions options;
+  std::shared_ptr<Node> producer;  // null for a leaf
+  size_t output = 0;
+  LeafGradient gradient;
+
+  Tensor allocate_gradient() const { return empty_strided(shape, dense_strides_like(shape, strides), options); }
+};
+
+struct Node {
+  struct Saved {
+    Tensor tensor;
+    int64_t version;
+  };
+
+  int64_t sequence = 0;  // later than that of every node it depends on
+  Variables inputs;      // null where no gradient is needed
+  std::vector<Variable> outputs;
+  std::vector<Saved> saved;
+  std::function<void(Backward&)> closure;
+
+  Node() = default;
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+
+  /// Unlinks in a loop, since a long chain that was never differentiated would overflow the stack.
+  ~Node() {
+    Variables doomed = std::move(inputs);
+    while (!doomed.empty()) {
+      const std::shared_ptr<Variable> last = std::move(doomed.back());
+      doomed.pop_back();
+      if (last.use_count() != 1 || last->producer.use_count() != 1) continue;
+      for (auto& input : last->producer->inputs) doomed.push_back(std::move(input));
+    }
+  }
+};
+
+namespace {
+
+Variable describe(const Tensor& tensor) { return {tensor.shape(), tensor.strides(), tensor.options()}; }
+
+Destination leaf_destination(Variable& leaf) {
+  LeafGradient& gradient = leaf.gradient;
+  if (!gradient.dense.defined()) gradient.dense = leaf.allocate_gradient();
+  return {gradient.dense, std::exchange(gradient.written, true)};
+}
+
+}  // namespace
+
+/// One run of `backward`. It visits the nodes latest first, so a node's output gradients are complete at its turn.
+class Pass {
+ public:
+  void run(const std::shared_ptr<Variable>& root, const Tensor& gradient) {
+    const NoGrad no_grad;
+    count_leaf_uses(root);
+    give(*root, gradient);
+    note_use(root);
+    while (!pending_.empty()) {
+      Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
+      visit(*next.node, std::move(next.gradients));
+    }
+  }
+
+  Destination destination(Variable& variable) {
+    if (!variable.producer) return leaf_destination(variable);
+    Tensor& sum = slot(variable);
+    if (!sum.defined()) return {sum = variable.allocate_gradient(), false};
+    if (!sum.is_sole_owner() || !sum.is_dense()) {  // it was handed over, and others still read it
+      const Tensor shared = std::exchange(sum, variable.allocate_gradient());
+      store({sum}, shared);
+    }
+    return {sum, true};
+  }
+
+  void give(Variable& variable, const Tensor& gradient) {
+    require(gradient.shape() == variable.shape, "backward: got a gradient of shape {} for a tensor of shape {}",
+            gradient.shape(), variable.shape);
+    const bool fits = gradient.dtype() == variable.options.dtype && gradient.device() == variable.options.device;
+    if (variable.producer && fits && !slot(variable).defined()) {
+      slot(variable) = gradient;
+    } else {
+      store(destination(variable), gradient);
+    }
+  }
+
+ private:
+  struct Pending {
+    std::shared_ptr<Node> node;
+    std::vector<Tensor> gradients;
+  };
+
+  Tensor& slot(const Variable& variable) {
+    Pending& entry = pending_[variable.producer->sequence];
+    if (!entry.node) entry = {variable.producer, std::vector<Tensor>(variable.producer->outputs.size())};
+    return entry.gradients[variable.output];
+  }
+
+  /// Also checks every node, so that a pass that cannot finish changes no gradient.
+  void count_leaf_uses(const std::shared_ptr<Variable>& root) {
+    std::unordered_set<const Node*> seen;
+    for (std::vector<const Variable*> stack{root.get()}; !stack.empty();) {
+      const Variable* variable = stack.back();
+      stack.pop_back();
+      if (!variable->producer) {
+        ++leaf_uses_[variable];
+      } else if (const Node& node = *variable->producer; seen.insert(&node).second) {
+        check(node);
+        for (const auto& input : node.inputs) {
+          if (input) stack.push_back(input.get());
+        }
+      }
+    }
+  }
+
+  static void check(const Node& node) {
+    require(node.closure != nullptr, "backward: these operations were already differentiated, which freed them");
+    for (const auto& [tensor, version] : node.saved) {
+      require(!tensor.defined() || tensor.version() == version,
+              "backward: {} was changed in place after an operator had saved it for its gradient", tensor);
+    }
+  }
+
+  void note_use(const std::shared_ptr<Variable>& variable) {
+    if (variable->producer) {
+      slot(*variable);  // it is visited even if it got nothing, so that the leaves behind it finish
+    } else if (--leaf_uses_[variable.get()] == 0 && variable->gradient.hook) {
+      variable->gradient.hook();
+    }
+  }
+
+  void visit(Node& node, std::vector<Tensor> gradients) {
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i].defined()) (gradients[i] = node.outputs[i].allocate_gradient()).fill(0);
+    }
+    Backward context(*this, node, std::move(gradients));
+    std::exchange(node.closure, nullptr)(context);
+    node.saved.clear();
+    for (const auto& input : std::exchange(node.inputs, {})) {
+      if (input) note_use(input);
+    }
+  }
+
+  std::map<int64_t, Pending> pending_;
+  std::unordered_map<const Variable*, int64_t> leaf_uses_;
+};
+
+}  // namespace autograd
+
+namespace {
+
+thread_local bool recording = true;
+
+}  // namespace
+
+bool grad_enabled() { return recording; }
+NoGrad::NoGrad() : was_enabled_(std::exchange(recording, false)) {}
+NoGrad::~NoGrad() { recording = was_enabled_; }
+
+const Tensor& Backward::saved(size_t index) const { return node_.saved.at(index).tensor; }
+bool Backward::needs(size_t input) const { return node_.inputs.at(input) != nullptr; }
+
+Destination Backward::destination(size_t input) {
+  return needs(input) ? pass_.destination(*node_.inputs[input]) : Destination{};
+}
+
+void Backward::give(size_t input, const Tensor& gradient) {
+  if (needs(input)) pass_.give(*node_.inputs[input], gradient);
+}
+
+void Backward::give(size_t input, std::shared_ptr<const FactoredGradient> gradient) {
+  if (!needs(input)) return;
+  if (node_.inputs[input]->producer) return gradient->materialize(destination(input));
+  node_.inputs[input]->gradient.factors.push_back(std::move(gradient));
+}
+
+bool any_requires_grad(const std::vector<Tensor>& inputs) {
+  return recording && std::any_of(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.requires_grad(); });
+}
+
+void record(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs, const std::vector<Tensor>& saved,
+            std::function<void(Backward&)> gradient) {
+  if (!any_requires_grad(inputs)) return;
+  static std::atomic<int64_t> last_sequence = 0;
+  const auto node = std::make_shared<autograd::Node>();
+  node->sequence = ++last_sequence;
+  node->closure = std::move(gradient);
+  for (const Tensor& input : inputs) node->inputs.push_back(input.defined() ? input.variable() : nullptr);
+  for (const Tensor& tensor : saved) {
+    // Detached, or a saved output would own its own node.
+    node->saved.push_back(tensor.defined() ? autograd::Node::Saved{tensor.detach(), tensor.version()}
+                                           : autograd::Node::Saved{});
+  }
+  for (const Tensor& output : outputs) {
+    output.variable() = std::make_shared<autograd::Variable>(autograd::describe(output));
+    output.variable()->output = node->outputs.size();
+    output.variable()->producer = node;
+    node->outputs.push_back(autograd::describe(output));
+  }
+}
+
+LeafGradient& leaf_gradient(const Tensor& leaf) {
+  require(leaf.requires_grad() && !leaf.variable()->producer,
+          "{} is not a leaf that requires a gradient, so it keeps none", leaf);
+  return leaf.variable()->gradient;
+}
+
+bool Tensor::requires_grad() const { return defined() && variable() != nullptr; }
+
+Tensor Tensor::set_requires_grad(bool on) const {
+  require(!on || is_floating(dtype()), "set_requires_grad: needs a floating type, but got {}", *this);
+  require(!requires_grad() || !variable()->producer,
+          "set_requires_grad: {} is the result of recorded operations; detach it first", *this);
+  if (on != requires_grad())
+    variable() = on ? std::make_shared<autograd::Variable>(autograd::describe(*this)) : nullptr;
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  if (!requires_grad()) return {};
+  LeafGradient& gradient = leaf_gradient(*this);
+  const NoGrad no_grad;
+  for (const auto& factor : std::exchange(gradient.factors, {})) {
+    factor->materialize(autograd::leaf_destination(*variable()));
+  }
+  return gradient.written ? gradient.dense : Tensor{};
+}
+
+void Tensor::zero_grad() const {
+  if (!requires_grad()) return;
+  LeafGradient& gradient = leaf_gradient(*this);
+  gradient.written = false;
+  gradient.factors.clear();
+  if (!gradient.fixed) gradient.dense = {};
+}
+
+void Tensor::backward(const Tensor& gradient) const {
+  require(requires_grad(), "backward: {} does not depend on a tensor that requires a gradient", *this);
+  require(gradient.defined() || numel() == 1, "backward: {} has several elements, so it needs a gradient", *this);
+  autograd::Pass().run(variable(), gradient.defined() ? gradient : ones(shape(), options()));
+}
+
+}  // namespace tessera

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include <tessera/core/copy.h>
+#include <tessera/core/tensor.h>
+
+namespace tessera {
+
+/// Whether this thread records operations for `backward`.
+bool grad_enabled();
+
+/// Turns recording off on this thread, for a scope.
+class NoGrad {
+ public:
+  NoGrad();
+  ~NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+
+ private:
+  bool was_enabled_;
+};
+
+/// A gradient that is held as the factors of a product, since the product is large. An optimiser that knows the kind
+/// uses the factors directly; for everyone else they are multiplied out.
+class FactoredGradient {
+ public:
+  virtual ~FactoredGradient() = default;
+  virtual void materialize(const Destination& destination) const = 0;
+};
+
+namespace autograd {
+struct Node;
+class Pass;
+}  // namespace autograd
+
+/// What an operator's gradient closure works with. Indices follow the lists given to `record`.
+class Backward {
+ public:
+  /// The gradient of an output, in its type; zeros if the output was not used. Never write to it.
+  const Tensor& grad(size_t output) const { return gradients_.at(output); }
+  const Tensor& saved(size_t index) const;
+  bool needs(size_t input) const;
+
+  /// Where an input's gradient goes: a dense tensor of its shape, or nothing if none is needed. Its type is the
+  /// input's, except that a bfloat16 parameter's is float32. Write to it before asking for another.
+  Destination destination(size_t input);
+  /// Hands over a finished gradient, without a copy where that is possible.
+  void give(size_t input, const Tensor& gradient);
+  void give(size_t input, std::shared_ptr<const FactoredGradient> gradient);
+
+ private:
+  friend class autograd::Pass;
+  Backward(autograd::Pass& pass, const autograd::Node& node, std::vector<Tensor> gradients)
+      : pass_(pass), node_(node), gradients_(std::move(gradients)) {}
+
+  autograd::Pass& pass_;
+  const autograd::Node& node_;
+  std::vector<Tensor> gradients_;
+};
+
+/// Whether `record` would record an operation on these inputs.
+bool any_requires_grad(const std::vector<Tensor>& inputs);
+
+/// Notes that `outputs`, which are new handles, were computed from `inputs`. `gradient` runs during `backward`, under
+/// `NoGrad`. The tensors that it reads go in `saved`, so that changing them meanwhile is an error. Inputs and saved
+/// tensors may be undefined.
+void record(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs, const std::vector<Tensor>& saved,
+            std::function<void(Backward&)> gradient);
+
+/// What a leaf has accumulated: the sum of `dense`, if `written`, and of `factors`.
+struct LeafGradient {
+  Tensor dense;
+  bool written = false;
+  bool fixed = false;  ///< `dense` is the owner's buffer, which `zero_grad` keeps for the next pass to overwrite.
+  std::vector<std::shared_ptr<const FactoredGradient>> factors;
+  std::function<void()> hook;  ///< Called during `backward`, after the leaf's last use.
+};
+
+LeafGradient& leaf_gradient(const Tensor& leaf);
+
+}  // namespace tessera

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <tessera/core/dtype.h>
+#include <tessera/core/kernel/walk.h>
+
+namespace tessera::kernel {
+
+template <class To, class From>
+struct Copy {
+  static constexpr int operands = 2;
+  To* to;
+  const From* from;
+  bool add;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    run.each([&](Offsets<2> at) {
+      const auto value = static_cast<Wide<To>>(static_cast<Wide<From>>(from[at[1]]));
+      to[at[0]] = add ? static_cast<To>(to[at[0]] + value) : static_cast<To>(value);
+    });
+  }
+};
+
+template <class T>
+struct Fill {
+  static constexpr int operands = 1;
+  T* to;
+  T value;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    run.each([&](Offsets<1> at) { to[at[0]] = value; });
+  }
+};
+
+struct Count {
+  int64_t* to;
+
+  TESSERA_HOST_DEVICE void operator()(int64_t index) const { to[index] = index; }
+};
+
+}  // namespace tessera::kernel

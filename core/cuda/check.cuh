@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <tessera/core/device.h>
+
+namespace tessera::cuda {
+
+/// Throws an error that names `call` unless `status` is success.
+void check(cudaError_t status, const char* call);
+
+/// Makes `device` current and returns this thread's stream on it.
+cudaStream_t stream_on(Device device);
+
+}  // namespace tessera::cuda

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include <tessera/core/device.h>
+
+namespace tessera::kernel {
+
+constexpr int block_threads = 256;
+constexpr int pack_width = 8;
+
+constexpr int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
+
+/// The rows that `for_each_row` visits.
+struct Rows {
+  int64_t count;
+  int64_t width;          ///< The work in one, which decides how many threads share it.
+  bool adjacent = false;  ///< Neighbouring rows interleave in memory, so one thread each reads best.
+};
+
+/// How `for_each_column` cuts a row-major matrix. It depends on the sizes alone, so sums repeat bit for bit.
+struct Columns {
+  int64_t rows;
+  int64_t columns;
+  bool packed;    ///< Whether `pack_width` columns are read at once.
+  int lanes;      ///< The threads of a GPU block that lie side by side.
+  int64_t parts;  ///< Ranges of rows. A reduction leaves one value per column and part.
+  int64_t part_rows;
+};
+
+/// `matrices` are the addresses that the kernel will read or write, which decide whether packs are aligned.
+Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializer_list<const void*> matrices);
+
+}  // namespace tessera::kernel
