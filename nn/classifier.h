@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+
+#include <tessera/distributed/classify.h>
+#include <tessera/nn/module.h>
+
+namespace tessera::nn {
+
+struct ClassifierOptions {
+  int64_t classes = 0;
+  int64_t features = 0;
+  HeadOptions head;
+  bool use_bias = true;  ///< For `fc` only.
+  uint64_t seed = 0;
+  /// Fills `rows`, which are the weights of the classes from `first_class` on. Without one they are normal with
+  /// variance 2 / (features + classes), and depend on the seed and the class alone.
+  std::function<void(const Tensor& rows, int64_t first_class)> initializer;
+  /// The rows are made in place, since millions of them may not fit anywhere else.
+  TensorOptions compute;
+};
+
+/// A classifier whose rows, one per class, are split over the ranks of a group. Its parameters, "weight" and "bias",
+/// are this rank's rows.
+class DistributedClassifier : public Module {
+ public:
+  explicit DistributedClassifier(ClassifierOptions options, Group group = {});
+
+  /// The loss of features [B, D] with int64 labels [B], of which -1 is ignored.
+  Classification classify(const Tensor& features, const Tensor& labels) const;
+  /// The `k` best classes of each sample, without a margin: their logits and their int64 numbers, both [B, k].
+  TopK predict(const Tensor& features, int64_t k) const;
+
+  const ClassifierOptions& options() const { return options_; }
+  const ClassRange& range() const { return range_; }
+  const Parameter& weight() const { return weight_; }
+  const Parameter& bias() const { return bias_; }
+  std::string describe() const override;
+
+ private:
+  ClassShard shard() const;
+
+  ClassifierOptions options_;
+  Group group_;
+  ClassRange range_;
+  Parameter weight_;
+  Parameter bias_;
+};
+
+}  // namespace tessera::nn

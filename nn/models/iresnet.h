@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+
+#include <tessera/nn/layers.h>
+
+namespace tessera::nn {
+
+struct IResNetOptions {
+  std::vector<int64_t> widths{64, 128, 256, 512};  ///< Channels of each stage. Each stage halves the image.
+  std::vector<int64_t> depths{3, 4, 14, 3};        ///< Blocks in each stage; these make iResNet-50.
+  int64_t embedding = 512;
+  double dropout = 0;  ///< Before the last linear layer.
+  int64_t channels = 3;
+  std::array<int64_t, 2> size{112, 112};  ///< The input's height and width.
+};
+
+/// The improved ResNet of ArcFace (Deng et al., 2019), with InsightFace's parameter names. It maps images
+/// [B, channels, height, width] to embeddings [B, embedding], which are float32 in a bfloat16 model.
+class IResNet : public Layer {
+ public:
+  explicit IResNet(IResNetOptions options = {});
+  Tensor forward(const Tensor& images) override;
+  std::string describe() const override;
+
+ private:
+  IResNetOptions options_;
+  Conv2d& conv1_;
+  BatchNorm& bn1_;
+  PReLU& prelu_;
+  std::vector<Sequential*> stages_;
+  BatchNorm* bn2_;
+  Linear* fc_;
+  BatchNorm* features_;
+};
+
+}  // namespace tessera::nn

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tessera {
+
+enum class HeadKind {
+  fc,      ///< Logits x . w + b.
+  arcface  ///< Logits scale * cos(angle between x and w), with a margin on the label's.
+};
+
+struct HeadOptions {
+  HeadKind kind = HeadKind::arcface;
+  /// For `arcface` the label's logit is scale * (cos(angle + margin) - cos_margin). CosFace is `margin` 0.
+  double margin = 0.5;
+  double cos_margin = 0;
+  double scale = 64;
+  /// Past angle + margin = pi the cosine turns back up. If set, it is cos(angle) - margin * sin(margin) there.
+  bool monotonic = true;
+  double label_smoothing = 0;
+  /// The most bytes that scores and gradient tiles may take. With 0, scores are kept for the update if they fit in
+  /// half of the free memory, and else computed again, with the same bits.
+  int64_t workspace = 0;
+};
+
+}  // namespace tessera
