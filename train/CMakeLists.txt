@@ -1,0 +1,13 @@
+find_package(JPEG REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PNG REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(Threads REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_package(ZLIB REQUIRED)
+
+tessera_layer(train)
+target_link_libraries(tessera_train PUBLIC tessera::core
+  PRIVATE JPEG::JPEG PNG::PNG spdlog::spdlog Threads::Threads ZLIB::ZLIB
+          $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
+          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
