@@ -5,6 +5,10 @@ function(tessera_compile_options target)
   target_compile_definitions(${target} PRIVATE TESSERA_WITH_CUDA=$<BOOL:${TESSERA_WITH_CUDA}>)
   # Without errno and traps, loops with square roots and selections vectorise. Results stay IEEE.
   set(cxx -Wall -Wextra -Wpedantic -Wno-missing-field-initializers -fopenmp-simd -fno-math-errno -fno-trapping-math)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # The loops that matter are marked for vectorising. At -O3 GCC does the rest too, and takes three times as long.
+    list(APPEND cxx "$<$<CONFIG:Release>:-O2$<SEMICOLON>-funswitch-loops$<SEMICOLON>-fpeel-loops>")
+  endif()
   set(cuda --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
   if(TESSERA_WERROR)
     list(APPEND cxx -Werror)

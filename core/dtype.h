@@ -41,6 +41,13 @@ constexpr decltype(auto) dispatch_floating(DType dtype, const Body& body) {
   return body.template operator()<float>();
 }
 
+/// Calls `body.operator()<A>()` with float or double: the type that the floating `dtype` is computed in.
+template <class Body>
+constexpr decltype(auto) dispatch_wide(DType dtype, const Body& body) {
+  if (dtype == DType::float64) return body.template operator()<double>();
+  return body.template operator()<float>();
+}
+
 /// Calls `body.operator()<T>()` with the C++ type of `dtype`.
 template <class Body>
 constexpr decltype(auto) dispatch(DType dtype, const Body& body) {

@@ -101,8 +101,8 @@ class AdamW : public Optimizer {
   AdamW(const Module& module, const AdamWOptions& options) : AdamW({{module.named_parameters()}}, options) {}
 };
 
-/// Scales the gradients in place to a joint L2 norm of at most `max_norm`, and returns the norm that they had, as one
-/// float64 on their device. `Optimizer::set_clip_norm` does the same without a pass of its own.
+/// Scales the gradients of the unsharded parameters in place to a joint L2 norm of at most `max_norm`, and returns the
+/// norm that they had, as one float64 on their device. `Optimizer::set_clip_norm` does the same inside the update.
 Tensor clip_grad_norm(const std::vector<Parameter>& parameters, double max_norm);
 
 }  // namespace tessera::nn

@@ -31,9 +31,11 @@ class Parameter {
   bool defined() const { return state_ != nullptr; }
   const ParameterOptions& options() const;
 
-  /// The values, outside autograd. They may be changed in place: the compute copy follows.
+  /// The values, outside autograd. They may be changed in place, and the compute copy follows when it is next asked
+  /// for. A graph that is replayed does not ask.
   const Tensor& master() const;
   /// The leaf to give to operators: the compute copy, or the master if there is none or the parameter is sharded.
+  /// An undefined parameter gives an undefined tensor.
   Tensor value() const;
   /// The compute copy, up to date; undefined if there is none.
   Tensor compute_copy() const;

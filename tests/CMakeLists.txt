@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
@@ -6,7 +7,8 @@ add_library(test_support STATIC ${support_sources})
 tessera_compile_options(test_support)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(test_support PUBLIC tessera::core GTest::gtest)
+target_compile_options(test_support PRIVATE -O1)
+target_link_libraries(test_support PUBLIC tessera::core GTest::gtest PRIVATE nlohmann_json::nlohmann_json)
 
 # One program per layer: test_core, test_ops and so on.
 foreach(layer IN LISTS TESSERA_LAYERS)

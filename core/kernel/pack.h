@@ -50,6 +50,11 @@ TESSERA_HOST_DEVICE void save(T* to, const Pack<T, Width>& pack) {
 #endif
 }
 
+template <class T>
+TESSERA_HOST_DEVICE bool is_nan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 /// The ways that kernels combine values. Like every comparison in Tessera's reductions, a NaN wins.
 struct Add {
   template <class T>
@@ -61,14 +66,14 @@ struct Add {
 struct Larger {
   template <class T>
   TESSERA_HOST_DEVICE T operator()(T a, T b) const {
-    return a > b || a != a ? a : b;
+    return a > b || is_nan(a) ? a : b;
   }
 };
 
 struct Smaller {
   template <class T>
   TESSERA_HOST_DEVICE T operator()(T a, T b) const {
-    return a < b || a != a ? a : b;
+    return a < b || is_nan(a) ? a : b;
   }
 };
 

@@ -15,4 +15,8 @@ ConvPlans conv_plans();
 /// bits of an unbroken one.
 void restore_conv_plans(const ConvPlans& plans);
 
+/// For the CUDA back end: the recorded engine for `problem`, or an empty string; and recording one.
+std::string find_conv_plan(const std::string& problem);
+void record_conv_plan(const std::string& problem, const std::string& engine);
+
 }  // namespace tessera

@@ -19,7 +19,7 @@ class OnEachDevice : public ::testing::TestWithParam<Device> {
 
 /// Declares `Suite` as such a fixture, for `TEST_P(Suite, Name)`.
 #define TESSERA_DEVICE_SUITE(Suite)                                                                           \
-  using Suite = ::tessera::test::OnEachDevice;                                                                \
+  using Suite = ::tessera::test::OnEachDevice; /* NOLINT(bugprone-macro-parentheses) */                       \
   INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::Values(::tessera::Device::cpu(), ::tessera::Device::cuda()), \
                            [](const auto& run) { return run.param.is_cuda() ? "cuda" : "cpu"; })
 

@@ -1,0 +1,2 @@
+tessera_layer(distributed)
+target_link_libraries(tessera_distributed PUBLIC tessera::ops)

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+
+#include <tessera/core/device.h>
+#include <tessera/core/dtype.h>
+
+namespace tessera::kernel {
+
+/// Which of a convolution's three tensors is computed from the other two.
+enum class ConvPass { output, input_gradient, filter_gradient };
+
+/// One pass over channels-last tensors, none of them empty. Pairs are (height, width).
+struct Convolution {
+  using Pair = std::array<int64_t, 2>;
+
+  ConvPass pass;
+  DType dtype;
+  int64_t images;
+  int64_t channels;
+  int64_t filters;
+  Pair input;
+  Pair window;
+  Pair output;
+  Pair stride;
+  Pair padding;
+  Pair dilation;
+
+  void* x;
+  void* w;
+  void* y;
+};
+
+void convolve_on_cpu(const Convolution& conv);
+void convolve_on_cuda(Device device, const Convolution& conv);
+
+}  // namespace tessera::kernel

@@ -1,0 +1,150 @@
+// One kernel serves all the functions of an arity. It picks the function outside its loop, which costs nothing on
+// either device and keeps the build small.
+#pragma once
+
+#include <tessera/core/kernel/math.h>
+#include <tessera/core/kernel/pack.h>
+#include <tessera/core/kernel/walk.h>
+
+namespace tessera::kernel {
+
+enum class Unary { abs, square, sqrt, rsqrt, pow, exp, log, sin, cos, acos, tanh, sigmoid, relu };
+enum class Binary { add, subtract, multiply, divide, maximum, minimum };
+enum class Comparison { equal, not_equal, less, less_or_equal };
+
+/// Calls `use(f, df)` with the function y = f(x), and with df(x, y, g), the gradient of x when that of y is g.
+template <class A>
+TESSERA_HOST_DEVICE void with_function(Unary function, A exponent, const auto& use) {
+  switch (function) {
+    case Unary::abs:
+      return use([](A x) { return std::abs(x); }, [](A x, A, A g) { return x > 0 ? g : x < 0 ? -g : 0; });
+    case Unary::square:
+      return use([](A x) { return x * x; }, [](A x, A, A g) { return 2 * x * g; });
+    case Unary::sqrt:
+      return use([](A x) { return std::sqrt(x); }, [](A, A y, A g) { return g / (2 * y); });
+    case Unary::rsqrt:
+      return use([](A x) { return 1 / std::sqrt(x); }, [](A, A y, A g) { return -g * y * y * y / 2; });
+    case Unary::pow:
+      return use([=](A x) { return std::pow(x, exponent); },
+                 [=](A x, A, A g) { return exponent == 0 ? 0 : g * exponent * std::pow(x, exponent - 1); });
+    case Unary::exp:
+      return use([](A x) { return exponential(x); }, [](A, A y, A g) { return g * y; });
+    case Unary::log:
+      return use([](A x) { return std::log(x); }, [](A x, A, A g) { return g / x; });
+    case Unary::sin:
+      return use([](A x) { return std::sin(x); }, [](A x, A, A g) { return g * std::cos(x); });
+    case Unary::cos:
+      return use([](A x) { return std::cos(x); }, [](A x, A, A g) { return -g * std::sin(x); });
+    case Unary::acos:
+      return use([](A x) { return std::acos(x); }, [](A x, A, A g) { return -g / std::sqrt(1 - x * x); });
+    case Unary::tanh:
+      return use([](A x) { return std::tanh(x); }, [](A, A y, A g) { return g * (1 - y * y); });
+    case Unary::sigmoid:
+      return use([](A x) { return 1 / (1 + exponential(-x)); }, [](A, A y, A g) { return g * y * (1 - y); });
+    case Unary::relu:
+      return use([](A x) { return x < 0 ? 0 : x; }, [](A x, A, A g) { return x > 0 ? g : 0; });
+  }
+}
+
+template <class T>
+struct ApplyUnary {
+  using A = Wide<T>;
+  static constexpr int operands = 2;
+  Unary function;
+  A exponent;
+  T* y;
+  const T* x;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    with_function(function, exponent,
+                  [&](const auto& f, const auto&) { run.each([&](Offsets<2> at) { y[at[0]] = T(f(A(x[at[1]]))); }); });
+  }
+};
+
+template <class T>
+struct UnaryGradient {
+  using A = Wide<T>;
+  static constexpr int operands = 3;
+  Unary function;
+  A exponent;
+  T* dx;  ///< Laid out like `y`.
+  const T* y;
+  const T* x;
+  const T* dy;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    with_function(function, exponent, [&](const auto&, const auto& df) {
+      run.each([&](Offsets<3> at) { dx[at[0]] = T(df(A(x[at[1]]), A(y[at[0]]), A(dy[at[2]]))); });
+    });
+  }
+};
+
+/// A tensor's elements, or if `data` is null a constant.
+template <class T>
+struct Source {
+  const T* data;
+  Wide<T> constant;
+
+  TESSERA_HOST_DEVICE Wide<T> operator[](int64_t offset) const {
+    return data != nullptr ? static_cast<Wide<T>>(data[offset]) : constant;
+  }
+};
+
+template <class T>
+struct ApplyBinary {
+  using A = Wide<T>;
+  static constexpr int operands = 3;
+  Binary function;
+  T* y;
+  Source<T> a;
+  Source<T> b;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    const auto apply = [&](const auto& f) { run.each([&](Offsets<3> at) { y[at[0]] = T(f(a[at[1]], b[at[2]])); }); };
+    if (function == Binary::maximum) apply(Larger{});
+    if (function == Binary::minimum) apply(Smaller{});
+    if constexpr (!std::is_same_v<T, bool>) {
+      if (function == Binary::add) apply(Add{});
+      if (function == Binary::subtract) apply([](A p, A q) { return p - q; });
+      if (function == Binary::multiply) apply([](A p, A q) { return p * q; });
+    }
+    if constexpr (std::is_floating_point_v<A>) {
+      if (function == Binary::divide) apply([](A p, A q) { return p / q; });
+    }
+  }
+};
+
+template <class T>
+struct Compare {
+  static constexpr int operands = 3;
+  Comparison relation;
+  bool* y;
+  Source<T> a;
+  Source<T> b;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    const bool if_less = relation == Comparison::less || relation == Comparison::less_or_equal;
+    const bool if_equal = relation != Comparison::less;
+    const bool negate = relation == Comparison::not_equal;
+    run.each([&](Offsets<3> at) {
+      const auto p = a[at[1]];
+      const auto q = b[at[2]];
+      y[at[0]] = ((if_less && p < q) || (if_equal && p == q)) != negate;
+    });
+  }
+};
+
+template <class T>
+struct Select {
+  static constexpr int operands = 4;
+  T* y;
+  const bool* condition;
+  Source<T> a;
+  Source<T> b;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    run.each([&](Offsets<4> at) { y[at[0]] = T(condition[at[1]] ? a[at[2]] : b[at[3]]); });
+  }
+};
+
+}  // namespace tessera::kernel

@@ -1,0 +1,105 @@
+// The pass that sums the exponentials E also multiplies them with the class rows, as flash attention does with its
+// values. That "mixture" is the features' gradient up to a factor per sample, so the backward pass reads no class
+// rows but the labels', and leaves the weight's gradient as factors for the optimiser.
+#include <tessera/core/kernel/launch.h>
+#include <tessera/ops/checks.h>
+#include <tessera/ops/elementwise/elementwise.h>
+#include <tessera/ops/margin/gradient.h>
+#include <tessera/ops/margin/head.h>
+#include <tessera/ops/margin/kernels.h>
+#include <tessera/ops/matmul/matmul.h>
+#include <tessera/ops/reduce/reduce.h>
+#include <tessera/ops/shape/gather.h>
+#include <tessera/ops/shape/shape.h>
+
+namespace tessera {
+namespace {
+
+enum Input { features_input, weight_input, bias_input };
+
+/// What the forward pass leaves for the backward pass.
+struct HeadGradient {
+  std::shared_ptr<Scores> scores;
+  Tensor results;
+  Tensor counted;
+  Tensor mixture;
+
+  void operator()(Backward& b) const {
+    const ClassRows& rows = scores->rows();
+    if (rows.options().label_smoothing > 0) scores->smooth(results, mixture);
+    const Tensor of_others = empty({scores->samples()}, rows.wide());
+    const Tensor of_label = empty({scores->samples()}, rows.wide());
+    dispatch_wide(rows.wide().dtype, [&]<class A>() {
+      kernel::for_each_row(rows.wide().device, {scores->samples(), rows.width()},
+                           kernel::SampleGradients<A>{b.grad(0).data<A>(), counted.data<int64_t>(),
+                                                      b.saved(0).data<int64_t>(), scores->label_rows().data<int64_t>(),
+                                                      static_cast<const kernel::SampleResult*>(results.raw()),
+                                                      scores->shifts().data<A>(), rows.scale(),
+                                                      rows.shard().weight.data<A>(), rows.width(), rows.unit(),
+                                                      mixture.data<A>(), of_others.data<A>(), of_label.data<A>()});
+    });
+    if (b.needs(features_input)) b.give(features_input, slice(mixture, 0, 0, scores->samples()));
+    if (b.needs(weight_input)) {
+      b.give(weight_input, std::make_shared<ClassGradient>(scores, scores->features(), of_others, of_label));
+    }
+    if (b.needs(bias_input)) {
+      ClassGradient(scores, ones({scores->samples(), 1}, rows.wide()), of_others, of_label)
+          .materialize(b.destination(bias_input));
+    }
+  }
+};
+
+}  // namespace
+
+ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassShard& shard, const HeadOptions& options,
+                     const std::function<Tensor(const Tensor&)>& gather) {
+  const ClassRows rows(features, shard, options);
+  const int64_t samples = features.size(0);
+  const Device device = features.device();
+  require_exactly(rows.name(), "the labels", labels, {samples}, {DType::int64, device});
+  const Tensor targets = labels.contiguous();
+  const Tensor x = rows.prepare(features);
+  const std::vector inputs{x, rows.shard().weight, rows.shard().bias};
+
+  const auto scores = std::make_shared<Scores>(rows, x, targets, any_requires_grad(inputs));
+  const Tensor mixture = any_requires_grad({x}) ? empty({scores->columns(), rows.width()}, rows.wide()) : Tensor{};
+  const Tensor own = scores->measure(options.label_smoothing > 0 ? Tensor{} : mixture);
+  const Tensor all = gather ? gather(own).contiguous() : own;
+  require_exactly(rows.name(), "what `gather` returns", all, {all.size(0), samples, own.size(2)}, own.options());
+
+  const Tensor losses = empty({samples}, rows.wide());
+  const Tensor correct = empty({samples}, {DType::boolean, device});
+  const Tensor results = empty({samples, sizeof(kernel::SampleResult) / sizeof(double)}, own.options());
+  dispatch_wide(x.dtype(), [&]<class A>() {
+    kernel::for_each_index(
+        device, samples,
+        kernel::FinishSamples<A>{static_cast<const kernel::SampleStatistics*>(all.raw()), all.size(0), samples,
+                                 targets.data<int64_t>(), rows.shard().classes, options, losses.data<A>(),
+                                 correct.data<bool>(), static_cast<kernel::SampleResult*>(results.raw())});
+  });
+  const Tensor counted = sum(targets >= 0);
+  const Tensor loss = sum(losses) / maximum(counted, 1).to(x.dtype());
+  record({loss}, inputs, {targets, x, rows.shard().weight, rows.shard().bias, shard.compute_copy, counted},
+         HeadGradient{scores, results, counted, mixture});
+  return {loss, losses, sum(correct), counted};
+}
+
+TopK shard_topk(const Tensor& features, int64_t k, const ClassShard& shard, const HeadOptions& options) {
+  const NoGrad no_grad;
+  const ClassRows rows(features, shard, options);
+  require(k >= 0, "{}: cannot take the best {} classes", rows.name(), k);
+  const Tensor x = rows.prepare(features).to(rows.narrow().dtype);
+  TopK best{empty({x.size(0), 0}, rows.wide()), empty({x.size(0), 0}, {DType::int64, x.device()})};
+  for (const Chunk chunk : rows.chunks()) {
+    const Tensor scores = empty({x.size(0), chunk.size()}, rows.wide());
+    if (shard.bias.defined()) store({scores}, slice(rows.shard().bias, 0, chunk.begin, chunk.end));
+    multiply_into({scores, shard.bias.defined()}, x, transpose(rows.operand(chunk)));
+    const TopK here = topk(scores, std::min(k, chunk.size()));
+    const TopK merged = topk(concatenate({best.values, here.values}, 1), std::min(k, chunk.end));
+    const Tensor classes = here.indices + static_cast<double>(shard.first + chunk.begin);
+    best = {merged.values, gather(concatenate({best.indices, classes}, 1), 1, merged.indices)};
+  }
+  return {best.values * rows.scale(), best.indices};
+}
+
+}  // namespace tessera

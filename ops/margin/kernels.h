@@ -1,0 +1,284 @@
+// Scores lie class-major, [classes, samples], with the samples padded to whole packs. Any range of classes is then
+// contiguous and aligned for the tensor cores, whatever the class count.
+//
+// The label's own score is left out of that matrix and treated apart, in double. So no probability near 1 is ever
+// rounded to bfloat16, or subtracted from a sum.
+#pragma once
+
+#include <numbers>
+
+#include <tessera/core/kernel/fault.h>
+#include <tessera/core/kernel/math.h>
+#include <tessera/core/kernel/pack.h>
+#include <tessera/ops/margin/options.h>
+#include <tessera/ops/norm/normalize_kernels.h>
+
+namespace tessera::kernel {
+
+/// What one shard knows of one sample. This is all that shards exchange.
+struct SampleStatistics {
+  double label_score;  ///< The label's cosine, or for `fc` its logit; 0 if another shard has the label.
+  double shift;
+  double others;  ///< The sum of exp(logit - shift) over the other classes.
+  double best;    ///< The largest of their logits.
+  double total;   ///< The sum of their logits.
+};
+
+/// What the backward pass needs of one sample.
+struct SampleResult {
+  double log_normaliser;
+  double label_gradient;  ///< Of the sample's loss, by the label's score.
+};
+
+/// Finds each label's row in the shard, or -1, and its exact score, and starts the sample's statistics.
+template <class A>
+struct ScoreLabels {
+  const A* features;
+  const int64_t* labels;
+  const A* weight;
+  const A* bias;
+  int64_t width;
+  int64_t first;
+  int64_t rows;
+  bool unit;
+  RangeCheck in_range;
+  int64_t* label_rows;
+  SampleStatistics* statistics;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
+    const int64_t row = labels[sample] - first;
+    const bool here = labels[sample] != -1 && in_range(labels[sample]) && 0 <= row && row < rows;
+    double score = 0;
+    if (here) {
+      const A* w = weight + row * width;
+      score = team.template sum<double>(width, [&](int64_t i) { return double(features[sample * width + i]) * w[i]; });
+      if (unit) score *= unit_map(team, w, width).inverse;
+      if (bias != nullptr) score += bias[row];
+    }
+    if (!team.leads()) return;
+    label_rows[sample] = here ? row : -1;
+    statistics[sample] = {score, 0, 0, -infinity<double>, 0};
+  }
+};
+
+/// Replaces a chunk of scores by exp(logit - shift) - floor, and the labels' by 0, and sums over its classes.
+template <class T>
+struct Exponentiate {
+  using A = Wide<T>;
+  T* scores;
+  bool measure_only;  ///< Leave the scores as they are.
+  int64_t first_row;
+  const int64_t* label_rows;
+  const A* shifts;
+  const A* bias;  ///< Of the chunk's first row; optional.
+  A scale;
+  A floor;
+  A* others;  ///< [samples, parts], like the next two.
+  A* best;
+  A* total;
+
+  TESSERA_HOST_DEVICE static A power(A x) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<T, bfloat16>) return __expf(x);  // far finer than the scores
+#endif
+    return exponential(x);
+  }
+
+  template <class Sweep>
+  TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
+    constexpr int width = Sweep::width;
+    const auto shift = load<width>(shifts + sweep.column);
+    Pack<int, width> label;
+    Pack<A, width> sums{};
+    Pack<A, width> largest;
+    Pack<A, width> totals{};
+    for (int i = 0; i < width; ++i) {
+      const int64_t row = label_rows[sweep.column + i] - first_row;
+      label[i] = 0 <= row && row < sweep.end ? static_cast<int>(row) : -1;
+      largest[i] = -infinity<A>;
+    }
+    const auto fetch = [&](int64_t row) { return load<width>(scores + row * sweep.columns + sweep.column); };
+    sweep.template rows<4>(fetch, [&](int64_t row, const Pack<T, width>& in) {
+      const A offset = bias != nullptr ? bias[row] : 0;
+      Pack<T, width> out;
+      TESSERA_EACH_LANE
+      for (int i = 0; i < width; ++i) {
+        const bool other = label[i] != static_cast<int>(row);
+        const A logit = scale * A(in[i]) + offset;
+        const A value = other ? power(logit - shift[i]) - floor : 0;
+        sums[i] += value;
+        largest[i] = other && logit > largest[i] ? logit : largest[i];
+        totals[i] += other ? logit : 0;
+        out[i] = T(value);
+      }
+      if (!measure_only) save(scores + row * sweep.columns + sweep.column, out);
+    });
+    sweep.reduce(sums, Add{}, others);
+    sweep.reduce(largest, Larger{}, best);
+    sweep.reduce(totals, Add{}, total);
+  }
+};
+
+/// Adds a chunk's sums to the statistics. After a pass that only measured, it moves the shift to the best logit.
+template <class A>
+struct FoldChunk {
+  const A* others;
+  const A* best;
+  const A* total;
+  int64_t parts;
+  bool measured_only;
+  SampleStatistics* statistics;
+  A* shifts;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
+    const int64_t at = sample * parts;
+    const A largest = team.reduce(parts, -infinity<A>, Larger{}, [&](int64_t i) { return best[at + i]; });
+    const double sum = team.template sum<double>(parts, [&](int64_t i) { return others[at + i]; });
+    const double logits = team.template sum<double>(parts, [&](int64_t i) { return total[at + i]; });
+    if (!team.leads()) return;
+    SampleStatistics& own = statistics[sample];
+    own.best = Larger{}(own.best, double(largest));
+    if (measured_only) {
+      own.shift = shifts[sample] = own.best > -infinity<double> ? A(own.best) : 0;
+    } else {
+      own.others += sum;
+      own.total += logits;
+    }
+  }
+};
+
+/// The label's logit as a function of its score.
+struct LabelLogit {
+  double value;
+  double slope;
+
+  /// At cos = +-1 the slope is infinite, and the cosine's own gradient 0. `least_sine` keeps their product finite.
+  TESSERA_HOST_DEVICE LabelLogit(double score, const HeadOptions& options, double least_sine) : value(score), slope(1) {
+    if (options.kind == HeadKind::fc) return;
+    const double cosine = Smaller{}(Larger{}(score, -1.0), 1.0);
+    const double sine = std::sqrt(1 - cosine * cosine);
+    const double margin = options.margin;
+    if (options.monotonic && std::acos(cosine) + margin > std::numbers::pi) {
+      value = cosine - margin * std::sin(margin);
+    } else {
+      value = cosine * std::cos(margin) - sine * std::sin(margin);
+      slope = std::cos(margin) + std::sin(margin) * cosine / Larger{}(sine, least_sine);
+    }
+    value = options.scale * (value - options.cos_margin);
+    slope *= options.scale;
+  }
+};
+
+/// Merges the shards' statistics of a sample into its loss.
+template <class A>
+struct FinishSamples {
+  const SampleStatistics* statistics;  ///< [shards, samples]
+  int64_t shards;
+  int64_t samples;
+  const int64_t* labels;
+  int64_t classes;
+  HeadOptions options;
+  A* losses;
+  bool* correct;
+  SampleResult* results;
+
+  TESSERA_HOST_DEVICE void operator()(int64_t sample) const {
+    SampleStatistics all{0, 0, 0, -infinity<double>, 0};
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      const SampleStatistics& one = statistics[shard * samples + sample];
+      all.label_score += one.label_score;
+      all.best = Larger{}(all.best, one.best);
+      all.total += one.total;
+    }
+    const LabelLogit label(all.label_score, options, std::is_same_v<A, double> ? 1e-7 : 1e-3);
+    const double top = Larger{}(all.best, label.value);
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      const SampleStatistics& one = statistics[shard * samples + sample];
+      if (one.others != 0) all.others += one.others * std::exp(one.shift - top);
+    }
+    const double normaliser = all.others + std::exp(label.value - top);
+    const double log_normaliser = top + std::log(normaliser);
+
+    const double smoothing = options.label_smoothing;
+    double loss = log_normaliser - label.value;
+    if (smoothing > 0) loss += smoothing * (label.value - (all.total + label.value) / classes);
+    const bool valid = labels[sample] >= 0;
+    losses[sample] = valid ? A(loss) : 0;
+    correct[sample] = valid && all.label_score * (options.kind == HeadKind::fc ? 1 : options.scale) > all.best;
+    results[sample] = {log_normaliser, label.slope * (smoothing - smoothing / classes - all.others / normaliser)};
+  }
+};
+
+/// With smoothing the backward pass forms probabilities, so its shift is the logarithm of the normaliser.
+template <class A>
+struct ShiftToNormaliser {
+  const SampleResult* results;
+  A* shifts;
+
+  TESSERA_HOST_DEVICE void operator()(int64_t sample) const { shifts[sample] = A(results[sample].log_normaliser); }
+};
+
+/// The two numbers that carry the loss's gradient to a sample's scores: one multiplies its column of exponentials, and
+/// the other is its label's. Also the features' gradient, from `mixture`, the exponentials times the class rows.
+template <class A>
+struct SampleGradients {
+  const A* of_loss;
+  const int64_t* counted;
+  const int64_t* labels;
+  const int64_t* label_rows;
+  const SampleResult* results;
+  const A* shifts;
+  double scale;
+  const A* weight;
+  int64_t width;
+  bool unit;
+  A* mixture;  ///< Becomes the features' gradient; optional.
+  A* of_others;
+  A* of_label;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
+    const bool valid = labels[sample] >= 0;
+    const int64_t row = label_rows[sample];
+    const double share = valid ? double(*of_loss) / double(*counted) : 0;
+    const A others = valid ? A(share * scale * std::exp(shifts[sample] - results[sample].log_normaliser)) : 0;
+    const A label = row >= 0 ? A(share * results[sample].label_gradient) : 0;
+    if (team.leads()) {
+      of_others[sample] = others;
+      of_label[sample] = label;
+    }
+    if (mixture == nullptr) return;
+    A* dx = mixture + sample * width;
+    const A* w = weight + (row >= 0 ? row : 0) * width;
+    const A along = row >= 0 && unit ? label * unit_map(team, w, width).inverse : label;
+    team.each(width, [&](int64_t i) { dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * w[i] : 0); });
+  }
+};
+
+/// Adds each sample's row of `terms` to its label's row of a chunk's gradient. The first sample of a class adds all of
+/// that class's, in order, so there are no atomics.
+template <class A>
+struct AddLabelTerms {
+  const int64_t* label_rows;
+  const A* terms;
+  int64_t samples;
+  int64_t width;
+  int64_t first_row;
+  int64_t rows;
+  A* tile;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
+    const int64_t row = label_rows[sample];
+    if (row < first_row || row >= first_row + rows) return;
+    const auto next_from = [&](int64_t begin) {
+      return team.reduce(samples - begin, samples, Smaller{},
+                         [&](int64_t i) { return label_rows[begin + i] == row ? begin + i : samples; });
+    };
+    if (next_from(0) != sample) return;
+    A* sum = tile + (row - first_row) * width;
+    for (int64_t next = sample; next < samples; next = next_from(next + 1)) {
+      team.each(width, [&](int64_t i) { sum[i] += terms[next * width + i]; });
+    }
+  }
+};
+
+}  // namespace tessera::kernel

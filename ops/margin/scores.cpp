@@ -1,0 +1,116 @@
+#include <tessera/core/allocator.h>
+#include <tessera/core/kernel/launch.h>
+#include <tessera/ops/margin/kernels.h>
+#include <tessera/ops/margin/scores.h>
+#include <tessera/ops/matmul/matmul.h>
+#include <tessera/ops/shape/shape.h>
+
+namespace tessera {
+namespace {
+
+/// Up to this scale e^logit, and a sum of billions of them, fits a float unshifted, so no pass looks for a maximum.
+constexpr double largest_unshifted_scale = 64;
+
+bool worth_keeping(const ClassRows& rows, int64_t bytes) {
+  if (rows.chunks().size() == 1) return true;
+  const int64_t tile = rows.chunks().front().size() * rows.width() * size_of(rows.wide().dtype);
+  const int64_t workspace = rows.options().workspace;
+  return bytes + tile <= (workspace > 0 ? workspace : available_memory(rows.wide().device) / 2);
+}
+
+kernel::SampleStatistics* as_statistics(const Tensor& tensor) {
+  return static_cast<kernel::SampleStatistics*>(tensor.raw());
+}
+
+}  // namespace
+
+Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, bool differentiable)
+    : rows_(std::move(rows)), features_(features.detach()) {
+  const Device device = features.device();
+  const int64_t padded = kernel::divide_up(samples(), kernel::pack_width) * kernel::pack_width;
+  narrow_features_ = zeros({padded, rows_.width()}, rows_.narrow());
+  store({slice(narrow_features_, 0, 0, samples())}, features_);
+  label_rows_ = full({padded}, -1, {DType::int64, device});
+  shifts_ = zeros({padded}, rows_.wide());
+  statistics_ = empty({1, samples(), sizeof(kernel::SampleStatistics) / sizeof(double)}, {DType::float64, device});
+  if (differentiable && worth_keeping(rows_, rows_.count() * padded * size_of(rows_.narrow().dtype))) {
+    kept_ = empty({rows_.count(), padded}, rows_.narrow());
+  }
+
+  const ClassShard& shard = rows_.shard();
+  const auto in_range =
+      kernel::range_check(device, shard.classes, "classify: the label {} is neither -1 nor in [0, {})");
+  dispatch_wide(features.dtype(), [&]<class A>() {
+    kernel::for_each_row(
+        device, {samples(), rows_.width()},
+        kernel::ScoreLabels<A>{features_.data<A>(), labels.data<int64_t>(), shard.weight.data<A>(),
+                               shard.bias.data<A>(), rows_.width(), shard.first, rows_.count(), rows_.unit(), in_range,
+                               label_rows_.data<int64_t>(), as_statistics(statistics_)});
+  });
+}
+
+Tensor Scores::measure(const Tensor& mixture) {
+  const bool needs_shift = !rows_.unit() || rows_.scale() > largest_unshifted_scale;
+  if (needs_shift) {
+    for (const Chunk chunk : rows_.chunks()) {
+      exponentiate(chunk, products(chunk, rows_.operand(chunk)), /*measure_only=*/true, statistics_);
+    }
+  }
+  sweep(needs_shift && kept_.defined(), statistics_, mixture);
+  return statistics_;
+}
+
+void Scores::smooth(const Tensor& results, const Tensor& mixture) {
+  floor_ = rows_.options().label_smoothing / static_cast<double>(rows_.shard().classes);
+  dispatch_wide(shifts_.dtype(), [&]<class A>() {
+    kernel::for_each_index(
+        shifts_.device(), samples(),
+        kernel::ShiftToNormaliser<A>{static_cast<const kernel::SampleResult*>(results.raw()), shifts_.data<A>()});
+  });
+  if (kept_.defined() || mixture.defined()) sweep(false, {}, mixture);
+}
+
+Tensor Scores::exponentials(Chunk chunk) const {
+  if (kept_.defined()) return slice(kept_, 0, chunk.begin, chunk.end);
+  const Tensor scores = products(chunk, rows_.operand(chunk));
+  exponentiate(chunk, scores, /*measure_only=*/false, {});
+  return scores;
+}
+
+void Scores::sweep(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const {
+  for (const Chunk chunk : rows_.chunks()) {
+    const Tensor operand = rows_.operand(chunk);
+    const Tensor scores = products_are_kept ? slice(kept_, 0, chunk.begin, chunk.end) : products(chunk, operand);
+    exponentiate(chunk, scores, /*measure_only=*/false, statistics);
+    multiply_into({mixture, chunk.begin > 0}, transpose(scores), operand);
+  }
+}
+
+Tensor Scores::products(Chunk chunk, const Tensor& operand) const {
+  const Tensor scores =
+      kept_.defined() ? slice(kept_, 0, chunk.begin, chunk.end) : empty({chunk.size(), columns()}, rows_.narrow());
+  multiply_into({scores}, operand, transpose(narrow_features_));
+  return scores;
+}
+
+void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, const Tensor& statistics) const {
+  const Device device = scores.device();
+  const auto cut = kernel::cut_columns(device, chunk.size(), columns(), {scores.raw()});
+  const Tensor partials = empty({3, columns(), cut.parts}, rows_.wide());
+  dispatch_floating(scores.dtype(), [&]<class T>() {
+    using A = Wide<T>;
+    const auto part = [&](int index) { return partials.data<A>() + index * columns() * cut.parts; };
+    const A* bias = rows_.shard().bias.data<A>();
+    kernel::for_each_column(
+        device, cut,
+        kernel::Exponentiate<T>{scores.data<T>(), measure_only, chunk.begin, label_rows_.data<int64_t>(),
+                                shifts_.data<A>(), bias != nullptr ? bias + chunk.begin : nullptr, A(rows_.scale()),
+                                A(floor_), part(0), part(1), part(2)});
+    if (!statistics.defined()) return;
+    kernel::for_each_row(device, {samples(), cut.parts},
+                         kernel::FoldChunk<A>{part(0), part(1), part(2), cut.parts, measure_only,
+                                              as_statistics(statistics), shifts_.data<A>()});
+  });
+}
+
+}  // namespace tessera

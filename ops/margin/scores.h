@@ -1,0 +1,48 @@
+#pragma once
+
+#include <tessera/ops/margin/class_rows.h>
+
+namespace tessera {
+
+/// A batch's exponentials against a shard, E[class, sample] = exp(logit - shift), with 0 at each label. They are made
+/// a chunk at a time, and kept if the workspace allows; otherwise they are made again, with the same bits.
+class Scores {
+ public:
+  /// `features` come from `rows.prepare`. `differentiable` says whether the exponentials will be asked for again.
+  Scores(ClassRows rows, const Tensor& features, const Tensor& labels, bool differentiable);
+
+  const ClassRows& rows() const { return rows_; }
+  const Tensor& features() const { return features_; }
+  int64_t samples() const { return features_.size(0); }
+  /// The samples, padded to whole packs.
+  int64_t columns() const { return shifts_.size(0); }
+  /// [columns] each: the label's row in the shard or -1, and the shift.
+  const Tensor& label_rows() const { return label_rows_; }
+  const Tensor& shifts() const { return shifts_; }
+
+  /// Goes through the classes, and returns a `kernel::SampleStatistics` per sample as float64 [1, samples, 5].
+  /// If `mixture` [columns, D] is defined, it gets E^T times the class rows in the same pass.
+  Tensor measure(const Tensor& mixture);
+
+  /// Makes E the probabilities minus the smoothed targets, given each sample's `kernel::SampleResult`.
+  void smooth(const Tensor& results, const Tensor& mixture);
+
+  /// [chunk.size(), columns]
+  Tensor exponentials(Chunk chunk) const;
+
+ private:
+  Tensor products(Chunk chunk, const Tensor& operand) const;
+  void exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, const Tensor& statistics) const;
+  void sweep(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const;
+
+  ClassRows rows_;
+  Tensor features_;
+  Tensor narrow_features_;
+  Tensor label_rows_;
+  Tensor shifts_;
+  Tensor statistics_;
+  Tensor kept_;
+  double floor_ = 0;
+};
+
+}  // namespace tessera

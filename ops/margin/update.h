@@ -1,0 +1,18 @@
+#pragma once
+
+#include <tessera/core/autograd.h>
+#include <tessera/ops/optim/update.h>
+
+namespace tessera {
+
+/// Whether `gradient` is nothing but the factors that the head left, so that `update_class_rows` can use it.
+bool has_only_class_factors(const LeafGradient& gradient);
+
+/// Updates a shard's weight from such a gradient, a chunk at a time: the normalisation's Jacobian, the decay, the
+/// moments and the new compute copy are one pass over the rows. `target.gradient` is not used.
+void update_class_rows(const UpdateTarget& target, const LeafGradient& gradient, const StepControl& control);
+
+/// Writes the normalised rows of the float32 `weight` to the bfloat16 `copy`, with the very bits that an update leaves.
+void write_unit_rows(const Tensor& copy, const Tensor& weight);
+
+}  // namespace tessera

@@ -1,0 +1,125 @@
+#include <numeric>
+
+#include <tessera/core/autograd.h>
+#include <tessera/core/kernel/launch.h>
+#include <tessera/ops/checks.h>
+#include <tessera/ops/elementwise/elementwise.h>
+#include <tessera/ops/reduce/kernels.h>
+#include <tessera/ops/reduce/reduce.h>
+#include <tessera/ops/shape/shape.h>
+
+namespace tessera {
+namespace {
+
+template <class Combine, class T>
+constexpr T identity() {
+  using Limits = std::numeric_limits<T>;
+  if (std::is_same_v<Combine, kernel::Add>) return 0;
+  if (std::is_same_v<Combine, kernel::Smaller>) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+}
+
+/// Reduces `x` to `kept`, which is its shape with some sizes set to 1, in the type that totals are held in.
+template <class Combine>
+Tensor reduce(const Tensor& x, const Shape& kept) {
+  Shape reduced = x.shape();
+  for (size_t axis = 0; axis < kept.size(); ++axis) reduced[axis] = kept[axis] == 1 ? reduced[axis] : 1;
+  const auto results = kernel::make_walk<2>(kept, {x.strides(), contiguous_strides(kept)});
+  const auto terms = kernel::make_walk<1>(reduced, {x.strides()});
+  const bool adjacent = results.count >= 8 && results.strides[0][0] < terms.strides[0][0];
+  const int64_t piece = adjacent ? 64 : 8192;
+  const int64_t pieces = std::max<int64_t>(kernel::divide_up(terms.count, piece), 1);
+
+  Tensor totals = dispatch(x.dtype(), [&]<class T>() {
+    using Total = kernel::Total<T>;
+    const Tensor out = empty({pieces, results.count}, {dtype_of<Total>(), x.device()});
+    kernel::for_each_row(
+        x.device(), {pieces * results.count, std::min(piece, terms.count), adjacent},
+        kernel::Reduce<T, Combine>{out.data<Total>(), x.data<T>(), results, terms, piece, identity<Combine, Total>()});
+    return out;
+  });
+  if (pieces > 1) totals = reduce<Combine>(totals, {1, results.count});
+  return reshape(totals, kept);
+}
+
+/// The shapes of one reduction.
+struct Reduction {
+  Reduction(std::string_view name, const Tensor& x, const Axes& axes, bool keepdim) : input(x.shape()), kept(input) {
+    std::vector<bool> chosen(input.size());
+    for (const int64_t given : axes) {
+      const int64_t axis = resolve_axis(name, given, input);
+      require(!chosen[axis], "{}: the axes {} repeat", name, axes);
+      chosen[axis] = true;
+      terms *= std::exchange(kept[axis], 1);
+    }
+    for (size_t axis = 0; axis < kept.size(); ++axis) {
+      if (keepdim || !chosen[axis]) output.push_back(kept[axis]);
+    }
+  }
+
+  Shape input;
+  Shape kept;
+  Shape output;
+  int64_t terms = 1;
+};
+
+Axes every_axis(const Tensor& x) {
+  Axes axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+template <class Combine>
+Tensor extreme(std::string_view name, const Tensor& x, const Axes& axes, bool keepdim) {
+  const Reduction shapes(name, x, axes, keepdim);
+  require(shapes.terms > 0, "{}: {} has no elements along the axes {}", name, x, axes);
+  const Tensor y = reshape(reduce<Combine>(x, shapes.kept).to(x.dtype()), shapes.output);
+  record({y}, {x}, {x, y}, [shapes](Backward& b) {
+    const Tensor& input = b.saved(0);
+    const Tensor chosen = (input == reshape(b.saved(1), shapes.kept)) | (input != input);
+    const DType dtype = wide(input.dtype());
+    const Tensor share = reshape(b.grad(0), shapes.kept).to(dtype) / reduce<kernel::Add>(chosen, shapes.kept).to(dtype);
+    b.give(0, where(chosen, share, 0));
+  });
+  return y;
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
+  const Reduction shapes("sum", x, axes, keepdim);
+  const Tensor total = reduce<kernel::Add>(x, shapes.kept);
+  const Tensor y = reshape(is_floating(x.dtype()) ? total.to(x.dtype()) : total, shapes.output);
+  record({y}, {x}, {}, [shapes](Backward& b) { b.give(0, expand(reshape(b.grad(0), shapes.kept), shapes.input)); });
+  return y;
+}
+
+Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
+  require_floating("mean", x);
+  const Reduction shapes("mean", x, axes, keepdim);
+  const auto count = static_cast<double>(shapes.terms);
+  const Tensor y = reshape((reduce<kernel::Add>(x, shapes.kept) / count).to(x.dtype()), shapes.output);
+  record({y}, {x}, {}, [=](Backward& b) { b.give(0, expand(reshape(b.grad(0) / count, shapes.kept), shapes.input)); });
+  return y;
+}
+
+Tensor max(const Tensor& x, const Axes& axes, bool keepdim) { return extreme<kernel::Larger>("max", x, axes, keepdim); }
+Tensor min(const Tensor& x, const Axes& axes, bool keepdim) {
+  return extreme<kernel::Smaller>("min", x, axes, keepdim);
+}
+
+Tensor sum(const Tensor& x) { return sum(x, every_axis(x)); }
+Tensor mean(const Tensor& x) { return mean(x, every_axis(x)); }
+Tensor max(const Tensor& x) { return max(x, every_axis(x)); }
+Tensor min(const Tensor& x) { return min(x, every_axis(x)); }
+
+Tensor sum_to(const Tensor& gradient, const Shape& shape) {
+  if (gradient.shape() == shape) return gradient;
+  require(broadcast_shapes("sum_to", shape, gradient.shape()) == gradient.shape(),
+          "sum_to: the shape {} does not broadcast to that of {}", shape, gradient);
+  Shape kept(gradient.rank() - shape.size(), 1);
+  kept.insert(kept.end(), shape.begin(), shape.end());
+  return reshape(reduce<kernel::Add>(gradient, kept), shape);
+}
+
+}  // namespace tessera
