@@ -19,3 +19,9 @@ foreach(layer IN LISTS TESSERA_LAYERS)
   target_link_libraries(test_${layer} PRIVATE tessera::${layer} test_support GTest::gtest_main)
   gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endforeach()
+
+add_test(NAME Project.LayersIncludeOnlyLowerOnes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/layers.sh ${TESSERA_LAYERS})
+add_test(NAME Project.AnOutsideProjectUsesTheInstalledPackage
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/install.sh ${PROJECT_BINARY_DIR})
+add_test(NAME Project.BenchPrintsJsonLines COMMAND tessera_cli bench cpu)
+set_tests_properties(Project.BenchPrintsJsonLines PROPERTIES PASS_REGULAR_EXPRESSION [["images_per_s": [1-9][0-9]*}]])

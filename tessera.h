@@ -1,0 +1,15 @@
+// All of Tessera.
+#pragma once
+
+#include <tessera/core/graph.h>
+#include <tessera/core/log.h>
+#include <tessera/core/safetensors.h>
+#include <tessera/core/stream.h>
+#include <tessera/core/threads.h>
+#include <tessera/nn/classifier.h>
+#include <tessera/nn/layers.h>
+#include <tessera/nn/models/iresnet.h>
+#include <tessera/nn/optimizer.h>
+#include <tessera/ops/ops.h>
+#include <tessera/train/cli.h>
+#include <tessera/train/trainer.h>

@@ -1,0 +1,70 @@
+#include "bench.h"
+
+#include <algorithm>
+#include <array>
+
+#include <CLI/App.hpp>
+
+#include <tessera/core/log.h>
+#include <tessera/core/random.h>
+#include <tessera/core/threads.h>
+
+#include "measure.h"
+#include "workloads.h"
+
+namespace tessera::bench {
+namespace {
+
+struct Workload {
+  std::string_view name;
+  void (*run)();
+  bool needs_gpu = true;
+};
+
+constexpr std::array workloads{Workload{"ceilings", ceilings}, Workload{"head", head}, Workload{"step", step},
+                               Workload{"cpu", cpu, false}};
+
+std::string known_names() {
+  std::string names;
+  for (const Workload& workload : workloads) names += text("{}{}", names.empty() ? "" : ", ", workload.name);
+  return names;
+}
+
+std::vector<Workload> choose(const std::vector<std::string>& names) {
+  std::vector<Workload> chosen;
+  for (const std::string& name : names) {
+    const auto* found =
+        std::find_if(workloads.begin(), workloads.end(), [&](const Workload& one) { return one.name == name; });
+    require<InputError>(found != workloads.end(), "unknown benchmark '{}'. The benchmarks are {}.", name, known_names());
+    require<InputError>(!found->needs_gpu || cuda_available(), "the benchmark '{}' needs a GPU, but {}.", name,
+                        cuda_support().obstacle);
+    chosen.push_back(*found);
+  }
+  if (!names.empty()) return chosen;
+  if (!cuda_available()) log_info("Leaving out the GPU benchmarks: {}.", cuda_support().obstacle);
+  std::copy_if(workloads.begin(), workloads.end(), std::back_inserter(chosen),
+               [](const Workload& one) { return !one.needs_gpu || cuda_available(); });
+  return chosen;
+}
+
+void run(const std::vector<std::string>& names) {
+  const std::vector<Workload> chosen = choose(names);
+  const std::string gpu = cuda_available() ? text(R"("{}")", device_name(Device::cuda())) : "null";
+  print_line(text(R"({{"gpu": {}, "cpu_threads": {}}})", gpu, cpu_threads()));
+  for (const Workload& workload : chosen) {
+    manual_seed(0);
+    workload.run();
+  }
+}
+
+}  // namespace
+
+Command command() {
+  return {"bench", "Time the standard workloads, and print a JSON line for each", [](CLI::App& app) {
+            const auto names = std::make_shared<std::vector<std::string>>();
+            app.add_option("NAME", *names, text("Any of {}; by default all that this machine can run", known_names()));
+            app.callback([names] { run(*names); });
+          }};
+}
+
+}  // namespace tessera::bench

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <tessera/train/cli.h>
+
+namespace tessera::bench {
+
+/// `tessera bench [NAME ...]`.
+Command command();
+
+}  // namespace tessera::bench

@@ -1,0 +1,40 @@
+#include "measure.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <vector>
+
+#include <tessera/core/error.h>
+#include <tessera/core/graph.h>
+#include <tessera/core/stream.h>
+
+namespace tessera::bench {
+
+void print_line(const std::string& json) {
+  std::puts(json.c_str());
+  std::fflush(stdout);
+}
+
+void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options) {
+  reset_peak_memory(device);
+  Graph graph(device, work);
+  for (int run = 0; run < GraphOptions().eager_runs + 3; ++run) graph.run();
+
+  const Stream stream = current_stream(device);
+  stream.synchronize();
+  std::vector<Event> events{stream.record()};
+  for (int run = 0; run < options.repeats; ++run) {
+    graph.run();
+    events.push_back(stream.record());
+  }
+  std::vector<double> seconds;
+  for (size_t i = 1; i < events.size(); ++i) seconds.push_back(events[i].seconds_since(events[i - 1]));
+  std::sort(seconds.begin(), seconds.end());
+
+  const double median = seconds[seconds.size() / 2];
+  const std::string rate = options.samples > 0 ? text(R"(, "images_per_s": {:.0f})", options.samples / median) : "";
+  print_line(text(R"({{"case": "{}", "mode": "tessera", "ms": {:.4f}, "gib": {:.2f}{}}})", name, 1e3 * median,
+                  static_cast<double>(memory_stats(device).peak) / (1 << 30), rate));
+}
+
+}  // namespace tessera::bench

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include <tessera/core/device.h>
+
+namespace tessera::bench {
+
+struct MeasureOptions {
+  int repeats = 15;
+  int64_t samples = 0;  ///< Per run, for a rate to be printed too.
+};
+
+/// Times `work` as a training step runs it, replayed as a graph on a GPU. Prints one JSON line with the median time
+/// between runs and the most memory that tensors held.
+void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options = {});
+
+void print_line(const std::string& json);
+
+}  // namespace tessera::bench

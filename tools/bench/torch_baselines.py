@@ -1,0 +1,204 @@
+#!/usr/bin/env python3
+"""The PyTorch side of `tessera bench`.
+
+    python3 torch_baselines.py ceilings head step cpu
+
+Prints one JSON line per case: median milliseconds from CUDA events, and peak GiB allocated.
+Modes: `eager`; `compile` (torch.compile); `graph` (torch.compile, then the whole step replayed as
+one CUDA graph). Tessera is compared with the fastest mode.
+"""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+torch.backends.cudnn.benchmark = True
+torch._dynamo.config.recompile_limit = 64
+
+Step = Callable[[], object]
+Function = Callable[..., Tensor]
+
+
+def bf16() -> torch.autocast:
+    return torch.autocast("cuda", dtype=torch.bfloat16, cache_enabled=False, enabled=torch.cuda.is_available())
+
+
+def captured(step: Step) -> Step:
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
+def report(case: str, mode: str, step: Step, repeats: int = 15, inner: int = 1) -> None:
+    """`inner` calls share one pair of events, for work that is shorter than an event's own cost."""
+    try:
+
+        def burst() -> None:
+            for _ in range(inner):
+                step()
+
+        run = captured(burst) if mode.endswith("graph") else burst
+        for _ in range(3):
+            run()
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]
+        events[0].record()
+        for event in events[1:]:
+            run()
+            event.record()
+        torch.cuda.synchronize()
+        ms = statistics.median(a.elapsed_time(b) for a, b in zip(events, events[1:])) / inner
+        row: dict[str, object] = {"ms": round(ms, 4)}
+        if not mode.endswith("graph"):  # a graph's pool hides its peak
+            row["gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
+    except torch.OutOfMemoryError:
+        row = {"error": "out of memory"}
+    print(json.dumps({"case": case, "mode": mode, **row}), flush=True)
+    torch.cuda.empty_cache()
+
+
+def modes(function: Function, names: Sequence[str] = ("eager", "compile", "graph")) -> list[tuple[str, Function]]:
+    compiled = torch.compile(function, dynamic=False)
+    return [(name, function if name == "eager" else compiled) for name in names]
+
+
+def ceilings() -> None:
+    source = torch.randn(2**29)
+    target = torch.empty_like(source)
+    report("copy 2 GiB", "eager", lambda: target.copy_(source))
+    a, b = (torch.randn(8192, 8192, dtype=torch.bfloat16) for _ in range(2))
+    report("bf16 matmul 8192", "eager", lambda: a @ b)
+    x, w = torch.randn(1024, 512, dtype=torch.bfloat16), torch.randn(250_000, 512, dtype=torch.bfloat16)
+    g = torch.randn(1024, 250_000, dtype=torch.bfloat16)
+    report("bf16 head matmuls B=1024 C=250000", "eager", lambda: (x @ w.T, g @ w, g.T @ x))
+
+
+def arcface_loss(x: Tensor, weight: Tensor, label: Tensor, margin: float = 0.5, scale: float = 64.0) -> Tensor:
+    x, weight = F.normalize(x.float()), F.normalize(weight)
+    with bf16():
+        cosine = F.linear(x, weight)
+    target = torch.cos(torch.acos((x * weight[label]).sum(1).clamp(-1 + 1e-6, 1 - 1e-6)) + margin)
+    is_target = torch.arange(weight.shape[0], device=x.device) == label[:, None]
+    logits = scale * torch.where(is_target, target[:, None], cosine.float())
+    return (torch.logsumexp(logits, 1) - scale * target).mean()
+
+
+def sgd(parameters: Iterable[Tensor]) -> torch.optim.SGD:
+    return torch.optim.SGD(parameters, lr=0.01, momentum=0.9, weight_decay=5e-4, fused=True)
+
+
+def head() -> None:
+    """ArcFace head alone: loss, both gradients and the SGD update of fp32 class centres."""
+    for batch, classes in [(1024, 250_000), (1024, 2_000_000), (128, 2_000_000)]:
+        x = torch.randn(batch, 512, requires_grad=True)
+        weight = nn.Parameter(0.01 * torch.randn(classes, 512))
+        label = torch.randint(classes, (batch,))
+        optimizer = sgd([weight])
+        for mode, loss in modes(arcface_loss, ("eager", "compile")):
+
+            def step() -> None:
+                loss(x, weight, label).backward()
+                optimizer.step()
+                weight.grad = x.grad = None
+
+            report(f"head B={batch} C={classes}", mode, step, repeats=7)
+
+
+class IBlock(nn.Module):
+    def __init__(self, narrow: int, wide: int, stride: int) -> None:
+        super().__init__()
+        self.main = nn.Sequential(
+            nn.BatchNorm2d(narrow),
+            nn.Conv2d(narrow, wide, 3, 1, 1, bias=False),
+            nn.BatchNorm2d(wide),
+            nn.PReLU(wide),
+            nn.Conv2d(wide, wide, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(wide),
+        )
+        self.skip = (
+            nn.Identity()
+            if stride == 1
+            else nn.Sequential(nn.Conv2d(narrow, wide, 1, stride, bias=False), nn.BatchNorm2d(wide))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.main(x) + self.skip(x)
+
+
+def iresnet(widths: Sequence[int], depths: Sequence[int], channels: int, side: int, dim: int) -> nn.Module:
+    narrow = widths[0]
+    layers = [nn.Conv2d(channels, narrow, 3, 1, 1, bias=False), nn.BatchNorm2d(narrow), nn.PReLU(narrow)]
+    for wide, depth in zip(widths, depths):
+        layers += [IBlock(narrow, wide, 2)] + [IBlock(wide, wide, 1) for _ in range(depth - 1)]
+        narrow, side = wide, (side + 1) // 2
+    tail = [nn.BatchNorm2d(narrow), nn.Flatten(), nn.Linear(narrow * side * side, dim), nn.BatchNorm1d(dim)]
+    return nn.Sequential(*layers, *tail).to(memory_format=torch.channels_last)
+
+
+def step(cases: Sequence[tuple[int, int]] = ((128, 93_431), (128, 2_000_000))) -> None:
+    """Whole training step: iResNet-50 on 112x112 in bf16, ArcFace, gradient clipping, SGD."""
+    net = iresnet((64, 128, 256, 512), (3, 4, 14, 3), channels=3, side=112, dim=512)
+
+    def embed(images: Tensor) -> Tensor:
+        with bf16():
+            return net(images)
+
+    embedders, losses = modes(embed), modes(arcface_loss)
+    for batch, classes in cases:
+        images = torch.randn(batch, 3, 112, 112).to(memory_format=torch.channels_last)
+        label = torch.randint(classes, (batch,))
+        weight = nn.Parameter(0.01 * torch.randn(classes, 512))
+        optimizer = sgd([*net.parameters(), weight])
+        for (mode, backbone), (_, loss) in zip(embedders, losses):
+
+            def train() -> None:
+                loss(backbone(images), weight, label).backward()
+                nn.utils.clip_grad_norm_(net.parameters(), 5)
+                optimizer.step()
+                optimizer.zero_grad()
+
+            report(f"step iresnet50 B={batch} C={classes}", mode, train)
+
+
+def cpu() -> None:
+    """A training step of the Fashion-MNIST recipe, in float32 on the CPU."""
+    with torch.device("cpu"):
+        net = iresnet((16, 32, 64), (1, 1, 1), channels=1, side=28, dim=64)
+        images, label = torch.randn(128, 1, 28, 28), torch.randint(10, (128,))
+        weight = nn.Parameter(0.1 * torch.randn(10, 64))
+        optimizer = sgd([*net.parameters(), weight])
+        seconds = []
+        for _ in range(106):
+            start = time.perf_counter()
+            arcface_loss(net(images), weight, label, 0.3, 16.0).backward()
+            nn.utils.clip_grad_norm_(net.parameters(), 5)
+            optimizer.step()
+            optimizer.zero_grad()
+            seconds.append(time.perf_counter() - start)
+    median = statistics.median(seconds[5:])
+    row = {"ms": round(1e3 * median, 4), "images_per_s": round(128 / median)}
+    print(json.dumps({"case": "cpu fashion B=128", "mode": "eager", **row}), flush=True)
+
+
+if __name__ == "__main__":
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    if gpu:
+        torch.set_default_device("cuda")
+    workloads: dict[str, Step] = {"ceilings": ceilings, "head": head, "step": step, "cpu": cpu}
+    print(json.dumps({"gpu": gpu, "cpu_threads": torch.get_num_threads(), "torch": torch.__version__}), flush=True)
+    for name in sys.argv[1:] or (workloads if gpu else ["cpu"]):
+        workloads[name]()

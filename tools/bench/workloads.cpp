@@ -1,0 +1,88 @@
+#include "workloads.h"
+
+#include <tessera/nn/classifier.h>
+#include <tessera/nn/models/iresnet.h>
+#include <tessera/nn/optimizer.h>
+#include <tessera/ops/ops.h>
+
+#include "measure.h"
+
+namespace tessera::bench {
+namespace {
+
+constexpr nn::SgdOptions sgd{.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4};
+
+TensorOptions on_gpu() { return {DType::bfloat16, Device::cuda()}; }
+
+Tensor random_labels(int64_t batch, int64_t classes, Device device) {
+  return (rand({batch}, {DType::float64, device}) * static_cast<double>(classes)).to(DType::int64);
+}
+
+/// A step that was blocked would skip its update, and look faster than it is.
+void require_all_steps_made(const nn::Optimizer& optimizer) {
+  require(optimizer.failed_step().item() == 0, "the benchmark's loss or gradient is not finite");
+}
+
+void measure_step(const std::string& name, const nn::IResNetOptions& model, const nn::ClassifierOptions& classifier,
+                  int repeats) {
+  constexpr int64_t batch = 128;
+  const TensorOptions compute = classifier.compute;
+  nn::IResNet network(model);
+  network.to(compute);
+  const nn::DistributedClassifier head(classifier);
+  nn::Sgd optimizer({{network.named_parameters()}, {head.named_parameters()}}, sgd);
+  optimizer.set_clip_norm(5);
+  const Tensor images = randn({batch, model.channels, model.size[0], model.size[1]}, compute).channels_last();
+  const Tensor labels = random_labels(batch, classifier.classes, compute.device);
+  const auto train = [&] {
+    head.classify(network(images), labels).loss.backward();
+    optimizer.step();
+    optimizer.zero_grad();
+  };
+  measure(name, compute.device, train, {.repeats = repeats, .samples = batch});
+  require_all_steps_made(optimizer);
+}
+
+}  // namespace
+
+void ceilings() {
+  const Device device = Device::cuda();
+  const Tensor source = randn({1 << 29}, {.device = device});
+  const Tensor target = empty_like(source);
+  measure("copy 2 GiB", device, [&] { copy_async(target, source); });
+  const Tensor a = randn({8192, 8192}, on_gpu());
+  const Tensor b = randn({8192, 8192}, on_gpu());
+  measure("bf16 matmul 8192", device, [&] { matmul(a, b); });
+}
+
+void head() {
+  for (const Shape& sizes : {Shape{1024, 250'000}, {1024, 2'000'000}, {128, 2'000'000}}) {
+    const nn::DistributedClassifier classifier({.classes = sizes[1], .features = 512, .compute = on_gpu()});
+    nn::Sgd optimizer(classifier, sgd);
+    const Tensor x = randn({sizes[0], 512}, {.device = Device::cuda()}).set_requires_grad();
+    const Tensor labels = random_labels(sizes[0], sizes[1], x.device());
+    const auto train = [&] {
+      classifier.classify(x, labels).loss.backward();
+      optimizer.step();
+      optimizer.zero_grad();
+      x.zero_grad();
+    };
+    measure(text("head B={} C={}", sizes[0], sizes[1]), x.device(), train, {.repeats = 7});
+    require_all_steps_made(optimizer);
+  }
+}
+
+void step() {
+  for (const int64_t classes : {93'431, 2'000'000}) {
+    measure_step(text("step iresnet50 B=128 C={}", classes), {},
+                 {.classes = classes, .features = 512, .compute = on_gpu()}, 15);
+  }
+}
+
+void cpu() {
+  measure_step("cpu fashion B=128",
+               {.widths = {16, 32, 64}, .depths = {1, 1, 1}, .embedding = 64, .channels = 1, .size = {28, 28}},
+               {.classes = 10, .features = 64, .head = {.margin = 0.3, .scale = 16}}, 101);
+}
+
+}  // namespace tessera::bench

@@ -1,0 +1,15 @@
+// Each workload has a twin in torch_baselines.py, with the same case names.
+#pragma once
+
+namespace tessera::bench {
+
+/// What the card can do at best: a copy, and a large matrix product.
+void ceilings();
+/// The ArcFace head alone: the loss, both gradients and the SGD update.
+void head();
+/// A whole training step of iResNet-50.
+void step();
+/// A training step of the Fashion-MNIST recipe, on the CPU.
+void cpu();
+
+}  // namespace tessera::bench

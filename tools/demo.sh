@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds the command, and trains an ArcFace model on Fashion-MNIST: on the GPU if there is one.
+# Arguments override the config, as in `tools/demo.sh train.epochs=1`.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+cd "$root"
+
+install_packages "${build_packages[@]}"
+images=/usr/share/datasets/fashion-mnist
+recipe=fashion
+[[ -d $images ]] || install_packages dataset-fashion-mnist || true
+if [[ ! -d $images ]]; then
+  echo "Fashion-MNIST is not available, so this demo trains on synthetic data." >&2
+  recipe=synthetic
+fi
+
+cuda=OFF
+has_gpu && cuda=AUTO
+build build-demo -DTESSERA_TESTS=OFF -DTESSERA_CUDA=$cuda
+
+run=runs/demo-$recipe
+build-demo/bin/tessera train "configs/${recipe}_arcface.yaml" "output=$run" "$@"
+echo "The run folder is $root/$run"

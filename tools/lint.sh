@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Checks formatting and lints: the given files, or all of them. clang-tidy needs a build/ that tools/test.sh made.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+cd "$root"
+
+install_packages git clang-format-19 clang-tidy-19 libomp-19-dev python3-venv
+python=build/lint-venv/bin
+if [[ ! -x $python/mypy ]]; then
+  python3 -m venv build/lint-venv
+  $python/pip install --quiet ruff==0.17.8 mypy==2.5.0
+fi
+
+files=("$@")
+(($# > 0)) || mapfile -t files < <(git ls-files)
+matching() { printf '%s\n' "${files[@]}" | grep -E "$1" || true; }
+
+matching '\.(h|cpp|cuh|cu)$' | xargs -r clang-format-19 --dry-run --Werror
+$python/ruff format --check --quiet
+$python/ruff check --quiet
+$python/mypy
+
+# Only what this build compiles. CUDA files have nvcc's warnings instead.
+matching '\.cpp$' | while read -r file; do
+  if grep -qF "\"$root/$file\"" build/compile_commands.json; then echo "$file"; fi
+done | xargs -r -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet \
+  --extra-arg=-Wno-ignored-optimization-argument --extra-arg=-w
+echo "Formatting and lints are clean."

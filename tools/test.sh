@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds everything in build/, and runs every test. Arguments go to CMake.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+
+install_packages "${build_packages[@]}" libgtest-dev
+build "$root/build" -DTESSERA_TESTS=ON -DTESSERA_CUDA=AUTO "$@"
+ctest --test-dir "$root/build" --output-on-failure --timeout 600
