@@ -1,0 +1,25 @@
+#include <algorithm>
+#include <utility>
+
+#include <tessera/train/config/node.h>
+
+namespace tessera::config {
+
+const Node* Node::find(std::string_view key) const {
+  if (kind != Kind::map) return nullptr;
+  const auto entry = std::ranges::find(children, key, &Node::name);
+  return entry == children.end() ? nullptr : &*entry;
+}
+
+Node* Node::find(std::string_view key) { return const_cast<Node*>(std::as_const(*this).find(key)); }
+
+std::string summary(const Node& node) {
+  if (node.kind == Node::Kind::list) return "a list";
+  if (node.kind == Node::Kind::map) return "a section";
+  if (node.is_null()) return "nothing";
+  constexpr size_t longest = 60;
+  const std::string line = node.value.substr(0, std::min(longest, node.value.find_first_of("\r\n")));
+  return text("'{}{}'", line, line.size() < node.value.size() ? "..." : "");
+}
+
+}  // namespace tessera::config
