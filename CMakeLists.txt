@@ -18,7 +18,7 @@ include(TesseraCuda)
 include(TesseraLayer)
 
 # Lowest first. A layer includes and links only those before it.
-set(TESSERA_LAYERS core)
+set(TESSERA_LAYERS core train)
 foreach(layer IN LISTS TESSERA_LAYERS)
   add_subdirectory(${layer})
 endforeach()

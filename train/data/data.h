@@ -1,0 +1,74 @@
+// The options of a config's `data` section, and the built-in types of data set.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <tessera/train/data/dataset.h>
+
+namespace tessera {
+
+/// How an image gets the size of the model's input when their proportions differ.
+enum class Fit { stretch, crop, pad };
+
+/// The keys of `data` that all of a run's sets share.
+struct DataOptions {
+  std::vector<int64_t> size{112};  ///< The side of a square, or the height and the width.
+  Fit fit = Fit::stretch;
+  int64_t channels = 3;
+  std::vector<double> mean{0.5};  ///< Of pixels in [0, 1]: one value, or one per channel.
+  std::vector<double> std{0.5};
+  std::vector<double> background{1};  ///< Likewise: what shows through transparency, and around a padded image.
+  int64_t max_pixels = int64_t{1} << 27;
+  int64_t batch_size = 128;
+  int64_t workers = 0;  ///< 0 chooses from the cores that this process may use.
+
+  int64_t height() const { return size.front(); }
+  int64_t width() const { return size.back(); }
+};
+
+struct AugmentOptions {
+  double crop = 1;    ///< A random window keeps at least this share of the area.
+  int64_t shift = 0;  ///< Moves the image by up to this many pixels each way, repeating its edge.
+  bool flip = false;  ///< Mirrors half of the images.
+};
+
+/// What opening a set may need besides the options of its type. Every type has an opener of the form
+/// `DatasetPointer(const ItsOptions&, const DatasetContext&)`, which throws `InputError` for what it cannot use.
+struct DatasetContext {
+  DataOptions data;
+  std::string key = "data.train";  ///< The set's place in the config, for messages.
+  uint64_t seed = 0;
+  bool training = true;
+};
+
+struct IdxOptions {
+  std::filesystem::path path;
+  std::filesystem::path labels;  ///< If empty, `path` with "labels-idx1" for "images-idx3".
+  AugmentOptions augment;
+};
+
+/// Images and labels in the format of MNIST, plain or compressed by gzip.
+DatasetPointer open_idx(const IdxOptions& options, const DatasetContext& context);
+
+struct FolderOptions {
+  std::filesystem::path path;
+  AugmentOptions augment;
+};
+
+/// Image files in one folder per class, at any depth. A class is named by its path below `path`.
+DatasetPointer open_folder(const FolderOptions& options, const DatasetContext& context);
+
+struct SyntheticOptions {
+  int64_t classes = 10;
+  int64_t samples = 1000;
+  double noise = 0.5;  ///< The share of each pixel that is noise.
+  AugmentOptions augment;
+};
+
+/// Noisy copies of one random picture per class, made on demand. Sets of one seed share the pictures, and a set for
+/// evaluation has other noise than one for training.
+DatasetPointer open_synthetic(const SyntheticOptions& options, const DatasetContext& context);
+
+}  // namespace tessera

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <tessera/core/dtype.h>
+#include <tessera/core/philox.h>
+#include <tessera/core/shape.h>
+
+namespace tessera {
+
+/// What one sample's input is. Its first axis lies innermost in memory, so an image [C, H, W] is channels-last.
+struct SampleLayout {
+  Shape shape;
+  DType dtype = DType::uint8;
+};
+
+/// Numbered samples of one layout, each with a class. Every member may be called from several threads at once.
+class Dataset {
+ public:
+  /// The label of a sample that belongs to no class.
+  static constexpr int64_t no_label = -1;
+
+  virtual ~Dataset() = default;
+
+  /// Where the samples come from, for messages: a path, say.
+  virtual std::string source() const = 0;
+  virtual int64_t size() const = 0;
+  virtual SampleLayout layout() const = 0;
+
+  virtual int64_t classes() const = 0;
+  /// Unless overridden, the label in decimal.
+  virtual std::string class_name(int64_t label) const { return std::to_string(label); }
+
+  /// Changes when the samples or their order do, but not when the files are moved. A run resumes only on the same one.
+  virtual uint64_t fingerprint() const = 0;
+
+  /// Fills `input`, which has the layout's size, and returns the label. All chance must come from `random`.
+  virtual int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const = 0;
+};
+
+using DatasetPointer = std::shared_ptr<const Dataset>;
+
+/// `evaluation`, with each class under the label that `training` gives to that name. Classes that `training` lacks
+/// follow its own, so the result has more `classes()` than `training` exactly if some are unseen.
+DatasetPointer with_classes_of(DatasetPointer training, DatasetPointer evaluation);
+
+}  // namespace tessera
