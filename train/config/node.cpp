@@ -13,6 +13,11 @@ const Node* Node::find(std::string_view key) const {
 
 Node* Node::find(std::string_view key) { return const_cast<Node*>(std::as_const(*this).find(key)); }
 
+Node as_typed_section(const Node& name) {
+  Node type{.kind = Node::Kind::scalar, .value = name.value, .name = type_key, .place = name.place.child(type_key)};
+  return {.kind = Node::Kind::map, .children = {std::move(type)}, .name = name.name, .place = name.place};
+}
+
 std::string summary(const Node& node) {
   if (node.kind == Node::Kind::list) return "a list";
   if (node.kind == Node::Kind::map) return "a section";

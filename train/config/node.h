@@ -27,6 +27,12 @@ struct Node {
   Node* find(std::string_view key);
 };
 
+/// The key that chooses a component.
+inline constexpr char type_key[] = "type";
+
+/// The section `{type: NAME}` that a bare name stands for.
+Node as_typed_section(const Node& name);
+
 /// The node for a message: "'0.5'", "a list", "a section" or "nothing".
 std::string summary(const Node& node);
 

@@ -69,40 +69,42 @@ Key& Section::add(Key key) {
 }
 
 void Section::add_keys_of(const ComponentType& type) {
-  Selection& selection = *selector_.selection;
+  Selection& selection = *selection_;
   if (!selection.options.has_value()) selection.options = type.defaults;
   selection.make = type.make;
   type.describe(*this, selection.options);
 }
 
 void Section::select(const Node& node) {
-  Selection& selection = *selector_.selection;
+  Selection& selection = *selection_;
   Limits limits;
-  for (const ComponentType& type : *selector_.types) limits.choices.push_back(type.name);
+  for (const ComponentType& type : types_) limits.choices.push_back(type.name);
 
   selection.place = node.place;
   selection.options.reset();
-  if (const Node* given = node.find(selector_.name)) {
+  if (const Node* given = node.find(type_key)) {
     read_scalar(*given, limits, selection.type);
   } else if (selection.type.empty()) {
     for (const Node& entry : node.children) {
-      if (!closest(entry.name, {&selector_.name, 1}).empty()) reject_unknown(entry);
+      if (!closest(entry.name, std::array<std::string, 1>{type_key}).empty()) reject_unknown(entry);
     }
-    reject_missing(node.place.child(selector_.name), text("It is {}.", limits));
+    reject_missing(node.place.child(type_key), text("It is {}.", limits));
   }
-  const auto type = std::ranges::find(*selector_.types, selection.type, &ComponentType::name);
-  require(type != selector_.types->end(), "Section: the default type '{}' is not in the catalogue", selection.type);
+  const auto type = std::ranges::find(types_, selection.type, &ComponentType::name);
+  require(type != types_.end(), "Section: the default type '{}' is not in the catalogue", selection.type);
   add_keys_of(*type);
 }
 
 void Section::reject_unknown(const Node& entry) const {
   const std::string fault = text("{}unknown key '{}'", entry.place.origin(), entry.place.key);
+  require<InputError>(entry.name.find('.') == std::string::npos,
+                      "{}. Dots join keys only on the command line; in a file, nest them.", fault);
   std::vector<std::string> names;
-  if (selector_.selection) {
-    names.push_back(selector_.name);
-    for (const ComponentType& type : *selector_.types) {
-      require<InputError>(!has_key(type, entry.name), "{} for {} '{}'. It belongs to '{}'.", fault, selector_.name,
-                          selector_.selection->type, type.name);
+  if (selection_) {
+    names.emplace_back(type_key);
+    for (const ComponentType& type : types_) {
+      require<InputError>(!has_key(type, entry.name), "{} for type '{}'. It belongs to '{}'.", fault, selection_->type,
+                          type.name);
     }
   }
   for (const Key& key : keys_) names.push_back(key.name);
@@ -120,12 +122,13 @@ void Section::reject_unknown(const Node& entry) const {
 }
 
 void Section::read(const Node& node) {
+  if (selection_ && node.kind == Node::Kind::scalar) return read(as_typed_section(node));
   node.place.require(node.kind == Node::Kind::map || node.is_null(), "needs a section of keys, but has {}",
                      summary(node));
   for (Place* place : located_) *place = node.place;
-  if (selector_.selection) select(node);
+  if (selection_) select(node);
   for (const Node& entry : node.children) {
-    const bool selects = selector_.selection && entry.name == selector_.name;
+    const bool selects = selection_ && entry.name == type_key;
     if (!selects && !has_key(*this, entry.name)) reject_unknown(entry);
   }
 
@@ -141,10 +144,10 @@ void Section::read(const Node& node) {
 
 Node Section::write() {
   Node map{.kind = Node::Kind::map};
-  if (const Selection* selection = selector_.selection) {
-    map.children.push_back({.kind = Node::Kind::scalar, .value = selection->type, .name = selector_.name});
-    const auto type = std::ranges::find(*selector_.types, selection->type, &ComponentType::name);
-    if (type != selector_.types->end()) add_keys_of(*type);
+  if (selection_) {
+    map.children.push_back({.kind = Node::Kind::scalar, .value = selection_->type, .name = type_key});
+    const auto type = std::ranges::find(types_, selection_->type, &ComponentType::name);
+    if (type != types_.end()) add_keys_of(*type);
   }
   for (const Key& key : keys_) {
     Node& entry = map.children.emplace_back(key.write());

@@ -19,6 +19,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -73,9 +74,11 @@ class Section {
               std::string help);
 
   /// Gives this section a key `type`, which names one of `catalog`'s types, and then that type's keys beside its own.
+  /// A bare name may then stand for the whole section.
   template <class Signature>
-  void type(Component<Signature>& component, const Catalog<Signature>& catalog, std::string selector = "type") {
-    selector_ = {std::move(selector), &component, &catalog.types()};
+  void type(Component<Signature>& component, const Catalog<Signature>& catalog) {
+    selection_ = &component;
+    types_ = catalog.types();
   }
 
   /// Reading stores in `place` where the section was written.
@@ -83,20 +86,16 @@ class Section {
   /// Runs `rule` once all keys are read, for what concerns several of them. It throws through a `Place`.
   void check(std::function<void()> rule) { rules_.push_back(std::move(rule)); }
 
-  /// Fills the members from a map, or from null. Any fault is an `InputError` that names its place. Call one of these
-  /// two, once.
+  /// Fills the members from a map, or from null. Any fault is an `InputError` that names its place. A section is
+  /// read or written only once.
   void read(const Node& node);
   /// Every key with its member's value.
   Node write();
 
-  struct Selector {
-    std::string name;
-    Selection* selection = nullptr;  ///< Null if the section has no types.
-    const std::vector<ComponentType>* types = nullptr;
-  };
-
   const std::deque<Key>& keys() const { return keys_; }
-  const Selector& selector() const { return selector_; }
+  /// Null, and empty, if the section has no `type`.
+  const Selection* selection() const { return selection_; }
+  std::span<const ComponentType> types() const { return types_; }
 
  private:
   Key& add(Key key);
@@ -105,10 +104,17 @@ class Section {
   [[noreturn]] void reject_unknown(const Node& entry) const;
 
   std::deque<Key> keys_;
-  Selector selector_;
+  Selection* selection_ = nullptr;
+  std::span<const ComponentType> types_;
   std::vector<Place*> located_;
   std::vector<std::function<void()>> rules_;
 };
+
+/// A component by itself is a section with just its type's keys: `section.key("model", model, "...", catalog)`.
+template <class Signature>
+void describe(Section& section, Component<Signature>& component, const Catalog<Signature>& catalog) {
+  section.type(component, catalog);
+}
 
 template <class T, class... Context>
 concept Described =

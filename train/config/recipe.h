@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <tessera/train/config/node.h>
+
+namespace tessera::config {
+
+/// The keys that decide what a run computes, by their whole paths, with their values as YAML.
+using Recipe = std::map<std::string, std::string>;
+
+/// All of a tree from `config::write` that is not operational.
+Recipe recipe_of(const Node& written);
+
+struct RecipeChange {
+  std::string key;
+  std::string before;
+  std::string after;
+};
+
+/// A key that only one side has is no change in itself: it follows from a changed `type`, or from another release.
+std::vector<RecipeChange> changes(const Recipe& before, const Recipe& after);
+
+}  // namespace tessera::config
