@@ -1,13 +1,17 @@
 // The options of a config's `data` section, and the built-in types of data set.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
+#include <tessera/train/config/values.h>
 #include <tessera/train/data/dataset.h>
 
 namespace tessera {
+
+namespace config {
+class Section;
+}
 
 /// How an image gets the size of the model's input when their proportions differ.
 enum class Fit { stretch, crop, pad };
@@ -24,6 +28,17 @@ struct DataOptions {
   int64_t batch_size = 128;
   int64_t workers = 0;  ///< 0 chooses from the cores that this process may use.
 
+  /// Where the keys that `check` looks at were written.
+  struct Places {
+    config::Place size{.key = "data.size"};
+    config::Place channels{.key = "data.channels"};
+    config::Place mean{.key = "data.mean"};
+    config::Place std{.key = "data.std"};
+    config::Place background{.key = "data.background"};
+  } places;
+
+  /// Throws `InputError` if the keys do not agree with each other.
+  void check() const;
   int64_t height() const { return size.front(); }
   int64_t width() const { return size.back(); }
 };
@@ -44,8 +59,8 @@ struct DatasetContext {
 };
 
 struct IdxOptions {
-  std::filesystem::path path;
-  std::filesystem::path labels;  ///< If empty, `path` with "labels-idx1" for "images-idx3".
+  config::Path path;
+  config::Path labels;  ///< If empty, `path` with "labels-idx1" for "images-idx3".
   AugmentOptions augment;
 };
 
@@ -53,7 +68,7 @@ struct IdxOptions {
 DatasetPointer open_idx(const IdxOptions& options, const DatasetContext& context);
 
 struct FolderOptions {
-  std::filesystem::path path;
+  config::Path path;
   AugmentOptions augment;
 };
 
@@ -70,5 +85,11 @@ struct SyntheticOptions {
 /// Noisy copies of one random picture per class, made on demand. Sets of one seed share the pictures, and a set for
 /// evaluation has other noise than one for training.
 DatasetPointer open_synthetic(const SyntheticOptions& options, const DatasetContext& context);
+
+void describe(config::Section& section, DataOptions& options);
+void describe(config::Section& section, AugmentOptions& options);
+void describe(config::Section& section, IdxOptions& options);
+void describe(config::Section& section, FolderOptions& options);
+void describe(config::Section& section, SyntheticOptions& options);
 
 }  // namespace tessera

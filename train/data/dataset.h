@@ -41,6 +41,9 @@ class Dataset {
   virtual int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const = 0;
 };
 
+/// `dataset.read`, which throws `InputError` if the label is neither a class nor `no_label`.
+int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random, std::span<uint8_t> input);
+
 using DatasetPointer = std::shared_ptr<const Dataset>;
 
 /// `evaluation`, with each class under the label that `training` gives to that name. Classes that `training` lacks

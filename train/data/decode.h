@@ -1,0 +1,27 @@
+// Image files: JPEG, PNG, PGM and PPM, told apart by their content.
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include <tessera/train/data/image.h>
+
+namespace tessera {
+
+using Bytes = std::span<const uint8_t>;
+
+struct DecodeOptions {
+  Colour background{255, 255, 255};       ///< What shows through transparency.
+  int64_t max_pixels = int64_t{1} << 27;  ///< A larger image is refused from its header.
+};
+
+/// The upright image. Throws `InputError` with the reason, to which the caller adds the place.
+Image decode_image(Bytes bytes, const DecodeOptions& options = {});
+
+/// The same from a file, which errors name.
+Image read_image(const std::filesystem::path& path, const DecodeOptions& options = {});
+
+/// Whether a file is meant to be an image that `read_image` reads. It is opened only if its extension does not say so.
+bool is_image_file(const std::filesystem::path& path);
+
+}  // namespace tessera

@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+#include <tessera/core/log.h>
+#include <tessera/train/data/fingerprint.h>
+#include <tessera/train/data/image_dataset.h>
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// File names end to end, which costs nine bytes a file beyond the letters.
+class NameTable {
+ public:
+  int64_t size() const { return std::ssize(starts_); }
+  std::string_view operator[](int64_t index) const { return &letters_[starts_[index]]; }
+
+  void add(std::string_view name) {
+    starts_.push_back(letters_.size());
+    letters_.append(name).push_back('\0');
+  }
+
+ private:
+  std::string letters_;
+  std::vector<size_t> starts_;
+};
+
+/// A folder that holds images.
+struct ClassFolder {
+  std::string name;
+  int64_t first_file;  ///< In the name table.
+  int64_t files;
+  int64_t first_sample = 0;
+};
+
+struct Listing {
+  std::vector<ClassFolder> classes;
+  NameTable files;
+  int64_t skipped = 0;  ///< Files that are not hidden, and are no images or in no class folder.
+  fs::path first_skipped;
+};
+
+class Scanner {
+ public:
+  explicit Scanner(const fs::path& root) : root_(root) { visit("", fs::canonical(root)); }
+
+  Listing take() { return std::move(listing_); }
+
+ private:
+  /// `real` is where the folder `name` lies once all links are followed.
+  void visit(const std::string& name, const fs::path& real) {
+    if (leads_back(real)) return;
+    std::vector<std::string> images;
+    open_.push_back(real);
+    for (const fs::directory_entry& entry : fs::directory_iterator(name.empty() ? root_ : root_ / name)) {
+      std::string leaf = entry.path().filename().string();
+      if (leaf.starts_with('.')) continue;
+      std::error_code broken_link;  // one named as an image is kept, so that reading it tells of the loss
+      if (entry.is_directory(broken_link)) {
+        visit(name.empty() ? leaf : name + '/' + leaf, entry.is_symlink() ? fs::canonical(entry) : real / leaf);
+      } else if (!name.empty() && is_image_file(entry)) {
+        images.push_back(std::move(leaf));
+      } else if (listing_.skipped++ == 0) {
+        listing_.first_skipped = entry.path();
+      }
+    }
+    open_.pop_back();
+    if (images.empty()) return;
+    std::ranges::sort(images);
+    listing_.classes.push_back({name, listing_.files.size(), std::ssize(images)});
+    for (const std::string& image : images) listing_.files.add(image);
+  }
+
+  /// Whether `real` is, or contains, a folder that is being read.
+  bool leads_back(const fs::path& real) const {
+    return std::ranges::any_of(open_, [&](const fs::path& open) {
+      return std::mismatch(real.begin(), real.end(), open.begin(), open.end()).first == real.end();
+    });
+  }
+
+  fs::path root_;
+  std::vector<fs::path> open_;
+  Listing listing_;
+};
+
+Listing list_images(const config::Path& root) {
+  Listing listing;
+  try {
+    listing = Scanner(root.path).take();
+  } catch (const fs::filesystem_error& error) {
+    root.place.fail("cannot read the folder '{}': {}", error.path1().empty() ? root.path : error.path1(),
+                    error.code().message());
+  }
+  root.place.require(!listing.classes.empty(),
+                     "'{}' has no class folders with JPEG, PNG, PGM or PPM images, as in '{}'", root.path,
+                     root.path / "cat" / "1.jpg");
+  if (listing.skipped > 0) {
+    log_warning("Skipping files that are not JPEG, PNG, PGM or PPM images in a class folder: {} in all, such as '{}'",
+                listing.skipped, listing.first_skipped);
+  }
+  return listing;
+}
+
+class FolderDataset final : public ImageDataset {
+ public:
+  FolderDataset(const FolderOptions& options, const DatasetContext& context)
+      : ImageDataset(context.data, options.augment), root_(options.path.path), listing_(list_images(options.path)) {
+    std::ranges::sort(listing_.classes, {}, &ClassFolder::name);
+    int64_t samples = 0;
+    for (ClassFolder& folder : listing_.classes) {
+      folder.first_sample = std::exchange(samples, samples + folder.files);
+      fingerprint_.add(folder.name).add(folder.files);
+      for (int64_t file = 0; file < folder.files; ++file) fingerprint_.add(listing_.files[folder.first_file + file]);
+    }
+  }
+
+  std::string source() const override { return root_.string(); }
+  int64_t size() const override { return listing_.files.size(); }
+  int64_t classes() const override { return std::ssize(listing_.classes); }
+  std::string class_name(int64_t label) const override { return listing_.classes[label].name; }
+  uint64_t fingerprint() const override { return fingerprint_.value(); }
+
+  int64_t label(int64_t index) const override {
+    const auto after = std::ranges::upper_bound(listing_.classes, index, {}, &ClassFolder::first_sample);
+    return after - listing_.classes.begin() - 1;
+  }
+
+  Image image(int64_t index) const override {
+    const ClassFolder& folder = listing_.classes[label(index)];
+    return read_image(root_ / folder.name / listing_.files[folder.first_file + index - folder.first_sample],
+                      decoding());
+  }
+
+ private:
+  fs::path root_;
+  Listing listing_;
+  Fingerprint fingerprint_;
+};
+
+}  // namespace
+
+DatasetPointer open_folder(const FolderOptions& options, const DatasetContext& context) {
+  return std::make_shared<FolderDataset>(options, context);
+}
+
+}  // namespace tessera

@@ -1,0 +1,28 @@
+// The decoders behind decode.h, and what they share.
+#pragma once
+
+#include <csetjmp>
+
+#include <tessera/train/data/decode.h>
+
+namespace tessera::formats {
+
+Image decode_jpeg(Bytes bytes, const DecodeOptions& options);
+Image decode_png(Bytes bytes, const DecodeOptions& options);
+Image decode_netpbm(Bytes bytes, const DecodeOptions& options);
+
+/// Throws unless an image of this size has pixels, and no more than the limit.
+void require_usable_size(int64_t height, int64_t width, const DecodeOptions& options);
+
+/// Turns and mirrors `image` as the EXIF block asks. One that is empty or damaged asks for nothing.
+Image upright(Image image, Bytes exif);
+
+/// Runs `calls` into a C library that reports an error by jumping to `escape`, and returns whether they came to their
+/// end. The jump runs no destructors, so `calls` must own nothing.
+bool completes(std::jmp_buf& escape, const auto& calls) {
+  if (setjmp(escape) != 0) return false;
+  calls();
+  return true;
+}
+
+}  // namespace tessera::formats

@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <tessera/core/error.h>
+#include <tessera/train/data/image_dataset.h>
+
+namespace tessera {
+namespace {
+
+Colour to_colour(const std::vector<double>& shares) {
+  Colour colour{};
+  for (size_t channel = 0; channel < colour.size(); ++channel) {
+    colour[channel] = static_cast<uint8_t>(std::lround(255 * shares[channel % shares.size()]));
+  }
+  return colour;
+}
+
+Image centred_on(const Image& image, int64_t height, int64_t width, Colour background) {
+  Image canvas(height, width, image.channels);
+  for (uint8_t* to = canvas.at(0); to != canvas.at(height);) to = std::copy_n(background.data(), image.channels, to);
+  const int64_t top = (height - image.height) / 2;
+  const int64_t left = (width - image.width) / 2;
+  for (int64_t row = 0; row < image.height; ++row)
+    std::copy(image.at(row), image.at(row + 1), canvas.at(top + row, left));
+  return canvas;
+}
+
+struct Move {
+  int64_t down = 0;
+  int64_t across = 0;
+  bool mirror = false;
+};
+
+template <int Channels>
+void copy_moved(const Image& image, Move move, uint8_t* to) {
+  const int64_t last = image.width - 1;
+  for (int64_t row = 0; row < image.height; ++row) {
+    const uint8_t* from = image.at(std::clamp<int64_t>(row - move.down, 0, image.height - 1));
+    for (int64_t column = 0; column <= last; ++column) {
+      const int64_t source = std::clamp<int64_t>((move.mirror ? last - column : column) - move.across, 0, last);
+      for (int channel = 0; channel < Channels; ++channel) *to++ = from[source * Channels + channel];
+    }
+  }
+}
+
+}  // namespace
+
+Preprocessor::Preprocessor(DataOptions data, const AugmentOptions& augment)
+    : data_(std::move(data)), augment_(augment) {
+  data_.check();
+  decoding_ = {.background = to_colour(data_.background), .max_pixels = data_.max_pixels};
+}
+
+Window Preprocessor::choose_window(const Image& image, RandomStream& random) const {
+  Window window = whole(image);
+  const auto shrink = [&](double height, double width, double down, double across) {
+    window = {window.top + down * (window.height - height), window.left + across * (window.width - width), height,
+              width};
+  };
+  if (data_.fit == Fit::crop) {
+    const double aspect = static_cast<double>(data_.width()) / static_cast<double>(data_.height());
+    shrink(std::min(window.height, window.width / aspect), std::min(window.width, window.height * aspect), 0.5, 0.5);
+  }
+  if (augment_.crop < 1) {
+    const double side = std::sqrt(std::lerp(1.0, augment_.crop, random.uniform()));
+    const double down = random.uniform();
+    shrink(side * window.height, side * window.width, down, random.uniform());
+  }
+  return window;
+}
+
+Image Preprocessor::fitted(Image image, const Window& window) const {
+  const int64_t height = data_.height();
+  const int64_t width = data_.width();
+  if (data_.fit != Fit::pad) return resize(std::move(image), window, height, width);
+  const double scale = std::min(static_cast<double>(height) / window.height, static_cast<double>(width) / window.width);
+  const auto scaled = [&](double length) { return std::max<int64_t>(std::llround(scale * length), 1); };
+  return centred_on(resize(std::move(image), window, scaled(window.height), scaled(window.width)), height, width,
+                    decoding_.background);
+}
+
+void Preprocessor::apply(Image image, RandomStream& random, std::span<uint8_t> input) const {
+  const Window window = choose_window(image, random);
+  image = fitted(with_channels(std::move(image), data_.channels), window);
+  require(input.size() == image.pixels.size(), "Preprocessor: the input has {} bytes, but needs {}", input.size(),
+          image.pixels.size());
+
+  Move move;
+  if (augment_.shift > 0) {
+    move.down = random.between(-augment_.shift, augment_.shift);
+    move.across = random.between(-augment_.shift, augment_.shift);
+  }
+  move.mirror = augment_.flip && random.uniform() < 0.5;
+  image.channels == 1 ? copy_moved<1>(image, move, input.data()) : copy_moved<3>(image, move, input.data());
+}
+
+}  // namespace tessera

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <tessera/train/data/data.h>
+#include <tessera/train/data/decode.h>
+
+namespace tessera {
+
+/// Makes images of any size into a model's input, as a run's options say.
+class Preprocessor {
+ public:
+  /// Throws `InputError` if the options contradict each other.
+  explicit Preprocessor(DataOptions data, const AugmentOptions& augment = {});
+
+  SampleLayout layout() const { return {{data_.channels, data_.height(), data_.width()}}; }
+  const DecodeOptions& decoding() const { return decoding_; }
+
+  /// Converts the channels, crops and resizes, then shifts and flips. `input` has the layout's size.
+  void apply(Image image, RandomStream& random, std::span<uint8_t> input) const;
+
+ private:
+  Window choose_window(const Image& image, RandomStream& random) const;
+  Image fitted(Image image, const Window& window) const;
+
+  DataOptions data_;
+  AugmentOptions augment_;
+  DecodeOptions decoding_;
+};
+
+/// A base for sets of images, which only have to load them.
+class ImageDataset : public Dataset {
+ public:
+  SampleLayout layout() const final { return preprocessor_.layout(); }
+
+  int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const final {
+    preprocessor_.apply(image(index), random, input);
+    return label(index);
+  }
+
+  /// The sample as it is stored, of any size, grey or in colour.
+  virtual Image image(int64_t index) const = 0;
+  virtual int64_t label(int64_t index) const = 0;
+
+ protected:
+  ImageDataset(const DataOptions& data, const AugmentOptions& augment) : preprocessor_(data, augment) {}
+
+  const DecodeOptions& decoding() const { return preprocessor_.decoding(); }
+
+ private:
+  Preprocessor preprocessor_;
+};
+
+}  // namespace tessera
