@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
+#include <span>
 
+#include <tessera/core/kernel/cpu.h>
 #include <tessera/train/data/image.h>
 
 namespace tessera {
@@ -72,19 +74,20 @@ Image filter_across(const Image& image, const Filter& filter) {
 }
 
 /// Adds up whole rows, which vectorises whatever the channels.
+TESSERA_VECTORISED void blend_rows(const Image& image, Filter::Taps taps, std::span<int32_t> sums, uint8_t* to) {
+  std::ranges::fill(sums, one_half);
+  for (int64_t tap = 0; tap < taps.count; ++tap) {
+    const uint8_t* from = image.at(taps.first + tap);
+    const int32_t weight = taps.weights[tap];
+    for (int32_t& sum : sums) sum += weight * *from++;
+  }
+  for (const int32_t sum : sums) *to++ = to_pixel(sum);
+}
+
 Image filter_down(const Image& image, const Filter& filter) {
   Image result(filter.outputs(), image.width, image.channels);
   std::vector<int32_t> sums(image.width * image.channels);
-  for (int64_t row = 0; row < result.height; ++row) {
-    const auto [first, count, weights] = filter[row];
-    std::ranges::fill(sums, one_half);
-    for (int64_t tap = 0; tap < count; ++tap) {
-      const uint8_t* from = image.at(first + tap);
-      const int32_t weight = weights[tap];
-      for (int32_t& sum : sums) sum += weight * *from++;
-    }
-    std::ranges::transform(sums, result.at(row), to_pixel);
-  }
+  for (int64_t row = 0; row < result.height; ++row) blend_rows(image, filter[row], sums, result.at(row));
   return result;
 }
 

@@ -35,7 +35,7 @@ struct Window {
 };
 
 /// `window` of `image` at a new size, by a triangle filter that widens as it shrinks, so that nothing aliases.
-/// The result equals that of Pillow's bilinear resize.
+/// This is Pillow's bilinear resize, with its fixed-point rounding.
 Image resize(Image image, const Window& window, int64_t height, int64_t width);
 
 inline Window whole(const Image& image) {
