@@ -1,0 +1,130 @@
+#include <png.h>
+
+#include "samples.h"
+
+namespace tessera::test {
+namespace {
+
+using namespace std::string_literals;
+
+TEST(Jpeg, DecodesGreyAndColourBaselineAndProgressive) {
+  for (const int64_t channels : {1, 3}) {
+    for (const bool progressive : {false, true}) {
+      const Image image = gradient(37, 53, channels);
+      EXPECT_TRUE(alike(decode(to_jpeg(image, {.progressive = progressive})), image, 3));
+    }
+  }
+}
+
+TEST(Jpeg, MultipliesInksIntoColour) {
+  EXPECT_TRUE(alike(decode(to_jpeg(image_of(1, 1, 4, {255, 128, 0, 200}))), image_of(1, 1, 3, {200, 100, 0}), 1));
+}
+
+std::string exif_block(char orientation, bool little_endian) {
+  return little_endian ? "II*\0\10\0\0\0\1\0\x12\1\3\0\1\0\0\0"s + orientation + "\0\0\0"s
+                       : "MM\0*\0\0\0\10\0\1\1\x12\0\3\0\0\0\1\0"s + orientation + "\0\0"s;
+}
+
+TEST(Jpeg, ComesOutUprightInEveryOrientation) {
+  const Image stored = image_of(2, 3, 1, {10, 20, 30, 40, 50, 60});
+  const Pixels shown[] = {{10, 20, 30, 40, 50, 60}, {30, 20, 10, 60, 50, 40}, {60, 50, 40, 30, 20, 10},
+                          {40, 50, 60, 10, 20, 30}, {10, 40, 20, 50, 30, 60}, {40, 10, 50, 20, 60, 30},
+                          {60, 30, 50, 20, 40, 10}, {30, 60, 20, 50, 10, 40}};
+  for (char code = 1; code <= 8; ++code) {
+    for (const bool little_endian : {false, true}) {
+      const Image expected = image_of(code < 5 ? 2 : 3, code < 5 ? 3 : 2, 1, shown[code - 1]);
+      EXPECT_TRUE(alike(decode(to_jpeg(stored, {.exif = exif_block(code, little_endian)})), expected, 2)) << +code;
+    }
+  }
+}
+
+TEST(Jpeg, IgnoresDamagedExif) {
+  const Image stored = gradient(2, 3, 1);
+  for (const std::string& exif : {exif_block(9, true), exif_block(6, true).substr(0, 15), "II*\0\xFF\xFF\xFF\xFF"s}) {
+    EXPECT_TRUE(alike(decode(to_jpeg(stored, {.exif = exif})), stored, 2));
+  }
+}
+
+TEST(Png, ScalesEveryDepthToEightBits) {
+  for (const bool interlaced : {false, true}) {
+    for (const int depth : {1, 2, 4, 8}) {
+      const uint8_t white = (1 << depth) - 1;
+      const uint8_t step = 255 / white;
+      EXPECT_TRUE(alike(decode(to_png(2, 2, {0, 1, white, 0}, {.depth = depth, .interlaced = interlaced})),
+                        image_of(2, 2, 1, {0, step, 255, 0})));
+    }
+    const PngStyle deep{.colour_type = PNG_COLOR_TYPE_RGB, .depth = 16, .interlaced = interlaced};
+    EXPECT_TRUE(alike(decode(to_png(1, 1, {1, 2, 128, 0, 255, 255}, deep)), image_of(1, 1, 3, {1, 128, 255})));
+  }
+}
+
+TEST(Png, LaysTransparencyOverTheBackground) {
+  const DecodeOptions blue{.background = {0, 0, 200}};
+  const Image expected = image_of(1, 3, 3, {100, 100, 100, 50, 50, 150, 0, 0, 200});
+  const Pixels colour = {100, 100, 100, 255, 100, 100, 100, 128, 100, 100, 100, 0};
+  EXPECT_TRUE(alike(decode(to_png(1, 3, colour, {.colour_type = PNG_COLOR_TYPE_RGBA}), blue), expected));
+  const Pixels grey = {100, 255, 100, 128, 100, 0};
+  EXPECT_TRUE(alike(decode(to_png(1, 3, grey, {.colour_type = PNG_COLOR_TYPE_GA}), blue), expected));
+  const PngStyle indexed{.colour_type = PNG_COLOR_TYPE_PALETTE,
+                         .depth = 2,
+                         .palette = {{9, 9, 9}, {100, 100, 100}, {100, 100, 100}},
+                         .palette_alpha = {0, 128}};
+  EXPECT_TRUE(alike(decode(to_png(1, 3, {2, 1, 0}, indexed), blue), expected));
+}
+
+TEST(Netpbm, ReadsTextAndBinaryOfAnyDepth) {
+  const Image grey = image_of(1, 3, 1, {10, 0, 255});
+  EXPECT_TRUE(alike(decode("P5 3 1 255\n\n\0\xFF"s), grey));
+  EXPECT_TRUE(alike(decode("P5 3 1 255\r\n\0\xFF"s), grey));
+  EXPECT_TRUE(alike(decode("P5\r\n3 1\r\n255\r\n\n\0\xFF"s), grey));
+  EXPECT_TRUE(alike(decode("P5 3 1 65535\n\n\n\0\0\xFF\xFF"s), grey));
+  EXPECT_TRUE(alike(decode("P2\n# 7 by 7\n3 1\n51\n2 0 51"), grey));
+  EXPECT_TRUE(alike(decode("P3 1 1 255 1 2 3\n"), image_of(1, 1, 3, {1, 2, 3})));
+  EXPECT_TRUE(alike(decode("P6 1 1 255\n\1\2\3"), image_of(1, 1, 3, {1, 2, 3})));
+}
+
+std::vector<std::string> one_file_of_each_format() {
+  const Image image = gradient(40, 30, 1);
+  return {to_jpeg(image), to_jpeg(image, {.progressive = true}), to_png(40, 30, image.pixels),
+          "P5 30 40 255\n" + std::string(1200, 'x')};
+}
+
+TEST(Decode, RefusesAFileThatIsCutShort) {
+  constexpr size_t trailer = 16;  // the end of a file may hold no pixels
+  for (const std::string& file : one_file_of_each_format()) {
+    for (size_t size = 4; size + trailer < file.size(); size += 7) {
+      EXPECT_TRUE(throws<InputError>([&] { decode(file.substr(0, size)); }, "cut short")) << size;
+    }
+  }
+}
+
+TEST(Decode, RefusesMorePixelsThanTheLimit) {
+  for (const std::string& file : one_file_of_each_format()) {
+    EXPECT_EQ(decode(file, {.max_pixels = 1200}).height, 40);
+    EXPECT_TRUE(throws<InputError>([&] { decode(file, {.max_pixels = 1199}); }, "30 x 40 pixels are more than"));
+  }
+}
+
+TEST(Decode, NamesTheFileAndTheCause) {
+  const TemporaryFolder folder;
+  std::string damaged = to_png(40, 30, gradient(40, 30, 1).pixels);
+  damaged[20] ^= 1;
+  const std::pair<std::string, std::string> cases[] = {{"", "it is empty"},
+                                                       {"<html>", "it is not a JPEG, PNG, PGM or PPM image"},
+                                                       {damaged, "bad PNG data"},
+                                                       {"\xFF\xD8\xFF\xD9", "bad JPEG data"},
+                                                       {"P5 0 0 255\n", "it has no pixels"},
+                                                       {"P2 1 1 0 0", "bad PGM or PPM data (white is 0"},
+                                                       {"P2 1 1 9 10", "bad PGM or PPM data (a sample is 10"},
+                                                       {"P2 1 x", "bad PGM or PPM data (a number was expected"},
+                                                       {"P2 99999999999", "bad PGM or PPM data (a number is too"}};
+  for (const auto& [bytes, cause] : cases) {
+    const auto path = folder.write("a.jpg", bytes);
+    EXPECT_TRUE(throws<InputError>([&] { read_image(path); }, path.string() + ": cannot read the image: " + cause));
+  }
+  EXPECT_TRUE(
+      throws<InputError>([&] { read_image(folder.path() / "b.jpg"); }, "b.jpg: cannot read the image: No such"));
+}
+
+}  // namespace
+}  // namespace tessera::test
