@@ -108,14 +108,15 @@ void Prefetcher::work(const std::stop_token& stop) {
 }
 
 Prefetcher::Filled Prefetcher::front() {
-  const Slot& slot = slot_of(popped_batches_);
+  Slot& slot = slot_of(popped_batches_);
   {
     std::unique_lock lock(mutex_);
     has_batch_.wait(lock, [&] { return slot.finished_pieces == pieces_; });
   }
-  const auto failed = std::ranges::find_if(slot.errors, [](const std::exception_ptr& error) { return error != nullptr; });
+  const auto failed =
+      std::ranges::find_if(slot.errors, [](const std::exception_ptr& error) { return error != nullptr; });
   if (failed == slot.errors.end()) return {slot.buffers, share_of(popped_batches_).rows};
-  const std::exception_ptr error = *failed;
+  const std::exception_ptr error = std::exchange(*failed, nullptr);
   pop();
   std::rethrow_exception(error);
 }
