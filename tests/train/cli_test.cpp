@@ -1,0 +1,135 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include <tessera/train/run_config.h>
+
+#include "train/small_run.h"
+
+namespace tessera {
+namespace {
+
+using test::contains;
+using test::failed;
+using test::run_command;
+using test::SmallRun;
+using test::succeeded;
+
+/// Writes 8 grey images for each of `classes` below `folder`, and returns the override that makes them the set `key`.
+std::string image_set(const SmallRun& run, const std::string& key, const std::string& folder,
+                      const std::vector<std::string>& classes) {
+  for (const std::string& name : classes) {
+    for (int i = 0; i < 8; ++i) {
+      std::string pixels(64, static_cast<char>(i));
+      pixels.replace(name.front() % 8 * 8, 8, 8, '\xFF');
+      run.scratch().write(text("{}/{}/{}.pgm", folder, name, i), "P5 8 8 255\n" + pixels);
+    }
+  }
+  return text("{}={{type: folder, path: {}}}", key, run.scratch().path() / folder);
+}
+
+TEST(Cli, BadUsageExitsWithTwo) {
+  EXPECT_TRUE(failed(run_command({}), 2, "name a command: train, eval"));
+  EXPECT_TRUE(failed(run_command({"trian"}), 2, "unknown command 'trian'. Did you mean 'train'?"));
+  EXPECT_TRUE(failed(run_command({"train"}), 2, "CONFIG is required"));
+  EXPECT_TRUE(failed(run_command({"train", "a.yaml", "--fast"}), 2, "--fast"));
+  EXPECT_TRUE(failed(run_command({"train", "absent.yaml"}), 2, "cannot open the config 'absent.yaml'"));
+  EXPECT_TRUE(failed(run_command({"eval", "absent"}), 2, "'absent' is not a run folder"));
+  EXPECT_TRUE(failed(run_command({"eval", "absent", "--checkpoint", "first"}), 2, "must be 'last' or a step"));
+}
+
+TEST(Cli, PrintsHelpAndItsVersion) {
+  const test::Outcome help = run_command({"train", "--help"});
+  EXPECT_TRUE(succeeded(help));
+  EXPECT_TRUE(contains(help.output, "KEY=VALUE"));
+  EXPECT_TRUE(contains(run_command({"--version"}).output, "tessera 0."));
+}
+
+TEST(Cli, RunsAProgramsOwnCommands) {
+  int count = 0;
+  const Command counter{"count", "Counts.", [&](CLI::App& command) {
+                          command.add_option("--to", count);
+                          command.callback([&] { require(count < 10, "{} is too far", count); });
+                        }};
+  EXPECT_TRUE(succeeded(run_command({"count", "--to", "3"}, {}, {counter})));
+  EXPECT_EQ(count, 3);
+  EXPECT_TRUE(failed(run_command({"count", "--to", "11"}, {}, {counter}), 1, "11 is too far"));
+}
+
+TEST(Cli, ABadConfigGivesOneLineAndNoRunFolder) {
+  const SmallRun run;
+  const std::pair<std::string, std::string> faults[] = {
+      {"head: {margn: 0.5}", "own.yaml:2: unknown key 'head.margn'. Did you mean 'head.margin'?"},
+      {"train: {epochs: many}", "own.yaml:2: train.epochs: needs an integer, but has 'many'"},
+      {"optimizer: {momentum: 1.5}", "own.yaml:2: optimizer.momentum: is 1.5, but must be in [0, 1)"},
+      {"optimizer: {momentum: 0, nesterov: true}", "own.yaml:2: optimizer.nesterov: needs optimizer.momentum above 0"},
+      {"model: {depths: [1]}", "own.yaml:2: model.depths: is [1] and model.widths is [8, 8]"},
+      {"data: {train: {type: folder, path: absent}}", "own.yaml:2: data.train.path: "},
+      {"data: {train: {type: folder}}", "own.yaml:2: missing key 'data.train.path'"},
+      {"data: {batch_size: 71}", "has 70 samples, fewer than one batch of 71. Lower data.batch_size."},
+  };
+  for (const auto& [yaml, message] : faults) {
+    const test::Outcome outcome = run_command({"train", run.scratch().write("own.yaml", "base: small.yaml\n" + yaml)});
+    EXPECT_TRUE(failed(outcome, 2, message));
+    EXPECT_EQ(std::ranges::count(outcome.log, '\n'), 1) << outcome.log;
+    EXPECT_FALSE(std::filesystem::exists(run.output()));
+  }
+}
+
+TEST(Cli, RefusesWhatTheTaskCannotDoBeforeTraining) {
+  const SmallRun run;
+  EXPECT_TRUE(failed(run.train({"eval.metrics=recall@1"}), 2, "Did you mean 'recall_at_1'?"));
+  EXPECT_TRUE(failed(run.train({"eval.metrics=top1", "data.eval.classes=7"}), 2, "also has '6'. Use recall_at_1."));
+  EXPECT_TRUE(failed(run.train({"optimizer.groups={match: backbone.*}"}), 2, "'backbone.*' matches no parameter"));
+  EXPECT_FALSE(std::filesystem::exists(run.output() / "metrics.jsonl"));
+}
+
+TEST(Cli, NamesAnUnreadableImage) {
+  const SmallRun run;
+  const std::string images = image_set(run, "data.train", "images", {"cat", "dog"});
+  run.scratch().write("images/dog/3.pgm", "P5 8 8 255\nshort");
+  EXPECT_TRUE(failed(run.train({images, "data.eval=null"}), 2, "images/dog/3.pgm"));
+}
+
+TEST(Cli, EvalKnowsClassesByNameWithoutTheTrainingSet) {
+  const SmallRun run;
+  ASSERT_TRUE(succeeded(run.train({image_set(run, "data.train", "train", {"ant", "bee", "cat"}), "data.eval=null",
+                                   "train.steps=40", "model.dropout=0"})));
+  std::filesystem::remove_all(run.scratch().path() / "train");
+
+  EXPECT_TRUE(failed(run.eval(), 2, "the run has no data.eval"));
+  const std::string cats = image_set(run, "data.eval", "cats", {"cat"});
+  EXPECT_EQ(test::json_number(run.eval({cats}).output, "top1"), 1);
+  EXPECT_TRUE(contains(run.eval({image_set(run, "data.eval", "new", {"dog", "elk"})}).output, "recall_at_1"));
+  EXPECT_TRUE(failed(run.eval({cats, "data.size=12"}), 2, "the run was trained on [1, 8, 8]"));
+  EXPECT_TRUE(failed(run.eval({cats, "model.embedding=8"}), 2, "has the shape"));
+  EXPECT_TRUE(failed(run.eval({cats, "--checkpoint", "7"}), 2, "no checkpoint of step 7; the saved steps are [40]"));
+}
+
+TEST(Cli, RefusesToResumeOnOtherImages) {
+  const SmallRun run;
+  const std::string first = image_set(run, "data.train", "first", {"ant", "bee"});
+  ASSERT_TRUE(succeeded(run.train({first, "data.eval=null", "train.stop_at=1"})));
+  EXPECT_TRUE(failed(run.train({image_set(run, "data.train", "renamed", {"ant", "cat"}), "data.eval=null"}), 2,
+                     "as many samples, but not the same ones"));
+  EXPECT_TRUE(failed(run.train({image_set(run, "data.train", "more", {"ant", "bee", "cat"}), "data.eval=null"}), 2,
+                     "24 samples in 3 classes, not 16 in 2"));
+  EXPECT_TRUE(succeeded(run.train({image_set(run, "data.train", "moved", {"ant", "bee"}), "data.eval=null"})));
+}
+
+TEST(Configs, EveryShippedRecipeIsValid) {
+  int count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(test::source_path("configs"))) {
+    EXPECT_EQ(load_run_config(entry.path()).output.path, "runs" / entry.path().stem());
+    ++count;
+  }
+  EXPECT_GE(count, 3);
+}
+
+TEST(Configs, TheReferencePageIsCurrent) {
+  EXPECT_EQ(run_command({"reference"}).output, test::read_file(test::source_path("docs/config.md")))
+      << "Refresh it with: tessera reference > docs/config.md";
+}
+
+}  // namespace
+}  // namespace tessera

@@ -1,0 +1,192 @@
+// The trainer's parts, each by itself: schedules, parameter groups, the device, metrics and the progress line.
+#include <cmath>
+#include <numbers>
+
+#include <tessera/core/graph.h>
+#include <tessera/core/random.h>
+#include <tessera/nn/models/iresnet.h>
+#include <tessera/train/compute.h>
+#include <tessera/train/config/yaml.h>
+#include <tessera/train/metrics/accuracy.h>
+#include <tessera/train/metrics/retrieval.h>
+#include <tessera/train/run/progress.h>
+
+#include "support/support.h"
+
+namespace tessera {
+namespace {
+
+template <class Options>
+Options from_yaml(const std::string& yaml) {
+  Options options;
+  config::read(config::parse_yaml(yaml, {}), options);
+  return options;
+}
+
+Tensor integers(const std::vector<int64_t>& values) { return from_values(values); }
+
+TEST(Schedule, CosineRisesInALineAndFallsToZero) {
+  const auto schedule = from_yaml<Schedule>("{type: cosine, warmup: 0.05}");
+  for (int64_t step = 1; step <= 936; ++step) {
+    const double done = step / 936.0;
+    const double expected = done < 0.05 ? done / 0.05 : (1 + std::cos(std::numbers::pi * (done - 0.05) / 0.95)) / 2;
+    EXPECT_NEAR(schedule.factor(step, 936), expected, 1e-15) << step;
+  }
+}
+
+TEST(Schedule, EachTypeHasItsShape) {
+  const std::pair<std::string, std::vector<double>> shapes[] = {
+      {"constant", {1, 1, 1, 1}},
+      {"{type: constant, warmup: 2}", {0.5, 1, 1, 1}},
+      {"{type: cosine, warmup: 4}", {0.25, 0.5, 0.75, 1}},
+      {"{type: cosine, warmup: 8}", {0.125, 0.25, 0.375, 0.5}},
+      {"{type: cosine, warmup: 0.5, floor: 0.2}", {0.5, 1, 0.6, 0.2}},
+      {"poly", {0.75, 0.5, 0.25, 0}},
+      {"{type: poly, power: 2, warmup: 0.5}", {0.5, 1, 0.25, 0}},
+      {"{type: step, milestones: [0.5, 0.75], factor: 0.5}", {1, 1, 0.5, 0.25}},
+  };
+  for (const auto& [yaml, factors] : shapes) {
+    const auto schedule = from_yaml<Schedule>(yaml);
+    for (int64_t step = 1; step <= 4; ++step) EXPECT_NEAR(schedule.factor(step, 4), factors[step - 1], 1e-15) << yaml;
+  }
+}
+
+TEST(ParameterGroups, TheFirstMatchCounts) {
+  const nn::IResNet network({.widths = {4}, .depths = {1}, .embedding = 4, .size = {4, 4}});
+  const auto optimizer = from_yaml<OptimizerConfig>(
+      "groups: [{match: fc.*, lr_scale: 10}, {match: ['*.bias', prelu.*], weight_decay: 0}]");
+  const std::vector<nn::ParameterGroup> groups = group_parameters(network, optimizer.groups);
+  ASSERT_EQ(groups.size(), 3);
+  EXPECT_EQ(groups[0].lr_scale, 10);
+  EXPECT_EQ(groups[1].weight_decay, 0);
+  EXPECT_FALSE(groups[2].weight_decay);
+
+  std::map<std::string, size_t> group_of;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    for (const auto& named : groups[i].parameters) EXPECT_TRUE(group_of.emplace(named.name, i).second);
+  }
+  EXPECT_EQ(group_of.size(), network.parameters().size());
+  EXPECT_EQ(group_of.at("fc.bias"), 0);
+  EXPECT_EQ(group_of.at("layer1.0.bn1.bias"), 1);
+  EXPECT_EQ(group_of.at("prelu.weight"), 1);
+  EXPECT_EQ(group_of.at("conv1.weight"), 2);
+}
+
+TEST(HeadConfig, FillsTheClassifiersOptions) {
+  const HeadOptions head = from_yaml<HeadConfig>("{margin: 0, cos_margin: 0.4, label_smoothing: 0.1, workspace: 1GiB}")
+                               .classifier_options()
+                               .head;
+  EXPECT_EQ(head.kind, HeadKind::arcface);
+  EXPECT_EQ(head.cos_margin, 0.4);
+  EXPECT_EQ(head.label_smoothing, 0.1);
+  EXPECT_EQ(head.workspace, 1 << 30);
+  EXPECT_FALSE(from_yaml<HeadConfig>("{type: fc, use_bias: false}").classifier_options().use_bias);
+}
+
+TEST(Compute, AutoTakesAUsableGpuAndWarnsOfAnOldOne) {
+  std::string log;
+  const LogSink outer = set_log_sink([&](LogLevel, std::string_view message) { log += message; });
+  const TensorOptions with_gpu = choose_compute({}, {.devices = 1});
+  const TensorOptions without = choose_compute({}, {.obstacle = "no driver"});
+  const TensorOptions with_old = choose_compute({}, {.obstacle = "it is sm_75", .too_old = true});
+  set_log_sink(outer);
+
+  EXPECT_TRUE(with_gpu.device.is_cuda());
+  EXPECT_EQ(with_gpu.dtype, DType::bfloat16);
+  EXPECT_EQ(without.dtype, DType::float32);
+  EXPECT_FALSE(with_old.device.is_cuda());
+  EXPECT_EQ(log, "using the CPU, because the GPU is not usable: it is sm_75");
+  EXPECT_TRUE(
+      test::throws<InputError>([] { choose_compute({.device = DeviceChoice::cuda}, {.obstacle = "no driver"}); },
+                               "no GPU is usable: no driver"));
+}
+
+TESSERA_DEVICE_SUITE(Measuring);
+
+TEST_P(Measuring, MetersKeepCountingWhenAGraphReplaysThem) {
+  Meters meters;
+  const Tensor loss = zeros({}, {.device = device()});
+  const Tensor hits = full({1}, 3, {DType::int64, device()});
+  const Tensor count = full({1}, 4, {DType::int64, device()});
+  Graph graph(device(), [&] {
+    meters.add("loss", loss);
+    meters.add("top1", hits, count);
+  });
+  for (const int first : {1, 11}) {
+    for (int value = first; value < first + 5; ++value) {
+      loss.fill(value);
+      graph.run();
+    }
+    EXPECT_EQ(meters.take(), (Metrics{{"loss", first + 2}, {"top1", 0.75}}));
+  }
+  EXPECT_TRUE(meters.take().empty());
+}
+
+TEST_P(Measuring, TopKCountsLabelledSamples) {
+  const Tensor guesses = from_values<int64_t>({0, 1, 2, 2, 0, 1, 2, 1, 0, 0, 1, 2, 0, 1, 2}, {5, 3}).to(device());
+  const Tensor labels = integers({0, 0, 0, 7, -1}).to(device());
+  EXPECT_EQ(top_k_accuracy(guesses, labels, 1), 0.25);
+  EXPECT_EQ(top_k_accuracy(guesses, labels, 2), 0.5);
+  EXPECT_EQ(top_k_accuracy(guesses, labels, 5), 0.75);
+}
+
+TEST_P(Measuring, RecallMatchesAPlainSearchAtAnyBlockSize) {
+  constexpr int64_t count = 53;
+  const Tensor points = empty({count, 2}, {.dtype = DType::float64});
+  fill_normal(points, 1, {.seed = 1});
+  const std::vector<double> xy = points.to_vector<double>();
+  const auto cosine = [&](int64_t a, int64_t b) {
+    return std::cos(std::atan2(xy[2 * a], xy[2 * a + 1]) - std::atan2(xy[2 * b], xy[2 * b + 1]));
+  };
+  std::vector<int64_t> labels(count);
+  double hits = 0;
+  for (int64_t query = 0; query < count; ++query) {
+    int64_t nearest = (query + 1) % count;
+    for (int64_t other = 0; other < count; ++other) {
+      if (other != query && cosine(query, other) > cosine(query, nearest)) nearest = other;
+    }
+    labels[query] = query % 3;
+    hits += nearest % 3 == query % 3;
+  }
+  for (const int64_t workspace : {1, 3000, 1 << 20}) {
+    EXPECT_EQ(recall_at_1(points.to(device()), integers(labels), workspace), hits / count);
+  }
+}
+
+TEST_P(Measuring, RecallSkipsTheQueryItselfAndLoneClasses) {
+  const Tensor points = test::doubles({1, 0, 1, 0, 0, 1, 0.1, 1, -1, 0}, {5, 2}).to(device());
+  EXPECT_EQ(recall_at_1(points, integers({0, 1, 0, 1, 2})), 0);
+  EXPECT_EQ(recall_at_1(points, integers({0, 0, 1, 1, 2})), 1);
+  EXPECT_TRUE(test::throws<InputError>([&] { recall_at_1(points, arange(5)); }, "a class with two samples"));
+}
+
+TEST(Progress, ShowsRateDataWaitAndTimeLeft) {
+  const Progress progress{.step = 50,
+                          .total_steps = 936,
+                          .epoch = 0.107,
+                          .meters = {{"loss", 2.5}},
+                          .lr = 0.0999,
+                          .samples_per_second = 1234.4,
+                          .data_wait = 0.02,
+                          .seconds_left = 185};
+  EXPECT_EQ(to_string(progress),
+            "step 50/936  3m05s left  loss 2.5000  1234 samples/s  data wait 2%  lr 0.0999  epoch 0.11");
+  EXPECT_EQ(format_duration(59.6), "1m00s");
+  EXPECT_EQ(format_duration(7800), "2h10m");
+  EXPECT_EQ(format_duration(76 * 3600), "3d04h");
+}
+
+TEST(Progress, TheStatusLineMakesWayForMessages) {
+  ::testing::internal::CaptureStderr();
+  EXPECT_FALSE(StatusLine::suits(stderr));
+  {
+    const StatusLine status(stderr);
+    status.show("step 1");
+    log_info("Saved");
+    status.show("step 2");
+  }
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "\rstep 1\x1b[K\r\x1b[KSaved\n\rstep 2\x1b[K\r\x1b[K");
+}
+
+}  // namespace
+}  // namespace tessera

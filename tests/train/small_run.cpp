@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <sstream>
+
+#include <tessera/core/log.h>
+#include <tessera/train/checkpoint/store.h>
+
+#include "train/small_run.h"
+
+namespace tessera::test {
+
+Outcome run_command(std::vector<std::string> arguments, const Registry& registry,
+                    const std::vector<Command>& extra_commands) {
+  arguments.insert(arguments.begin(), "tessera");
+  std::vector<const char*> argv(arguments.size());
+  std::ranges::transform(arguments, argv.begin(), [](const std::string& argument) { return argument.c_str(); });
+
+  Outcome outcome;
+  const LogSink outer = set_log_sink([&](LogLevel level, std::string_view message) {
+    outcome.log += text("{}{}\n", level == LogLevel::warning ? "warning: " : "", message);
+    if (level == LogLevel::error) outcome.errors.emplace_back(message);
+  });
+  ::testing::internal::CaptureStdout();
+  outcome.status = run_cli(static_cast<int>(argv.size()), argv.data(), registry, extra_commands);
+  outcome.output = ::testing::internal::GetCapturedStdout();
+  set_log_sink(outer);
+  return outcome;
+}
+
+::testing::AssertionResult succeeded(const Outcome& outcome) {
+  if (outcome.status == 0 && outcome.errors.empty()) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << "status " << outcome.status << " after\n" << outcome.log;
+}
+
+::testing::AssertionResult failed(const Outcome& outcome, int status, const std::string& part) {
+  if (outcome.status != status || outcome.errors.size() != 1 || outcome.errors[0].find('\n') != std::string::npos) {
+    return ::testing::AssertionFailure() << "status " << outcome.status << " after\n" << outcome.log;
+  }
+  return contains(outcome.errors[0], part);
+}
+
+::testing::AssertionResult contains(const std::string& whole, const std::string& part) {
+  if (whole.find(part) != std::string::npos) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << '"' << whole << "\" lacks \"" << part << '"';
+}
+
+SmallRun::SmallRun(Device device) {
+  constexpr std::string_view recipe = R"(data:
+  train: {type: synthetic, classes: 6, samples: 70, augment: {shift: 1, flip: true}}
+  eval: {type: synthetic, classes: 6, samples: 37}
+  size: 8
+  channels: 1
+  batch_size: 16
+model: {type: iresnet, widths: [8, 8], depths: [1, 1], embedding: 16, dropout: 0.1}
+head: {type: arcface, margin: 0.3, scale: 16}
+optimizer: {type: sgd, lr: 0.05, momentum: 0.9, weight_decay: 5e-4}
+schedule: {type: cosine, warmup: 0.2}
+train: {epochs: 3, clip_norm: 5, log_every: 1}
+)";
+  scratch_.write(config(), text("{}device: {}\noutput: {}\n", recipe, device.is_cuda() ? "cuda" : "cpu", output()));
+}
+
+Outcome SmallRun::train(std::vector<std::string> overrides, const Registry& registry) const {
+  overrides.insert(overrides.begin(), {"train", config().string()});
+  return run_command(overrides, registry);
+}
+
+Outcome SmallRun::eval(std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), {"eval", output().string()});
+  return run_command(arguments);
+}
+
+std::vector<double> SmallRun::logged(const std::string& name, Split split) const {
+  std::istringstream lines(read_file(output() / "metrics.jsonl"));
+  std::vector<double> values;
+  for (std::string line; std::getline(lines, line);) {
+    if (contains(line, split == Split::train ? R"("split":"train")" : R"("split":"eval")")) {
+      values.push_back(json_number(line, name));
+    }
+  }
+  return values;
+}
+
+std::string SmallRun::saved_tensors(int64_t step) const {
+  return read_file(checkpoint(step) / "model.safetensors") + read_file(checkpoint(step) / "optimizer.safetensors") +
+         read_file(checkpoint(step) / "shard-0.safetensors");
+}
+
+std::vector<int64_t> SmallRun::saved_steps() const { return CheckpointStore(output() / "checkpoints").steps(); }
+
+double json_number(const std::string& object, const std::string& name) {
+  const std::string label = text("\"{}\":", name);
+  require(contains(object, label), "{} has no '{}'", object, name);
+  return std::stod(object.substr(object.find(label) + label.size()));
+}
+
+}  // namespace tessera::test

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include <tessera/train/checkpoint/manifest.h>
+
+namespace tessera {
+
+/// Whether some class has a name other than its number.
+bool has_class_names(const Dataset& dataset);
+
+/// Hands `write` a line for each class, in pieces. In a name, a backslash is written `\\` and a line end `\n`.
+void write_class_names(const Dataset& dataset, const std::function<void(std::string_view)>& write);
+
+/// A set without samples that has the layout and classes of `data`, named by such `lines`, or by number if there are
+/// none.
+DatasetPointer dataset_outline(std::string source, const DataRecord& data, std::string_view lines);
+
+}  // namespace tessera

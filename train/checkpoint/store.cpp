@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <charconv>
+
+#include <tessera/core/log.h>
+#include <tessera/train/checkpoint/store.h>
+#include <tessera/train/run/file.h>
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view step_prefix = "step-";
+
+/// Removes a checkpoint's files, and then the folder if that emptied it. A link leads to files that are not this run's.
+void discard(const fs::path& folder) {
+  std::error_code ignored;  // what stays behind only takes space
+  if (fs::is_symlink(folder, ignored)) return;
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (is_checkpoint_file(entry.path().filename())) files.push_back(entry.path());
+  }
+  for (const fs::path& file : files) fs::remove(file, ignored);
+  fs::remove(folder, ignored);
+}
+
+void require_free_space(const fs::path& folder, int64_t tensor_bytes) {
+  const int64_t needed = tensor_bytes + tensor_bytes / 64 + (1 << 20);  // with headers, names and the manifest
+  std::error_code unknown;
+  const fs::space_info space = fs::space(folder, unknown);
+  if (unknown || space.capacity == 0) return;  // some network file systems do not say
+  require(std::cmp_greater_equal(space.available, needed),
+          "it needs {}, but '{}' has {} free. Make room, or lower train.keep_checkpoints", format_bytes(needed), folder,
+          format_bytes(static_cast<int64_t>(space.available)));
+}
+
+}  // namespace
+
+fs::path CheckpointStore::folder_of(int64_t step) const { return folder_ / text("{}{}", step_prefix, step); }
+
+std::vector<int64_t> CheckpointStore::steps() const {
+  std::vector<int64_t> found;
+  if (!fs::exists(folder_)) return found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    const std::string name = entry.path().filename();
+    int64_t step = -1;
+    if (name.starts_with(step_prefix)) std::from_chars(&name[step_prefix.size()], name.data() + name.size(), step);
+    if (step >= 0 && entry.path() == folder_of(step) && entry.is_directory()) found.push_back(step);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+Checkpoint CheckpointStore::open(int64_t step) const {
+  require<InputError>(fs::exists(folder_of(step)), "{}: there is no checkpoint of step {}; the saved steps are {}",
+                      folder_, step, steps());
+  Checkpoint checkpoint(folder_of(step));
+  require<DamagedCheckpoint>(checkpoint.manifest().step == step, "{}: it holds step {}", checkpoint.folder(),
+                             checkpoint.manifest().step);
+  return checkpoint;
+}
+
+std::optional<Checkpoint> CheckpointStore::open_last() const {
+  for (std::vector<int64_t> left = steps(); !left.empty(); left.pop_back()) {
+    try {
+      return open(left.back());
+    } catch (const DamagedCheckpoint& damage) {
+      require<InputError>(left.size() > 1, "{}. No sound checkpoint is left; to start afresh, choose another output.",
+                          damage.what());
+      log_warning("{}. Falling back to the checkpoint before it.", damage.what());
+    }
+  }
+  return std::nullopt;
+}
+
+void CheckpointStore::save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const {
+  const fs::path partial = folder_ / "step.partial";
+  discard(partial);  // what a killed run left
+  try {
+    fs::create_directories(partial);
+    require_free_space(folder_, state.bytes());
+    write_checkpoint(partial, manifest, state, training);
+    fs::rename(partial, folder_of(manifest.step));
+    File(folder_, File::Mode::read).sync();
+  } catch (const std::exception& cause) {
+    discard(partial);
+    fail("cannot save step {}: {}. Earlier checkpoints are untouched.", manifest.step, cause.what());
+  }
+}
+
+void CheckpointStore::keep_last(int64_t count) const {
+  const std::vector<int64_t> saved = steps();
+  for (int64_t i = 0; i + count < std::ssize(saved); ++i) discard(folder_of(saved[i]));
+}
+
+void CheckpointStore::set_aside_after(int64_t step) const {
+  for (const int64_t later : steps()) {
+    if (later <= step) continue;
+    fs::path aside = folder_of(later);
+    while (fs::exists(aside)) aside += ".damaged";
+    fs::rename(folder_of(later), aside);
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include <tessera/train/checkpoint/checkpoint.h>
+
+namespace tessera {
+
+/// A run's `checkpoints` folder. Each `step-N` in it appears whole or not at all. Only the holder of the run's lock may
+/// change it.
+class CheckpointStore {
+ public:
+  explicit CheckpointStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// The saved steps, in rising order.
+  std::vector<int64_t> steps() const;
+  std::filesystem::path folder_of(int64_t step) const;
+
+  /// Throws `InputError` if there is none at `step`, or it is damaged.
+  Checkpoint open(int64_t step) const;
+  /// The newest sound checkpoint, with a warning for each damaged one after it. None if nothing was saved, and an
+  /// `InputError` if all are damaged.
+  std::optional<Checkpoint> open_last() const;
+
+  /// Writes the checkpoint of `manifest.step` aside, and renames it into place. If that fails, nothing has changed.
+  void save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const;
+  /// Deletes all but the newest `count`. Files that are no part of a checkpoint stay where they are.
+  void keep_last(int64_t count) const;
+  /// Renames those after `step` to `step-N.damaged`, so that their steps can be saved again.
+  void set_aside_after(int64_t step) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <tessera/train/registry.h>
+
+namespace CLI {
+class App;
+}
+
+namespace tessera {
+
+enum ExitStatus : int { exit_done = 0, exit_failed = 1, exit_bad_input = 2 };
+
+/// A subcommand. `define` gives CLI11's `App` for it its options, and a callback that does the work. What that throws
+/// is shown as one line, and sets the exit status.
+struct Command {
+  std::string name;
+  std::string help;
+  std::function<void(CLI::App& command)> define;
+};
+
+/// The `tessera` command, for `main` to return. Results go to standard output, and all else to the log.
+int run_cli(int argc, const char* const* argv, const Registry& registry = builtin_registry(),
+            const std::vector<Command>& extra_commands = {});
+
+}  // namespace tessera

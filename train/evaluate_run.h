@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include <tessera/train/registry.h>
+#include <tessera/train/run/metrics_file.h>
+
+namespace tessera {
+
+struct EvaluateOptions {
+  std::optional<int64_t> step;         ///< Of the checkpoint; the last sound one unless set.
+  std::vector<std::string> overrides;  ///< Of the run's config, such as "data.eval.path=photos".
+};
+
+/// Evaluates the run in `folder`, with its own config. It needs no training data and writes nothing, so the run may be
+/// in progress.
+MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOptions& options = {},
+                           const Registry& registry = builtin_registry());
+
+}  // namespace tessera

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <tessera/core/tensor.h>
+
+namespace tessera {
+
+/// The share of samples whose nearest other sample, by the cosine between `embeddings` [N, D], has the same label.
+/// A sample that has a negative label, or is alone in its class, can be a neighbour but is no query.
+///
+/// Queries are scored a block at a time, in at most `workspace` bytes or else one by one, so memory grows with N and
+/// not with its square.
+double recall_at_1(const Tensor& embeddings, const Tensor& labels, int64_t workspace = int64_t{256} << 20);
+
+}  // namespace tessera

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include <tessera/nn/optimizer.h>
+#include <tessera/train/config/section.h>
+
+namespace tessera {
+
+/// Parameters, chosen by name, that get a rate or a decay of their own.
+struct GroupConfig {
+  std::vector<std::string> match;
+  double lr_scale = 1;
+  std::optional<double> weight_decay;
+  config::Place place;
+};
+
+/// A config's `optimizer` section.
+struct OptimizerConfig {
+  using Maker = std::unique_ptr<nn::Optimizer>(std::vector<nn::ParameterGroup>);
+
+  config::Component<Maker> rule{{.type = "sgd"}};
+  std::vector<GroupConfig> groups;
+};
+
+void describe(config::Section& section, GroupConfig& group);
+void describe(config::Section& section, OptimizerConfig& optimizer);
+
+/// A group for each of `groups`, and a last one with the parameters that none matches. A parameter joins the first
+/// group that it matches. A pattern that matches nothing is an `InputError`.
+std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const std::vector<GroupConfig>& groups);
+
+}  // namespace tessera

@@ -1,0 +1,16 @@
+#include <tessera/train/registry.h>
+#include <tessera/train/tasks/classify.h>
+
+namespace tessera {
+
+Registry builtin_registry() {
+  Registry registry{.models = builtin_models()};
+  registry.tasks.add<ClassifyOptions>("classify", "Trains `model` and `head` to tell the training set's classes apart.",
+                                      make_classify_task);
+  registry.datasets.add<FolderOptions>("folder", "Image files in one folder per class, at any depth.", open_folder);
+  registry.datasets.add<IdxOptions>("idx", "Images and labels in the format of MNIST.", open_idx);
+  registry.datasets.add<SyntheticOptions>("synthetic", "Noisy copies of one random picture per class.", open_synthetic);
+  return registry;
+}
+
+}  // namespace tessera

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tessera {
+
+/// An open file or folder, with what streams lack: flushing to the disk, locks, and errors that say why.
+class File {
+ public:
+  enum class Mode { read, replace, append };
+
+  File(std::filesystem::path path, Mode mode);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  /// Fills `buffer` as far as the file goes, and returns how many bytes that took.
+  size_t read(std::span<char> buffer) const;
+  void write(std::string_view bytes) const;
+  /// Returns once the contents, or a folder's names, would survive a power cut.
+  void sync() const;
+  /// Takes a lock that lasts until the file is closed or the process dies; false if another holds it.
+  bool try_lock() const;
+
+ private:
+  [[noreturn]] void fail_to(std::string_view action) const;
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+std::string read_whole_file(const std::filesystem::path& path);
+
+/// Gives `path` the contents `bytes` at one stroke: a crash leaves the old file or the new one.
+void replace_file(const std::filesystem::path& path, std::string_view bytes);
+
+}  // namespace tessera

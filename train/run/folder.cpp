@@ -1,0 +1,42 @@
+#include <tessera/train/config/yaml.h>
+#include <tessera/train/run/folder.h>
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view config_heading = "# Written by `tessera train`: this run's config, with every default.\n";
+
+/// A copy of a run may have lost its hidden file, and a run that failed at once has no config yet.
+bool holds_a_run(const RunPaths& paths) {
+  return fs::exists(paths.lock()) ||
+         (fs::is_regular_file(paths.config()) && read_whole_file(paths.config()).starts_with(config_heading));
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const config::Path& output) : paths_{output.path} {
+  std::error_code error;
+  fs::create_directories(paths_.folder, error);
+  output.place.require(!error, "cannot create the folder '{}': {}", paths_.folder, error.message());
+  if (!holds_a_run(paths_)) {
+    for (const fs::path& path : {paths_.config(), paths_.log(), paths_.metrics(), paths_.checkpoints()}) {
+      output.place.require(!fs::exists(path), "a run would overwrite '{}', which no run wrote. Choose another folder.",
+                           path);
+    }
+  }
+  try {
+    lock_.emplace(paths_.lock(), File::Mode::append);
+  } catch (const Error& cause) {
+    output.place.fail("{}", cause.what());
+  }
+  output.place.require(lock_->try_lock(), "another run is writing to '{}'. Stop it, or choose another folder.",
+                       paths_.folder);
+}
+
+void RunFolder::write_config(const config::Node& resolved) const {
+  replace_file(paths_.config(), text("{}{}\n", config_heading, config::to_yaml(resolved)));
+}
+
+}  // namespace tessera

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+
+#include <tessera/train/run/cadence.h>
+
+namespace tessera {
+
+/// Measures how fast steps go, from one report to the next. The device must be idle at each call.
+class Pace {
+ public:
+  struct Lap {
+    double seconds_per_step;
+    double data_wait;  ///< As a share of the time.
+  };
+
+  explicit Pace(int64_t first_step = 0) : step_(first_step) {}
+
+  /// `waited` is the loader's total so far.
+  Lap lap(int64_t step, double waited) {
+    const double seconds = watch_.seconds() - excluded_;
+    const Lap lap{seconds / (step - step_), std::min((waited - waited_) / seconds, 1.0)};
+    *this = Pace(step);
+    waited_ = waited;
+    return lap;
+  }
+
+  /// Takes time that went into something other than steps out of the present lap.
+  void exclude(double seconds) { excluded_ += seconds; }
+
+ private:
+  Stopwatch watch_;
+  int64_t step_;
+  double waited_ = 0;
+  double excluded_ = 0;
+};
+
+}  // namespace tessera

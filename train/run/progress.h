@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+
+#include <tessera/core/log.h>
+#include <tessera/train/metrics/metrics.h>
+
+namespace tessera {
+
+/// How a run stands. The figures are over the steps since the last report.
+struct Progress {
+  int64_t step = 0;
+  int64_t total_steps = 0;
+  double epoch = 0;  ///< How many are done.
+  Metrics meters;
+  double lr = 0;
+  double samples_per_second = 0;
+  double data_wait = 0;  ///< The share of the time in which the device waited for a batch.
+  double seconds_left = 0;
+};
+
+std::string to_string(const Progress& progress);
+
+/// "42s", "3m05s", "2h10m" or "3d04h".
+std::string format_duration(double seconds);
+
+/// The last line of a terminal, rewritten in place. While it lives, the library's messages scroll past above it.
+class StatusLine {
+ public:
+  explicit StatusLine(std::FILE* terminal);
+  ~StatusLine();
+  StatusLine(const StatusLine&) = delete;
+  StatusLine& operator=(const StatusLine&) = delete;
+
+  /// Whether `stream` is a terminal that can erase a line.
+  static bool suits(std::FILE* stream);
+
+  void show(std::string_view line) const;
+
+ private:
+  std::FILE* terminal_;
+  LogSink outer_;
+};
+
+}  // namespace tessera

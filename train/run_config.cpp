@@ -1,0 +1,112 @@
+#include <tessera/train/config/load.h>
+#include <tessera/train/config/reference.h>
+#include <tessera/train/run_config.h>
+
+namespace tessera {
+
+static void describe(config::Section& section, DataConfig& data, const Registry& registry) {
+  section.key("train", data.train, "The set to train on.", registry.datasets).required();
+  section.key("eval", data.eval, "The set to evaluate on.", registry.datasets).operational();
+  describe(section, data.shared);
+}
+
+static void describe(config::Section& section, TrainConfig& train) {
+  section.key("epochs", train.epochs, "Passes over the training set. Each drops its last partial batch.")
+      .at_least(1)
+      .at_most(1e6);
+  section.key("steps", train.steps, "The length of the run in steps, in place of `epochs`.").at_least(1);
+  section.key("clip_norm", train.clip_norm, "Limits the L2 norm of all gradients but the class rows'. 0 is no limit.")
+      .at_least(0);
+  section.key("stop_at", train.stop_at, "Saves and stops at this step, without changing the schedule.")
+      .at_least(1)
+      .operational();
+  section.key("log_every", train.log_every, "How often progress is reported.").operational();
+  section.key("checkpoint_every", train.checkpoint_every, "How often the run is saved, besides at its end.")
+      .operational();
+  section.key("keep_checkpoints", train.keep_checkpoints, "How many of the newest checkpoints are kept.")
+      .at_least(1)
+      .operational();
+  section.key("graph", train.graph, "On a GPU, replays each step as one CUDA graph. The results are the same.")
+      .operational();
+}
+
+static void describe(config::Section& section, EvalConfig& eval) {
+  section
+      .key("metrics", eval.metrics,
+           "Any of `top1`, `top5` and `recall_at_1`. By default `top1`, or `recall_at_1` if the set has classes that "
+           "training lacks.")
+      .locate(eval.metrics_place);
+  section.key("every", eval.every, "How often the run is evaluated, besides at its end.");
+  section.key("batch_size", eval.batch_size, "Samples per batch, in place of `data.batch_size`.").at_least(1);
+}
+
+static void describe(config::Section& section, RunConfig& run, const Registry& registry) {
+  section.key("seed", run.seed, "Decides the first weights, the order of samples and every other random choice.")
+      .at_least(0);
+  section.key("task", run.task, "What is learned.", registry.tasks);
+  section
+      .choice("device", run.device,
+              {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"cuda", DeviceChoice::cuda}},
+              "`auto` takes the GPU if there is a usable one.")
+      .operational()
+      .locate(run.device_place);
+  section.choice(
+      "precision", run.precision,
+      {{"auto", Precision::automatic}, {"bf16", Precision::bf16}, {"fp32", Precision::fp32}, {"fp64", Precision::fp64}},
+      "The type that the model computes in. `auto` is `bf16` on a GPU, else `fp32`.");
+  section.key("deterministic", run.deterministic, "Keeps to algorithms that give the same bits on every run.")
+      .operational();
+  section.key("output", run.output, "The run folder. By default `runs/` and the config file's name.").operational();
+  section.key("data", run.data, "The data sets, and how their images are prepared.", registry);
+  section.key("model", run.model, "The network that makes embeddings.", registry.models);
+  section.key("head", run.head, "The classifier over them. Its classes are the training set's.");
+  section.key("optimizer", run.optimizer, "How gradients change the weights.");
+  section.key("schedule", run.schedule, "How the learning rate changes.");
+  section.key("train", run.train, "The length of the run, its log and its checkpoints.");
+  section.key("eval", run.eval, "What is measured on `data.eval`, and when.").operational();
+}
+
+DatasetPointer RunConfig::open_training_set() const {
+  DatasetPointer set = data.train({.data = data.shared, .key = "data.train", .seed = static_cast<uint64_t>(seed)});
+  data.train.place.require(set->size() >= data.shared.batch_size,
+                           "'{}' has {} samples, fewer than one batch of {}. Lower data.batch_size.", set->source(),
+                           set->size(), data.shared.batch_size);
+  return set;
+}
+
+DatasetPointer RunConfig::open_evaluation_set() const {
+  if (!data.eval) return nullptr;
+  DatasetPointer set =
+      (*data.eval)({.data = data.shared, .key = "data.eval", .seed = static_cast<uint64_t>(seed), .training = false});
+  data.eval->place.require(set->size() > 0, "'{}' has no samples", set->source());
+  return set;
+}
+
+RunConfig load_run_config(const std::filesystem::path& path, std::span<const std::string> overrides,
+                          const Registry& registry) {
+  RunConfig run;
+  config::read(config::load(path, overrides), run, registry);
+  if (run.output.empty()) run.output.path = "runs" / path.stem();
+  run.resolved = config::write(run, registry);
+  return run;
+}
+
+std::string config_reference(const Registry& registry) {
+  constexpr std::string_view introduction = R"(# Config reference
+
+Every key of a config. [Training](training.md) explains the syntax. `tessera reference` prints this page from the
+declarations in the code, so change those and not the page.
+
+- Keys marked † are operational, with all that lies below them: they may differ when a run resumes. The others are its
+  recipe.
+- A list may be a single value. A section with a `type` may be just the type's name, as in `schedule: constant`.
+- An interval is a number of steps, or a time such as `30s`, `15m` or `2h`. 0 is never.
+- A size is a number of bytes, or has a unit, as in `500MB` or `2GiB`.
+)";
+  RunConfig defaults;
+  config::Section root;
+  describe(root, defaults, registry);
+  return text("{}{}", introduction, config::reference_tables(root));
+}
+
+}  // namespace tessera

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include <tessera/train/head_config.h>
+#include <tessera/train/optimizer_config.h>
+#include <tessera/train/registry.h>
+#include <tessera/train/schedule.h>
+
+namespace tessera {
+
+enum class DeviceChoice { automatic, cpu, cuda };
+enum class Precision { automatic, bf16, fp32, fp64 };
+
+struct DataConfig {
+  config::Component<DatasetMaker> train;
+  std::optional<config::Component<DatasetMaker>> eval;
+  DataOptions shared;
+};
+
+struct TrainConfig {
+  int64_t epochs = 1;
+  std::optional<int64_t> steps;
+  double clip_norm = 0;
+  std::optional<int64_t> stop_at;
+  config::Interval log_every{.steps = 50};
+  config::Interval checkpoint_every{.seconds = 600};
+  int64_t keep_checkpoints = 3;
+  bool graph = true;
+};
+
+struct EvalConfig {
+  std::vector<std::string> metrics;
+  config::Place metrics_place;
+  config::Interval every;
+  std::optional<int64_t> batch_size;
+};
+
+/// A whole config. docs/config.md says what each key means.
+struct RunConfig {
+  int64_t seed = 0;
+  config::Component<TaskMaker> task{{.type = "classify"}};
+  DeviceChoice device = DeviceChoice::automatic;
+  config::Place device_place;
+  Precision precision = Precision::automatic;
+  bool deterministic = true;
+  config::Path output;
+  DataConfig data;
+  config::Component<ModelMaker> model{{.type = "iresnet"}};
+  HeadConfig head;
+  OptimizerConfig optimizer;
+  Schedule schedule;
+  TrainConfig train;
+  EvalConfig eval;
+
+  /// The keys as they were read, with every default filled in: what a run records, and compares when it resumes.
+  config::Node resolved;
+
+  DatasetPointer open_training_set() const;
+  /// Null if there is none.
+  DatasetPointer open_evaluation_set() const;
+};
+
+/// Reads and checks a YAML file, with overrides such as "train.epochs=3". Any fault is an `InputError`.
+RunConfig load_run_config(const std::filesystem::path& path, std::span<const std::string> overrides = {},
+                          const Registry& registry = builtin_registry());
+
+/// Every key, as the Markdown of docs/config.md.
+std::string config_reference(const Registry& registry = builtin_registry());
+
+}  // namespace tessera

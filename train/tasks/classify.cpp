@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include <tessera/ops/ops.h>
+#include <tessera/train/data/loader.h>
+#include <tessera/train/metrics/accuracy.h>
+#include <tessera/train/metrics/retrieval.h>
+#include <tessera/train/run_config.h>
+#include <tessera/train/tasks/classify.h>
+
+namespace tessera {
+namespace {
+
+class Classifier : public nn::Module {
+ public:
+  Classifier(const Model& model, const TaskContext& context)
+      : network(add_module("model", model.network)), head(add_module("head", make_head(model, context))) {
+    to(context.compute);
+  }
+
+  nn::Layer& network;
+  nn::DistributedClassifier& head;
+
+ private:
+  static std::shared_ptr<nn::DistributedClassifier> make_head(const Model& model, const TaskContext& context) {
+    nn::ClassifierOptions options = context.config.head.classifier_options();
+    options.classes = context.training->classes();
+    options.features = model.features;
+    options.seed = context.config.seed;
+    options.compute = context.compute;
+    return std::make_shared<nn::DistributedClassifier>(std::move(options));
+  }
+};
+
+/// The metrics that the config asks for, or else the one that suits the set. `evaluation` has the training labels.
+std::vector<std::string> choose_metrics(const EvalConfig& eval, const Dataset& training, const Dataset& evaluation) {
+  const bool all_seen = evaluation.classes() <= training.classes();
+  if (eval.metrics.empty()) return {all_seen ? "top1" : "recall_at_1"};
+  for (std::string name : eval.metrics) {
+    config::Node node = config::Node::scalar(name);
+    node.place = eval.metrics_place;
+    config::read_scalar(node, {.choices = {"top1", "top5", "recall_at_1"}}, name);
+    if (all_seen || name == "recall_at_1") continue;
+    eval.metrics_place.fail("{} needs the training set's classes, but '{}' also has '{}'. Use recall_at_1.", name,
+                            evaluation.source(), evaluation.class_name(training.classes()));
+  }
+  return eval.metrics;
+}
+
+class ClassifyTask : public Task {
+ public:
+  explicit ClassifyTask(const TaskContext& context)
+      : config_(context.config),
+        compute_(context.compute),
+        evaluation_(context.evaluation ? with_classes_of(context.training, context.evaluation) : nullptr),
+        metrics_(evaluation_ ? choose_metrics(config_.eval, *context.training, *evaluation_) : config_.eval.metrics),
+        classifier_(config_.model({.input = context.training->layout(), .place = config_.model.place}), context) {}
+
+  nn::Module& module() override { return classifier_; }
+
+  Tensor loss(const Batch& batch, Meters& meters) override {
+    const Classification result = classifier_.head.classify(embed(batch.inputs), batch.labels);
+    meters.add("top1", result.correct, result.counted);
+    return result.loss;
+  }
+
+  Metrics evaluate() override {
+    const Outputs outputs = run_evaluation_set();
+    Metrics metrics;
+    if (wants("top1")) metrics["top1"] = top_k_accuracy(outputs.guesses, outputs.labels, 1);
+    if (wants("top5")) metrics["top5"] = top_k_accuracy(outputs.guesses, outputs.labels, 5);
+    if (wants("recall_at_1")) metrics["recall_at_1"] = recall_at_1(outputs.embeddings, outputs.labels);
+    return metrics;
+  }
+
+ private:
+  /// A row for each evaluation sample, on the device. What no metric needs is undefined.
+  struct Outputs {
+    Tensor labels;
+    Tensor guesses;
+    Tensor embeddings;
+  };
+
+  bool wants(std::string_view metric) const { return std::ranges::find(metrics_, metric) != metrics_.end(); }
+
+  Tensor embed(const Tensor& inputs) {
+    const DataOptions& data = config_.data.shared;
+    const bool pixels = inputs.dtype() == DType::uint8;
+    return classifier_.network(pixels ? normalize_images(inputs, data.mean, data.std, compute_.dtype)
+                                      : inputs.to(compute_.dtype));
+  }
+
+  Outputs run_evaluation_set() {
+    const int64_t samples = evaluation_->size();
+    const int64_t batch_size = std::min(config_.eval.batch_size.value_or(config_.data.shared.batch_size), samples);
+    const int64_t guesses = std::min<int64_t>(wants("top5") ? 5 : 1, classifier_.head.options().classes);
+    Loader loader(evaluation_, {.batch_size = batch_size,
+                                .device = compute_.device,
+                                .training = false,
+                                .workers = config_.data.shared.workers});
+    Outputs outputs;
+    for (int64_t first = 0; first < samples; first += batch_size) {
+      const int64_t count = loader.next().size();
+      const auto keep = [&](Tensor& all, const Tensor& rows) {
+        Shape shape = rows.shape();
+        shape[0] = samples;
+        if (!all.defined()) all = empty(shape, rows.options());
+        slice(all, 0, first, first + count).copy_from(slice(rows, 0, 0, count));
+      };
+      // A short last batch runs with the stale rows behind it, since a new shape would need new convolution plans.
+      const Tensor features = embed(loader.batch().inputs);
+      keep(outputs.labels, loader.batch().labels);
+      if (wants("top1") || wants("top5")) keep(outputs.guesses, classifier_.head.predict(features, guesses).indices);
+      if (wants("recall_at_1")) keep(outputs.embeddings, features);
+    }
+    return outputs;
+  }
+
+  const RunConfig& config_;
+  TensorOptions compute_;
+  DatasetPointer evaluation_;
+  std::vector<std::string> metrics_;
+  Classifier classifier_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_classify_task(const ClassifyOptions&, const TaskContext& context) {
+  return std::make_unique<ClassifyTask>(context);
+}
+
+}  // namespace tessera

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <tessera/train/config/section.h>
+#include <tessera/train/tasks/task.h>
+
+namespace tessera {
+
+/// The task has no keys of its own: `model`, `head` and `eval` say it all.
+struct ClassifyOptions {};
+
+inline void describe(config::Section&, ClassifyOptions&) {}
+
+/// Trains `model` to give features that `head` sorts into the training set's classes. Its parameters are named
+/// "model.*" and "head.*". It is judged by top1 and top5 on those classes, or by recall_at_1 on any.
+std::unique_ptr<Task> make_classify_task(const ClassifyOptions& options, const TaskContext& context);
+
+}  // namespace tessera

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include <tessera/nn/module.h>
+#include <tessera/train/data/batch.h>
+#include <tessera/train/data/dataset.h>
+#include <tessera/train/metrics/meters.h>
+
+namespace tessera {
+
+struct RunConfig;
+
+/// What a task is made from. The config outlives the task.
+struct TaskContext {
+  const RunConfig& config;
+  /// Gives the layout and the classes. When a saved run is only evaluated, it has no samples.
+  DatasetPointer training;
+  DatasetPointer evaluation;  ///< Null if the config has none.
+  TensorOptions compute;
+};
+
+/// What is learned, and how it is judged. The loop knows nothing else about it.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  /// All that is trained and saved, already on the device.
+  virtual nn::Module& module() = 0;
+
+  /// The loss of a batch, as one element. Other figures for the log go to `meters`. A graph replays this, so it must
+  /// not read a value on the host, or depend on host state that changes.
+  virtual Tensor loss(const Batch& batch, Meters& meters) = 0;
+
+  /// Judges the module, which is in evaluation mode, on the whole evaluation set.
+  virtual Metrics evaluate() = 0;
+};
+
+using TaskMaker = std::unique_ptr<Task>(const TaskContext&);
+
+/// The config's task, with the first weights that its seed gives. Also seeds the generators for the steps to come.
+std::unique_ptr<Task> make_task(const TaskContext& context);
+
+/// `task.evaluate()`, in evaluation mode and without gradients.
+Metrics evaluate(Task& task);
+
+}  // namespace tessera
