@@ -18,7 +18,7 @@ include(TesseraCuda)
 include(TesseraLayer)
 
 # Lowest first. A layer includes and links only those before it.
-set(TESSERA_LAYERS core train)
+set(TESSERA_LAYERS core ops distributed nn train)
 foreach(layer IN LISTS TESSERA_LAYERS)
   add_subdirectory(${layer})
 endforeach()
@@ -28,6 +28,7 @@ add_library(tessera::tessera ALIAS tessera)
 list(TRANSFORM TESSERA_LAYERS PREPEND tessera:: OUTPUT_VARIABLE layer_targets)
 target_link_libraries(tessera INTERFACE ${layer_targets})
 
+add_subdirectory(tools/cli)
 include(TesseraInstall)
 
 if(TESSERA_TESTS)
