@@ -27,6 +27,8 @@ add_library(tessera INTERFACE)
 add_library(tessera::tessera ALIAS tessera)
 list(TRANSFORM TESSERA_LAYERS PREPEND tessera:: OUTPUT_VARIABLE layer_targets)
 target_link_libraries(tessera INTERFACE ${layer_targets})
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tessera.h ${PROJECT_BINARY_DIR}/include/tessera/tessera.h SYMBOLIC)
+install(FILES tessera.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera)
 
 add_subdirectory(tools/cli)
 include(TesseraInstall)

@@ -1,3 +1,7 @@
 #include <tessera/train/cli.h>
 
-int main(int argc, char** argv) { return tessera::run_cli(argc, argv); }
+#include "../bench/bench.h"
+
+int main(int argc, char** argv) {
+  return tessera::run_cli(argc, argv, tessera::builtin_registry(), {tessera::bench::command()});
+}
