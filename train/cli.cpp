@@ -15,7 +15,7 @@
 namespace tessera {
 namespace {
 
-constexpr char overrides_help[] = "Changes to the config, such as optimizer.lr=0.05";
+constexpr char overrides_help[] = "Changes to the config, such as device=cpu";
 
 void print_result(const std::string& result) {
   require(std::fputs(result.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, "cannot write to standard output");
@@ -79,6 +79,7 @@ std::vector<Command> builtin_commands(const Registry& registry) {
 /// CLI11 would only say that a subcommand is required.
 void require_known_command(const std::string& word, const std::vector<Command>& commands) {
   std::vector<std::string> names;
+  names.reserve(commands.size());
   for (const Command& command : commands) names.push_back(command.name);
   if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
   require<InputError>(!word.empty(), "name a command: {}. --help says what each does.", config::join(names));

@@ -34,6 +34,7 @@ void describe(config::Section& section, IResNetKeys& options) {
 Model make_iresnet(const IResNetKeys& keys, const ModelContext& context) {
   const Shape& shape = context.input.shape;
   context.place.require(shape.size() == 3, "iresnet needs images, but a sample has the shape {}", shape);
+  context.place.require(context.batch_size > 1, "iresnet has batch norm, so data.batch_size must be at least 2");
   nn::IResNetOptions options = keys;
   options.channels = shape[0];
   options.size = {shape[1], shape[2]};

@@ -16,7 +16,8 @@ struct Model {
 
 struct ModelContext {
   SampleLayout input;
-  config::Place place;  ///< Of the `model` section.
+  int64_t batch_size = 0;  ///< In training.
+  config::Place place;     ///< Of the `model` section.
 };
 
 using ModelMaker = Model(const ModelContext&);

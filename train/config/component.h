@@ -52,11 +52,11 @@ class Catalog<Result(Args...)> {
   /// Adds the type `name`, or replaces it. Its keys are those of `describe(Section&, Options&)`, and it is made by
   /// `make(const Options&, Args...)`.
   template <class Options, class Factory>
-  void add(std::string name, std::string help, Factory make) {
+  void add(const std::string& name, const std::string& help, const Factory& make) {
     std::erase_if(types_, [&](const ComponentType& type) { return type.name == name; });
     types_.push_back({
-        .name = std::move(name),
-        .help = std::move(help),
+        .name = name,
+        .help = help,
         .defaults = Options{},
         .describe = [](Section& section, std::any& options) { describe(section, std::any_cast<Options&>(options)); },
         .make = typename Component<Result(Args...)>::Make([make](const std::any& options, Args... args) -> Result {

@@ -59,6 +59,9 @@ struct Key {
   std::function<void(const std::function<void(const Section&)>& visitor)> visit_example;
 };
 
+template <class Enum>
+using Names = std::vector<std::pair<std::string, std::type_identity_t<Enum>>>;
+
 /// The keys of one YAML map, bound to the members of an options struct that outlives it.
 class Section {
  public:
@@ -70,8 +73,7 @@ class Section {
 
   /// An enumeration, by the names of its values.
   template <class Enum>
-  Key& choice(std::string name, Enum& value, std::vector<std::pair<std::string, std::type_identity_t<Enum>>> names,
-              std::string help);
+  Key& choice(std::string name, Enum& value, const Names<Enum>& names, std::string help);
 
   /// Gives this section a key `type`, which names one of `catalog`'s types, and then that type's keys beside its own.
   /// A bare name may then stand for the whole section.
@@ -216,13 +218,17 @@ Key& Section::key(std::string name, T& value, std::string help, const Context&..
   };
   key.write = [&value, &context...] { return Codec<T>::write(value, context...); };
   Codec<T>::annotate(key, context...);
+  if constexpr (Described<T, Context...>) {  // the member may have other defaults than its type
+    key.visit_example = [&value, &context...](const std::function<void(const Section&)>& visitor) {
+      visitor(Codec<T>::bind(value, context...));
+    };
+  }
   if constexpr (std::is_same_v<T, Path>) key.locate(value.place);
   return add(std::move(key));
 }
 
 template <class Enum>
-Key& Section::choice(std::string name, Enum& value,
-                     std::vector<std::pair<std::string, std::type_identity_t<Enum>>> names, std::string help) {
+Key& Section::choice(std::string name, Enum& value, const Names<Enum>& names, std::string help) {
   Key key{.name = std::move(name), .help = std::move(help), .type = "text"};
   for (const auto& named : names) key.limits.choices.push_back(named.first);
   key.read = [&value, names](const Node& node, const Limits& limits) {

@@ -70,8 +70,8 @@ std::string decode(std::string bytes, const Place& origin) {
 
 Place at_line(const Place& origin, int line) { return {origin.source, origin.key.empty() ? line : 0, origin.key}; }
 
-/// yaml-cpp takes these for part of a key, or blames another line.
-void require_plain_indentation(const std::string& yaml, const Place& origin) {
+/// Slips of typing and pasting that yaml-cpp takes for part of a key, or reports obscurely.
+void require_plain_lines(const std::string& yaml, const Place& origin) {
   std::istringstream lines(yaml);
   std::string line;
   for (int number = 1; std::getline(lines, line); ++number) {
@@ -79,8 +79,9 @@ void require_plain_indentation(const std::string& yaml, const Place& origin) {
     if (start == std::string::npos || line[start] == '#') continue;
     const Place place = at_line(origin, number);
     place.require(line.find('\t') > start, "the line is indented with a tab; YAML needs spaces");
-    place.require(!line.substr(start).starts_with("\u00A0"),
-                  "the line is indented with no-break spaces, as web pages have them; YAML needs plain ones");
+    place.require(!line.substr(start).starts_with("\u00A0") && line.find(":\u00A0") >= line.find_first_of("#\"'"),
+                  "the line has no-break spaces, as web pages do; YAML needs plain ones");
+    place.require(!line.starts_with("```"), "the line is a Markdown fence, which is no part of YAML; remove it");
   }
 }
 
@@ -226,7 +227,7 @@ void emit(YAML::Emitter& out, const Node& node) {
 
 Node parse_yaml(std::string bytes, const Place& origin) {
   const std::string yaml = hide_variables(decode(std::move(bytes), origin));
-  require_plain_indentation(yaml, origin);
+  require_plain_lines(yaml, origin);
   std::istringstream stream(yaml);
   TreeBuilder builder(origin);
   try {

@@ -53,7 +53,8 @@ class ClassifyTask : public Task {
         compute_(context.compute),
         evaluation_(context.evaluation ? with_classes_of(context.training, context.evaluation) : nullptr),
         metrics_(evaluation_ ? choose_metrics(config_.eval, *context.training, *evaluation_) : config_.eval.metrics),
-        classifier_(config_.model({.input = context.training->layout(), .place = config_.model.place}), context) {}
+        classifier_(config_.model({context.training->layout(), config_.data.shared.batch_size, config_.model.place}),
+                    context) {}
 
   nn::Module& module() override { return classifier_; }
 

@@ -179,7 +179,9 @@ TEST_F(Config, NamesTheLineAndCauseOfEachFault) {
       {"figure: {side: 2}", "unknown key 'figure.side' for type 'circle'. It belongs to 'square'."},
       {"\nfigure: square", "main.yaml:2: missing key 'figure.side'. Its width."},
       {"timing:\n\tevery: 2", "main.yaml:2: the line is indented with a tab"},
-      {"timing:\n\u00A0\u00A0every: 2", "main.yaml:2: the line is indented with no-break spaces"},
+      {"timing:\n\u00A0\u00A0every: 2", "main.yaml:2: the line has no-break spaces"},
+      {"count:\u00A02\nrate: 0", "main.yaml:1: the line has no-break spaces"},
+      {"```yaml\ncount: 2\n```", "main.yaml:1: the line is a Markdown fence"},
       {"count: 1\nrate: 0\ncount: 2", "main.yaml:3: the key 'count' is repeated; it is also on line 1"},
       {"count: 1\nweights: [1, 2\nrate: 0", "main.yaml:3: not valid YAML"},
       {"count: 1\n---\ncount: 2", "main.yaml:3: a second document"},
@@ -297,7 +299,8 @@ TEST_F(Config, TheReferenceListsEachKeyOnce) {
   describe(section, options);
   const std::string page = reference_tables(section);
   for (const char* part : {"| `rate` | number, in [0, 1) | `0.5` | How fast. |", "| `cache` † | size | `0` |",
-                           "| `side` | integer | required |", "## `phases`\n\nThe same keys as `timing`."}) {
+                           "| `side` | integer | required |", "one of circle, square | `circle` |",
+                           "## `phases`\n\nThe same keys as `timing`."}) {
     EXPECT_NE(page.find(part), std::string::npos) << part << " is not in\n" << page;
   }
 }
