@@ -5,7 +5,10 @@
 
 namespace tessera {
 
-/// How many threads the CPU operators use: at first `OMP_NUM_THREADS`, or else the cores in the affinity mask.
+/// The cores in this thread's affinity mask.
+int usable_cores();
+
+/// How many threads the CPU operators use: at first `OMP_NUM_THREADS`, or else the usable cores.
 /// No result depends on it.
 int cpu_threads();
 void set_cpu_threads(int count);

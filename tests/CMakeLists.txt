@@ -6,7 +6,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 tessera_compile_options(test_support)
 target_include_directories(test_support PUBLIC .)
-target_compile_definitions(test_support PUBLIC TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(test_support PRIVATE -O1)
 target_link_libraries(test_support PUBLIC tessera::core GTest::gtest PRIVATE nlohmann_json::nlohmann_json)
 

@@ -4,7 +4,7 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 cd "$root"
 
-install_packages git clang-format-19 clang-tidy-19 libomp-19-dev python3-venv
+install_packages git clang-format-19 clang-tidy-19 python3-venv
 python=build/lint-venv/bin
 if [[ ! -x $python/mypy ]]; then
   python3 -m venv build/lint-venv

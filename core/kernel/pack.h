@@ -22,22 +22,41 @@ struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Pack {
   TESSERA_HOST_DEVICE const T& operator[](int lane) const { return lanes[lane]; }
 };
 
+// `Loaded` is a pack to read from, which is zeros by default. A GPU fetches it into registers. A CPU leaves it where it
+// is, for the vectorised loop over its lanes to read.
+#ifdef __CUDACC__
+template <class T, int Width>
+using Loaded = Pack<T, Width>;
+
 template <int Width, class T>
-TESSERA_HOST_DEVICE Pack<T, Width> load(const T* from) {
-#ifdef __CUDA_ARCH__
+TESSERA_HOST_DEVICE Loaded<T, Width> load(const T* from) {
   return *reinterpret_cast<const Pack<T, Width>*>(from);
-#else
-  Pack<T, Width> pack;
-  TESSERA_EACH_LANE
-  for (int i = 0; i < Width; ++i) pack[i] = from[i];
-  return pack;
-#endif
 }
+#else
+template <class T, int Width>
+struct Loaded {
+  static constexpr T zeros[Width] = {};
+  const T* lanes = zeros;
+
+  T operator[](int lane) const { return lanes[lane]; }
+};
+
+template <int Width, class T>
+Loaded<T, Width> load(const T* from) {
+  return {from};
+}
+#endif
 
 /// Zeros if `base` is null.
 template <int Width, class T>
-TESSERA_HOST_DEVICE Pack<T, Width> load_optional(const T* base, int64_t offset) {
-  return base != nullptr ? load<Width>(base + offset) : Pack<T, Width>{};
+TESSERA_HOST_DEVICE Loaded<T, Width> load_optional(const T* base, int64_t offset) {
+  return base != nullptr ? load<Width>(base + offset) : Loaded<T, Width>{};
+}
+
+/// A choice between two values that are both computed, which a CPU can vectorise as it cannot a branch.
+template <class T>
+TESSERA_HOST_DEVICE T choose(bool first, T a, T b) {
+  return first ? a : b;
 }
 
 template <class T, int Width>

@@ -98,17 +98,17 @@ struct Exponentiate {
       largest[i] = -infinity<A>;
     }
     const auto fetch = [&](int64_t row) { return load<width>(scores + row * sweep.columns + sweep.column); };
-    sweep.template rows<4>(fetch, [&](int64_t row, const Pack<T, width>& in) {
+    sweep.template rows<4>(fetch, [&](int64_t row, const auto& in) {
       const A offset = bias != nullptr ? bias[row] : 0;
       Pack<T, width> out;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
         const bool other = label[i] != static_cast<int>(row);
         const A logit = scale * A(in[i]) + offset;
-        const A value = other ? power(logit - shift[i]) - floor : 0;
+        const A value = choose<A>(other, power(logit - shift[i]) - floor, 0);
         sums[i] += value;
-        largest[i] = other && logit > largest[i] ? logit : largest[i];
-        totals[i] += other ? logit : 0;
+        largest[i] = choose(logit > largest[i], choose(other, logit, largest[i]), largest[i]);
+        totals[i] += choose<A>(other, logit, 0);
         out[i] = T(value);
       }
       if (!measure_only) save(scores + row * sweep.columns + sweep.column, out);

@@ -1,4 +1,4 @@
-// OpenBLAS runs single-threaded, on tiles that our own threads share out. Its pool would fight OpenMP's for the cores,
+// OpenBLAS runs single-threaded, on tiles that our own threads share out. Its pool would fight ours for the cores,
 // and tiles that depend on the sizes alone give the same bits at any thread count.
 #include <algorithm>
 #include <climits>

@@ -14,10 +14,10 @@ enum TableRow { mean_row, scale_row, bias_row, slope_row, inverse_deviation_row,
 
 template <class A, int Width>
 struct ChannelPack {
-  Pack<A, Width> mean;
-  Pack<A, Width> scale;
-  Pack<A, Width> bias;
-  Pack<A, Width> slope;
+  Loaded<A, Width> mean;
+  Loaded<A, Width> scale;
+  Loaded<A, Width> bias;
+  Loaded<A, Width> slope;
 
   TESSERA_HOST_DEVICE ChannelPack(const A* table, const auto& sweep)
       : mean(load<Width>(table + mean_row * sweep.columns + sweep.column)),
@@ -44,7 +44,7 @@ struct SumMoments {
     const auto origin = fetch(0);
     Pack<A, width> sum{};
     Pack<A, width> square{};
-    sweep.template rows<4>(fetch, [&](int64_t, const Pack<T, width>& values) {
+    sweep.template rows<4>(fetch, [&](int64_t, const auto& values) {
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
         const A offset = A(values[i]) - A(origin[i]);
@@ -142,10 +142,10 @@ struct MakeTable {
 /// What one row of a pass reads. Absent tensors read as zeros.
 template <class T, int Width>
 struct RowPacks {
-  Pack<T, Width> x;
-  Pack<T, Width> residual;
-  Pack<T, Width> dy;
-  Pack<T, Width> old_dx;
+  Loaded<T, Width> x;
+  Loaded<T, Width> residual;
+  Loaded<T, Width> dy;
+  Loaded<T, Width> old_dx;
 };
 
 template <class T, bool Activated>
@@ -169,7 +169,7 @@ struct ApplyTable {
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
         const A z = channel.normalised(i, in.x[i]) + A(in.residual[i]);
-        out[i] = T(Activated && z <= 0 ? z * channel.slope[i] : z);
+        out[i] = T(choose(Activated && z <= 0, z * channel.slope[i], z));
       }
       save(y + row * sweep.columns + sweep.column, out);
     });
@@ -211,10 +211,10 @@ struct SumGradients {
       for (int i = 0; i < width; ++i) {
         const A z = channel.normalised(i, row.x[i]) + A(row.residual[i]);
         const A dy = row.dy[i];
-        const A dz = Activated && z <= 0 ? dy * channel.slope[i] : dy;
+        const A dz = choose(Activated && z <= 0, dy * channel.slope[i], dy);
         plain_sum[i] += dz;
         centred_sum[i] += dz * (A(row.x[i]) - channel.mean[i]);
-        slope_sum[i] += z <= 0 ? dy * z : 0;
+        slope_sum[i] += choose<A>(z <= 0, dy * z, 0);
       }
     });
     sweep.reduce(plain_sum, Add{}, plain);
@@ -291,7 +291,7 @@ struct InputGradient {
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
         const A z = channel.normalised(i, row.x[i]) + A(row.residual[i]);
-        const A g = Activated && z <= 0 ? A(row.dy[i]) * channel.slope[i] : A(row.dy[i]);
+        const A g = choose<A>(Activated && z <= 0, A(row.dy[i]) * channel.slope[i], row.dy[i]);
         of_z[i] = T(g);
         of_x[i] = T(channel.scale[i] * (g - shift[i] - (A(row.x[i]) - channel.mean[i]) * tilt[i]) + A(row.old_dx[i]));
       }

@@ -179,7 +179,8 @@ TEST_P(Head, KeepsToItsWorkspace) {
   const int64_t before = memory_stats(device()).in_use;
   reset_peak_memory(device());
   shard_loss(x, labels, {weight}, {.workspace = 4 << 20}).loss.backward();
-  EXPECT_LT(memory_stats(device()).peak - before, 8 << 20);  // all the logits would take 195 MiB
+  const int64_t of_cublas = device().is_cuda() ? 64 << 20 : 0;
+  EXPECT_LT(memory_stats(device()).peak - before, (8 << 20) + of_cublas);  // all the logits would take 195 MiB
 }
 
 TEST_P(Head, NamesBadArguments) {

@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <sched.h>
-
+#include <tessera/core/threads.h>
 #include <tessera/train/data/permutation.h>
 #include <tessera/train/data/prefetcher.h>
 
@@ -13,9 +12,7 @@ int64_t divide_up(int64_t count, int64_t by) { return (count + by - 1) / by; }
 
 /// Beside a GPU, every core but the one that launches the steps. On the CPU the step itself needs most of them.
 int64_t default_workers(Device device) {
-  cpu_set_t mask;
-  const int64_t cores =
-      sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : std::thread::hardware_concurrency();
+  const int64_t cores = usable_cores();
   return std::clamp<int64_t>(device.is_cuda() ? cores - 1 : cores / 4, 1, 32);
 }
 
