@@ -4,6 +4,7 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/random.h>
 #include <tessera/ops/conv/conv.h>
+#include <tessera/ops/discounted/discounted.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/loss/loss.h>
 #include <tessera/ops/matmul/matmul.h>

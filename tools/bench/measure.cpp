@@ -1,5 +1,3 @@
-#include "measure.h"
-
 #include <algorithm>
 #include <cstdio>
 #include <vector>
@@ -7,6 +5,8 @@
 #include <tessera/core/error.h>
 #include <tessera/core/graph.h>
 #include <tessera/core/stream.h>
+
+#include "measure.h"
 
 namespace tessera::bench {
 
@@ -17,7 +17,9 @@ void print_line(const std::string& json) {
 
 void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options) {
   reset_peak_memory(device);
-  Graph graph(device, work);
+  Graph graph(device, [&] {
+    for (int call = 0; call < options.calls; ++call) work();
+  });
   for (int run = 0; run < GraphOptions().eager_runs + 3; ++run) graph.run();
 
   const Stream stream = current_stream(device);
@@ -31,7 +33,7 @@ void measure(const std::string& name, Device device, const std::function<void()>
   for (size_t i = 1; i < events.size(); ++i) seconds.push_back(events[i].seconds_since(events[i - 1]));
   std::sort(seconds.begin(), seconds.end());
 
-  const double median = seconds[seconds.size() / 2];
+  const double median = seconds[seconds.size() / 2] / options.calls;
   const std::string rate = options.samples > 0 ? text(R"(, "images_per_s": {:.0f})", options.samples / median) : "";
   print_line(text(R"({{"case": "{}", "mode": "tessera", "ms": {:.4f}, "gib": {:.2f}{}}})", name, 1e3 * median,
                   static_cast<double>(memory_stats(device).peak) / (1 << 30), rate));

@@ -10,6 +10,7 @@ namespace tessera::bench {
 struct MeasureOptions {
   int repeats = 15;
   int64_t samples = 0;  ///< Per run, for a rate to be printed too.
+  int calls = 1;        ///< Calls that share a run, for work that is shorter than the launch of a graph.
 };
 
 /// Times `work` as a training step runs it, replayed as a graph on a GPU. Prints one JSON line with the median time

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The PyTorch side of `tessera bench`.
 
-    python3 torch_baselines.py ceilings head step cpu
+    python3 torch_baselines.py ceilings head step scan cpu cpu_scan
 
 Prints one JSON line per case: median milliseconds from CUDA events, and peak GiB allocated.
 Modes: `eager`; `compile` (torch.compile); `graph` (torch.compile, then the whole step replayed as
@@ -12,6 +12,7 @@ import json
 import statistics
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
@@ -174,6 +175,26 @@ def step(cases: Sequence[tuple[int, int]] = ((128, 93_431), (128, 2_000_000))) -
             report(f"step iresnet50 B={batch} C={classes}", mode, train)
 
 
+def scan() -> None:
+    """PyTorch has no discounted cumsum: a copy of the same bytes is the limit, and the plain cumsum a yardstick."""
+    for shape in [(10, 100_000), (8192, 8192), (262_144, 256), (1, 2**26)]:
+        x = torch.randn(shape)
+        y = torch.empty_like(x)
+        report(f"scan {shape} copy", "graph", lambda: y.copy_(x), inner=20)
+        report(f"scan {shape} plain cumsum", "graph", lambda: torch.cumsum(x, 1, out=y), inner=3)
+
+
+def cpu_scan() -> None:
+    """The same two on the CPU."""
+    for shape in [(8192, 8192), (1, 2**26)]:
+        x = torch.randn(shape, device="cpu")
+        y = torch.empty_like(x)
+        cases: dict[str, Step] = {"copy": lambda: y.copy_(x), "plain cumsum": lambda: torch.cumsum(x, 1, out=y)}
+        for name, run in cases.items():
+            ms = round(1e3 * statistics.median(timeit.repeat(run, number=1, repeat=15)), 4)
+            print(json.dumps({"case": f"cpu scan {shape} {name}", "mode": "eager", "ms": ms}), flush=True)
+
+
 def cpu() -> None:
     """A training step of the Fashion-MNIST recipe, in float32 on the CPU."""
     with torch.device("cpu"):
@@ -198,7 +219,8 @@ if __name__ == "__main__":
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     if gpu:
         torch.set_default_device("cuda")
-    workloads: dict[str, Step] = {"ceilings": ceilings, "head": head, "step": step, "cpu": cpu}
+    workloads: dict[str, Step] = {"ceilings": ceilings, "head": head, "step": step, "scan": scan}
+    workloads |= {"cpu": cpu, "cpu_scan": cpu_scan}
     print(json.dumps({"gpu": gpu, "cpu_threads": torch.get_num_threads(), "torch": torch.__version__}), flush=True)
-    for name in sys.argv[1:] or (workloads if gpu else ["cpu"]):
+    for name in sys.argv[1:] or (workloads if gpu else ["cpu", "cpu_scan"]):
         workloads[name]()

@@ -9,6 +9,9 @@ void ceilings();
 void head();
 /// A whole training step of iResNet-50.
 void step();
+/// The discounted cumulative sum in float32, beside a copy of the same bytes: on the GPU, and on the CPU.
+void scan();
+void cpu_scan();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
 

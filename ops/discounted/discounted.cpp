@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <numeric>
+
+#include <tessera/core/autograd.h>
+#include <tessera/core/kernel/launch.h>
+#include <tessera/ops/checks.h>
+#include <tessera/ops/discounted/discounted.h>
+#include <tessera/ops/discounted/kernels.h>
+#include <tessera/ops/elementwise/elementwise.h>
+#include <tessera/ops/reduce/reduce.h>
+#include <tessera/ops/shape/shape.h>
+
+namespace tessera {
+namespace {
+
+enum class Side { left, right };
+
+Side opposite(Side side) { return side == Side::left ? Side::right : Side::left; }
+std::string_view name_of(Side side) {
+  return side == Side::left ? "discounted_cumsum_left" : "discounted_cumsum_right";
+}
+
+/// `tensor` if it is defined, else `number`.
+struct Gamma {
+  double number = 0;
+  Tensor tensor;
+};
+
+/// Contiguous, and at an address that suits 16-byte loads.
+Tensor packed(const Tensor& x) {
+  if (!x.defined()) return x;
+  const Tensor dense = x.contiguous();
+  return x.device().is_cuda() && reinterpret_cast<uintptr_t>(dense.raw()) % 16 != 0 ? dense.clone() : dense;
+}
+
+/// The sums along the last axis, outside autograd.
+Tensor scan(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side) {
+  const NoGrad no_grad;
+  const Tensor y = empty(x.shape(), x.options());
+  if (y.numel() == 0) return y;
+  const Tensor terms = packed(x);
+  const Tensor cuts = packed(done);
+  const Tensor gammas = gamma.tensor.defined() ? gamma.tensor.to(DType::float64).contiguous() : Tensor{};
+  dispatch_floating(x.dtype(), [&]<class T>() {
+    const kernel::Scan<T> work{.y = y.data<T>(),
+                               .x = terms.data<T>(),
+                               .done = cuts.data<bool>(),
+                               .gammas = gammas.data<double>(),
+                               .gamma_per_row = gammas.defined() && gammas.numel() > 1,
+                               .gamma = gamma.number,
+                               .rows = x.numel() / x.size(-1),
+                               .length = x.size(-1),
+                               .from_right = side == Side::right};
+    if (!x.device().is_cuda()) return kernel::scan_on_cpu(work);
+    if constexpr (kernel::with_cuda) {
+      const Tensor scratch = empty({kernel::scan_scratch_words(work)}, {DType::int64, x.device()});
+      kernel::scan_on_cuda(x.device(), work, scratch.data<int64_t>());
+    }
+  });
+  return y;
+}
+
+/// The positions that a carry enters in a scan from `side`. Those of the opposite side are where each one comes from.
+Tensor receivers(const Tensor& x, Side side) {
+  return side == Side::right ? slice(x, -1, 0, -1) : slice(x, -1, 1, x.size(-1));
+}
+
+/// The same cuts for the opposite scan, which meets each of them one step further on.
+Tensor mirrored_cuts(const Tensor& done, Side side) {
+  if (!done.defined()) return done;
+  const Tensor shifted = zeros(done.shape(), done.options());
+  receivers(shifted, opposite(side)).copy_from(receivers(done, side));
+  return shifted;
+}
+
+/// Sums, over the carries that are not cut, the value carried times the gradient of the position that it enters.
+Tensor gamma_gradient(const Tensor& dx, const Tensor& y, const Tensor& done, Side side, const Shape& shape) {
+  const DType dtype = wide(y.dtype());
+  Tensor terms = receivers(dx, side).to(dtype) * receivers(y, opposite(side)).to(dtype);
+  if (done.defined()) terms = where(receivers(done, side), 0, terms);
+  return reshape(element_count(shape) == 1 ? sum(terms) : sum(terms, {-1}), shape);
+}
+
+Tensor along_last_axis(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side) {
+  const Tensor y = scan(x, gamma, done, side);
+  const Tensor kept = gamma.tensor.requires_grad() ? y : Tensor{};
+  record({y}, {x, gamma.tensor}, {gamma.tensor, done, kept}, [number = gamma.number, side](Backward& b) {
+    const Tensor dx = scan(b.grad(0), {number, b.saved(0)}, mirrored_cuts(b.saved(1), side), opposite(side));
+    if (b.needs(1)) b.give(1, gamma_gradient(dx, b.saved(2), b.saved(1), side, b.saved(0).shape()));
+    b.give(0, dx);
+  });
+  return y;
+}
+
+void check_gamma(std::string_view name, const Gamma& gamma, const Tensor& x, int64_t axis) {
+  require(0 <= gamma.number && gamma.number <= 1, "{}: gamma is {}, but must lie in [0, 1]", name, gamma.number);
+  const Tensor& values = gamma.tensor;
+  if (!values.defined()) return;
+  Shape rows = x.shape();
+  rows.erase(rows.begin() + axis);
+  require(
+      is_floating(values.dtype()) && values.device() == x.device() && (values.numel() == 1 || values.shape() == rows),
+      "{}: gamma must be floating, on {}, and hold one value or the shape {} of the rows, but is {}", name, x.device(),
+      rows, values);
+}
+
+Tensor broadcast_done(std::string_view name, const Tensor& done, const Tensor& x) {
+  if (!done.defined()) return done;
+  require(done.dtype() == DType::boolean && done.device() == x.device(), "{}: done must be {} on {}, but is {}", name,
+          DType::boolean, x.device(), done);
+  return done.as_strided(x.shape(), broadcast_strides(name, done.shape(), done.strides(), x.shape()));
+}
+
+Tensor discounted_cumsum(const Tensor& x, const Gamma& gamma, const DiscountOptions& options, Side side) {
+  const std::string_view name = name_of(side);
+  require_floating(name, x);
+  const int64_t axis = resolve_axis(name, options.axis, x.shape());
+  check_gamma(name, gamma, x, axis);
+  const Tensor done = broadcast_done(name, options.done, x);
+  if (axis == x.rank() - 1) return along_last_axis(x, gamma, done, side);
+
+  // A rotation, unlike a swap of two axes, leaves the rows in the order of their gammas.
+  Axes there(x.rank());
+  std::iota(there.begin(), there.end(), 0);
+  Axes back = there;
+  std::rotate(there.begin() + axis, there.begin() + axis + 1, there.end());
+  std::rotate(back.begin() + axis, back.end() - 1, back.end());
+  return permute(along_last_axis(permute(x, there), gamma, done.defined() ? permute(done, there) : done, side), back);
+}
+
+Gamma given(const Tensor& gamma, Side side) {
+  require(gamma.defined(), "{}: gamma is an undefined tensor", name_of(side));
+  return {.tensor = gamma};
+}
+
+}  // namespace
+
+Tensor discounted_cumsum_right(const Tensor& x, double gamma, const DiscountOptions& options) {
+  return discounted_cumsum(x, {gamma}, options, Side::right);
+}
+
+Tensor discounted_cumsum_left(const Tensor& x, double gamma, const DiscountOptions& options) {
+  return discounted_cumsum(x, {gamma}, options, Side::left);
+}
+
+Tensor discounted_cumsum_right(const Tensor& x, const Tensor& gamma, const DiscountOptions& options) {
+  return discounted_cumsum(x, given(gamma, Side::right), options, Side::right);
+}
+
+Tensor discounted_cumsum_left(const Tensor& x, const Tensor& gamma, const DiscountOptions& options) {
+  return discounted_cumsum(x, given(gamma, Side::left), options, Side::left);
+}
+
+}  // namespace tessera
