@@ -12,6 +12,11 @@ struct ClassifierOptions {
   int64_t features = 0;
   HeadOptions head;
   bool use_bias = true;  ///< For `fc` only.
+  /// Rows per class, of which the closest is scored (Deng et al., 2020). Above 1 the weight is [classes, this, D].
+  int64_t sub_centers = 1;
+  /// Below 1 this is Partial FC (An et al., 2022): in training mode a call scores only the batch's own classes and this
+  /// share of the rest, and the optimiser touches only those. The buffer "draws" counts the calls.
+  double sample_rate = 1;
   uint64_t seed = 0;
   /// Fills `rows`, which are the weights of the classes from `first_class` on. Without one they are normal with
   /// variance 2 / (features + classes), and depend on the seed and the class alone.

@@ -1,0 +1,32 @@
+// What concerns the launched job as a whole.
+//
+// If Tessera started MPI, it shuts it down when the process exits with status 0. With any other status it does not
+// wait for the other ranks, so the launcher ends them: to end a job, one rank need only return from `main`.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include <tessera/distributed/group.h>
+
+namespace tessera {
+
+struct GpuChoice {
+  Device device;
+  /// If any two ranks of the group chose one GPU, a host where they did, as in "node7 has 3 ranks but 1 GPU".
+  std::string crowding;
+};
+
+/// The GPU of this rank's place on its host, or its only visible one. Every rank calls it, and has a usable GPU.
+GpuChoice choose_gpu(const Group& group);
+
+/// Lets ranks share a GPU, by making NCCL take each for another host. That proves results, never speed. Every rank
+/// calls it before the first collective on a GPU.
+void let_ranks_share_gpus(const Group& world);
+
+/// A collective on the CPU, or one that is not replayed, throws at its group's time-out. One that is stuck on a GPU
+/// cannot be called back, so a watching thread gives `handler` a message that names it. The first handler logs it; a
+/// program will usually go on to end the process.
+void set_stall_handler(std::function<void(const std::string& message)> handler);
+
+}  // namespace tessera
