@@ -1,16 +1,21 @@
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <new>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include <tessera/distributed/job.h>
 #include <tessera/train/cli.h>
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/evaluate_run.h>
+#include <tessera/train/ranks/together.h>
 #include <tessera/train/run/progress.h>
+#include <tessera/train/run/stop_signals.h>
 #include <tessera/train/trainer.h>
+#include <tessera/train/utilities/quiet.h>
 
 namespace tessera {
 namespace {
@@ -18,16 +23,28 @@ namespace {
 constexpr char overrides_help[] = "Changes to the config, such as device=cpu";
 
 void print_result(const std::string& result) {
+  if (print_suppressed()) return;
   require(std::fputs(result.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, "cannot write to standard output");
 }
 
-MetricsRecord train_with_status_line(const RunConfig& config) {
-  if (!StatusLine::suits(stderr)) return train(config);
+TrainResult train_with_status_line(const RunConfig& config, const Group& world) {
+  if (world.rank() != 0 || !StatusLine::suits(stderr)) return train(config, {.stop_requested = StopSignals::received});
   const StatusLine status(stderr);
-  return train(config, [&](std::string_view line) { status.show(line); });
+  return train(config, {[&](std::string_view line) { status.show(line); }, StopSignals::received});
 }
 
-void define_train(CLI::App& command, const Registry& registry) {
+ExitStatus run_training(const std::string& path, const std::vector<std::string>& overrides, const Registry& registry) {
+  const StopSignals signals;
+  const Group world = Group::world();
+  RunConfig config;
+  together(world, [&] { config = load_run_config(path, overrides, registry); });
+  const TrainResult result = train_with_status_line(config, world);
+  print_result(to_json(result.latest) + '\n');
+  world.barrier();  // the first rank to exit with a status other than 0 makes the launcher end the rest
+  return result.interrupted ? exit_interrupted : exit_done;
+}
+
+void define_train(CLI::App& command, const Registry& registry, ExitStatus& status) {
   struct Arguments {
     std::string config;
     std::vector<std::string> overrides;
@@ -35,10 +52,8 @@ void define_train(CLI::App& command, const Registry& registry) {
   const auto arguments = std::make_shared<Arguments>();
   command.add_option("CONFIG", arguments->config, "A YAML file")->required();
   command.add_option("OVERRIDES", arguments->overrides, overrides_help)->type_name("KEY=VALUE");
-  command.callback([arguments, &registry] {
-    const RunConfig config = load_run_config(arguments->config, arguments->overrides, registry);
-    print_result(to_json(train_with_status_line(config)) + '\n');
-  });
+  command.callback(
+      [arguments, &registry, &status] { status = run_training(arguments->config, arguments->overrides, registry); });
 }
 
 std::optional<int64_t> parse_checkpoint(const std::string& choice) {
@@ -66,10 +81,10 @@ void define_eval(CLI::App& command, const Registry& registry) {
   });
 }
 
-std::vector<Command> builtin_commands(const Registry& registry) {
+std::vector<Command> builtin_commands(const Registry& registry, ExitStatus& status) {
   return {
       {"train", "Train from a config. The same command again resumes.",
-       [&](CLI::App& command) { define_train(command, registry); }},
+       [&](CLI::App& command) { define_train(command, registry, status); }},
       {"eval", "Print a run's metrics as JSON.", [&](CLI::App& command) { define_eval(command, registry); }},
       {"reference", "Print every config key, as Markdown.",
        [&](CLI::App& command) { command.callback([&] { print_result(config_reference(registry)); }); }},
@@ -103,25 +118,43 @@ void run_command(int argc, const char* const* argv, const std::vector<Command>& 
   }
 }
 
-int report(ExitStatus status, std::string_view message) {
-  log_message(LogLevel::error, message);
+int report(const Group& world, ExitStatus status, const std::exception& error) {
+  const bool shared = dynamic_cast<const SharedFailure*>(&error) != nullptr;
+  if (!shared || world.rank() == 0) log_message(LogLevel::error, with_origin(world, error));
+  try {
+    if (shared) world.barrier();  // or the launcher might end rank 0 before it has spoken
+  } catch (const Error& stall) {
+    log_message(LogLevel::error, with_origin(world, stall));
+  }
   return status;
+}
+
+/// The main thread is waiting for the GPU, and so would any destructor.
+void end_process_on_stall(const Group& world) {
+  set_stall_handler([rank = world.rank()](const std::string& message) {
+    log_message(LogLevel::error, text("rank {}: {}", rank, message));
+    std::_Exit(exit_failed);
+  });
 }
 
 }  // namespace
 
 int run_cli(int argc, const char* const* argv, const Registry& registry, const std::vector<Command>& extra_commands) {
+  Group world;
   try {
-    std::vector<Command> commands = builtin_commands(registry);
+    world = Group::world();
+    end_process_on_stall(world);
+    ExitStatus status = exit_done;
+    std::vector<Command> commands = builtin_commands(registry, status);
     commands.insert(commands.end(), extra_commands.begin(), extra_commands.end());
     run_command(argc, argv, commands);
-    return exit_done;
+    return status;
   } catch (const InputError& error) {
-    return report(exit_bad_input, error.what());
+    return report(world, exit_bad_input, error);
   } catch (const std::bad_alloc&) {
-    return report(exit_failed, "out of host memory. Lower data.batch_size or data.workers.");
+    return report(world, exit_failed, OutOfMemory("out of host memory. Lower data.batch_size or data.workers."));
   } catch (const std::exception& error) {
-    return report(exit_failed, error.what());
+    return report(world, exit_failed, error);
   }
 }
 

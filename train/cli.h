@@ -12,7 +12,8 @@ class App;
 
 namespace tessera {
 
-enum ExitStatus : int { exit_done = 0, exit_failed = 1, exit_bad_input = 2 };
+/// 75 is the customary status for "try again": the run has saved, and the same command resumes it.
+enum ExitStatus : int { exit_done = 0, exit_failed = 1, exit_bad_input = 2, exit_interrupted = 75 };
 
 /// A subcommand. `define` gives CLI11's `App` for it its options, and a callback that does the work. What that throws
 /// is shown as one line, and sets the exit status.
@@ -23,6 +24,7 @@ struct Command {
 };
 
 /// The `tessera` command, for `main` to return. Results go to standard output, and all else to the log.
+/// It takes the signals that stop a training, and ends the process if a collective is stuck on a GPU.
 int run_cli(int argc, const char* const* argv, const Registry& registry = builtin_registry(),
             const std::vector<Command>& extra_commands = {});
 

@@ -1,32 +1,49 @@
 #include <tessera/train/checkpoint/store.h>
-#include <tessera/train/compute.h>
 #include <tessera/train/evaluate_run.h>
+#include <tessera/train/ranks/join.h>
+#include <tessera/train/ranks/together.h>
 #include <tessera/train/run/folder.h>
 
 namespace tessera {
+namespace {
 
-MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOptions& options,
-                           const Registry& registry) {
-  const RunPaths paths{folder};
+RunConfig load_config_of(const RunPaths& paths, const EvaluateOptions& options, const Registry& registry) {
   require<InputError>(std::filesystem::exists(paths.config()),
-                      "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.", folder);
-  const RunConfig config = load_run_config(paths.config(), options.overrides, registry);
+                      "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.",
+                      paths.folder);
+  RunConfig config = load_run_config(paths.config(), options.overrides, registry);
   require<InputError>(config.data.eval.has_value(),
                       "{}: the run has no data.eval. Name a set, as in: data.eval.type=folder data.eval.path=DIR",
                       paths.config());
-  const TensorOptions compute = choose_compute(config);
-  const DatasetPointer evaluation = config.open_evaluation_set();
+  return config;
+}
 
-  const CheckpointStore store(paths.checkpoints());
-  const std::optional<Checkpoint> checkpoint = options.step ? store.open(*options.step) : store.open_last();
-  require<InputError>(checkpoint.has_value(), "the run in '{}' has no checkpoint yet", folder);
-  const DatasetPointer training = checkpoint->training_outline();
-  config.data.eval->place.require(evaluation->layout().shape == training->layout().shape,
-                                  "its samples have the shape {}, but the run was trained on {}",
-                                  evaluation->layout().shape, training->layout().shape);
+}  // namespace
 
-  const std::unique_ptr<Task> task = make_task({config, training, evaluation, compute});
-  checkpoint->load(training_state(task->module()));
+MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOptions& options,
+                           const Registry& registry) {
+  const Group world = Group::world();
+  const RunPaths paths{folder};
+  RunConfig config;
+  together(world, [&] { config = load_config_of(paths, options, registry); });
+  const TensorOptions compute = join_ranks(config, world);
+  const DatasetPointer evaluation =
+      open_on_every_rank(world, "data.eval", [&] { return config.open_evaluation_set(); });
+
+  const CheckpointStore store(paths.checkpoints(), world);
+  std::optional<Checkpoint> checkpoint;
+  DatasetPointer training;
+  together(world, [&] {
+    checkpoint = options.step ? store.open(*options.step) : store.open_last();
+    require<InputError>(checkpoint.has_value(), "the run in '{}' has no checkpoint yet", folder);
+    training = checkpoint->training_outline();
+    config.data.eval->place.require(evaluation->layout().shape == training->layout().shape,
+                                    "its samples have the shape {}, but the run was trained on {}",
+                                    evaluation->layout().shape, training->layout().shape);
+  });
+
+  const std::unique_ptr<Task> task = make_task({config, training, evaluation, compute, world});
+  together(world, [&] { checkpoint->load(training_state(task->module())); });
   restore_conv_plans(checkpoint->manifest().conv_plans);
   return {.step = checkpoint->manifest().step, .split = Split::eval, .values = evaluate(*task)};
 }

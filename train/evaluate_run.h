@@ -13,7 +13,7 @@ struct EvaluateOptions {
 };
 
 /// Evaluates the run in `folder`, with its own config. It needs no training data and writes nothing, so the run may be
-/// in progress.
+/// in progress. Every rank of `Group::world()` calls it, and takes a share of the samples.
 MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOptions& options = {},
                            const Registry& registry = builtin_registry());
 

@@ -43,6 +43,8 @@ const config::Catalog<nn::ClassifierOptions()>& heads() {
 nn::ClassifierOptions HeadConfig::classifier_options() const {
   nn::ClassifierOptions options = logits();
   options.head.label_smoothing = label_smoothing;
+  options.sample_rate = sample_rate;
+  options.sub_centers = sub_centers;
   options.head.workspace = workspace.count;
   return options;
 }
@@ -52,7 +54,18 @@ void describe(config::Section& section, HeadConfig& head) {
   section.key("label_smoothing", head.label_smoothing, "The share of each target that is spread over all classes.")
       .at_least(0)
       .below(1);
-  section.key("workspace", head.workspace, "The most memory that class scores may take; 0 chooses from what is free.")
+  section
+      .key("sample_rate", head.sample_rate,
+           "Below 1 this is Partial FC: a step scores its own classes, and this share of the others.")
+      .above(0)
+      .at_most(1);
+  section.key("sub_centers", head.sub_centers, "Rows per class, of which the closest is scored.")
+      .at_least(1)
+      .at_most(1024);
+  section
+      .key("workspace", head.workspace,
+           "The most memory that class scores may take; 0 chooses from what is free. A value below 512 MiB can change "
+           "the rounding.")
       .operational();
 }
 

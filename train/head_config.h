@@ -9,6 +9,8 @@ namespace tessera {
 struct HeadConfig {
   config::Component<nn::ClassifierOptions()> logits{{.type = "arcface"}};
   double label_smoothing = 0;
+  double sample_rate = 1;
+  int64_t sub_centers = 1;
   config::Bytes workspace;
 
   /// All that the section decides. The sizes, the seed and the device are left to fill in.

@@ -1,3 +1,4 @@
+#include <tessera/nn/data_parallel.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/train/config/section.h>
 #include <tessera/train/model.h>
@@ -34,11 +35,17 @@ void describe(config::Section& section, IResNetKeys& options) {
 Model make_iresnet(const IResNetKeys& keys, const ModelContext& context) {
   const Shape& shape = context.input.shape;
   context.place.require(shape.size() == 3, "iresnet needs images, but a sample has the shape {}", shape);
-  context.place.require(context.batch_size > 1, "iresnet has batch norm, so data.batch_size must be at least 2");
+  const int fewest = keys.sync_bn ? 2 : 2 * context.group.size();
+  context.place.require(
+      context.batch_size.value_or(fewest) >= fewest,
+      "iresnet has batch norm, so data.batch_size must be at least {} for each part of train.accumulate{}", fewest,
+      fewest > 2 ? ", unless model.sync_bn is set" : "");
   nn::IResNetOptions options = keys;
   options.channels = shape[0];
   options.size = {shape[1], shape[2]};
-  return {.network = std::make_shared<nn::IResNet>(options), .features = options.embedding};
+  const auto network = std::make_shared<nn::IResNet>(options);
+  if (keys.sync_bn) nn::synchronize_batch_norm(*network, context.group);
+  return {.network = network, .features = options.embedding};
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
+#include <tessera/distributed/group.h>
 #include <tessera/nn/module.h>
 #include <tessera/train/config/component.h>
 #include <tessera/train/data/dataset.h>
@@ -16,8 +18,10 @@ struct Model {
 
 struct ModelContext {
   SampleLayout input;
-  int64_t batch_size = 0;  ///< In training.
-  config::Place place;     ///< Of the `model` section.
+  /// The samples of one training pass, over all ranks; none if the model is only evaluated.
+  std::optional<int64_t> batch_size;
+  config::Place place;  ///< Of the `model` section.
+  Group group;
 };
 
 using ModelMaker = Model(const ModelContext&);

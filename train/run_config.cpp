@@ -17,8 +17,18 @@ static void describe(config::Section& section, TrainConfig& train) {
   section.key("steps", train.steps, "The length of the run in steps, in place of `epochs`.").at_least(1);
   section.key("clip_norm", train.clip_norm, "Limits the L2 norm of all gradients but the class rows'. 0 is no limit.")
       .at_least(0);
+  section
+      .key("accumulate", train.accumulate, "Splits each batch into this many parts, which run in turn to save memory.")
+      .at_least(1)
+      .at_most(1 << 20);
+  section
+      .key("init_from", train.init_from,
+           "A run or a checkpoint whose weights a new run starts from. Classes are matched by name.")
+      .operational();
   section.key("stop_at", train.stop_at, "Saves and stops at this step, without changing the schedule.")
       .at_least(1)
+      .operational();
+  section.key("max_time", train.max_time, "Saves and exits with status 75 once this command has run for so long.")
       .operational();
   section.key("log_every", train.log_every, "How often progress is reported.").operational();
   section.key("checkpoint_every", train.checkpoint_every, "How often the run is saved, besides at its end.")
@@ -37,7 +47,16 @@ static void describe(config::Section& section, EvalConfig& eval) {
            "training lacks.")
       .locate(eval.metrics_place);
   section.key("every", eval.every, "How often the run is evaluated, besides at its end.");
-  section.key("batch_size", eval.batch_size, "Samples per batch, in place of `data.batch_size`.").at_least(1);
+  section
+      .key("batch_size", eval.batch_size,
+           "Samples per batch, over all ranks. By default `data.batch_size` over `train.accumulate`.")
+      .at_least(1);
+}
+
+static void describe(config::Section& section, DistributedConfig& distributed) {
+  section.key("timeout", distributed.timeout, "How long a rank waits for the others before it ends the job.");
+  section.key("share_gpus", distributed.share_gpus,
+              "Lets a host have more ranks than GPUs. That is slow, and meant for tests.");
 }
 
 static void describe(config::Section& section, RunConfig& run, const Registry& registry) {
@@ -64,6 +83,7 @@ static void describe(config::Section& section, RunConfig& run, const Registry& r
   section.key("schedule", run.schedule, "How the learning rate changes.");
   section.key("train", run.train, "The length of the run, its log and its checkpoints.");
   section.key("eval", run.eval, "What is measured on `data.eval`, and when.").operational();
+  section.key("distributed", run.distributed, "How the ranks of a job work together.").operational();
 }
 
 DatasetPointer RunConfig::open_training_set() const {
@@ -101,6 +121,7 @@ declarations in the code, so change those and not the page.
   recipe.
 - A list may be a single value. A section with a `type` may be just the type's name, as in `schedule: constant`.
 - An interval is a number of steps, or a time such as `30s`, `15m` or `2h`. 0 is never.
+- A time has a unit, as in `30s`, `15m` or `2h`.
 - A size is a number of bytes, or has a unit, as in `500MB` or `2GiB`.
 )";
   RunConfig defaults;

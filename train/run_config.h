@@ -23,7 +23,10 @@ struct TrainConfig {
   int64_t epochs = 1;
   std::optional<int64_t> steps;
   double clip_norm = 0;
+  int64_t accumulate = 1;
+  config::Path init_from;
   std::optional<int64_t> stop_at;
+  std::optional<config::Duration> max_time;
   config::Interval log_every{.steps = 50};
   config::Interval checkpoint_every{.seconds = 600};
   int64_t keep_checkpoints = 3;
@@ -35,6 +38,11 @@ struct EvalConfig {
   config::Place metrics_place;
   config::Interval every;
   std::optional<int64_t> batch_size;
+};
+
+struct DistributedConfig {
+  config::Duration timeout{.seconds = 600};
+  bool share_gpus = false;
 };
 
 /// A whole config. docs/config.md says what each key means.
@@ -53,6 +61,7 @@ struct RunConfig {
   Schedule schedule;
   TrainConfig train;
   EvalConfig eval;
+  DistributedConfig distributed;
 
   /// The keys as they were read, with every default filled in: what a run records, and compares when it resumes.
   config::Node resolved;

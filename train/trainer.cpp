@@ -1,130 +1,153 @@
 #include <tessera/core/graph.h>
 #include <tessera/core/random.h>
+#include <tessera/train/checkpoint/init_from.h>
 #include <tessera/train/checkpoint/resume.h>
-#include <tessera/train/compute.h>
 #include <tessera/train/data/loader.h>
+#include <tessera/train/learner.h>
 #include <tessera/train/memory_advice.h>
-#include <tessera/train/run/folder.h>
-#include <tessera/train/run/log_file.h>
+#include <tessera/train/ranks/join.h>
+#include <tessera/train/ranks/together.h>
+#include <tessera/train/run/journal.h>
 #include <tessera/train/run/pace.h>
-#include <tessera/train/run/progress.h>
 #include <tessera/train/trainer.h>
 
 namespace tessera {
 namespace {
 
-std::unique_ptr<nn::Optimizer> make_optimizer(const RunConfig& config, const nn::Module& module) {
-  auto optimizer = with_memory_advice(
-      model_advice, [&] { return config.optimizer.rule(group_parameters(module, config.optimizer.groups)); });
-  optimizer->set_clip_norm(config.train.clip_norm);
-  return optimizer;
-}
-
 class Trainer {
  public:
-  Trainer(const TaskContext& context, const RunFolder& folder, ProgressSink progress)
+  Trainer(const TaskContext& context, const Journal& journal, std::function<bool()> stop_requested)
       : config_(context.config),
         context_(context),
-        folder_(folder),
-        progress_(std::move(progress)),
-        store_(folder.paths().checkpoints()),
+        group_(context.group),
+        journal_(journal),
+        stop_requested_(std::move(stop_requested)),
+        store_(journal.paths().checkpoints(), group_),
         resumed_(find_resume_point(store_, config_, *context.training)),
         step_(resumed_ ? resumed_->manifest().step : 0),
-        batch_advice_(text("Lower data.batch_size, which is {}.", config_.data.shared.batch_size)),
-        task_(make_task(context)),
-        optimizer_(make_optimizer(config_, task_->module())),
-        peak_lr_(optimizer_->lr().item()),
+        batch_advice_(
+            text("Lower data.batch_size, which is {}. Or raise train.accumulate.", config_.data.shared.batch_size)),
+        learner_(context),
+        peak_lr_(learner_.optimizer().lr().item()),
         loader_(with_memory_advice(batch_advice_, [&] { return Loader(context.training, loader_options()); })),
         total_steps_(config_.train.steps.value_or(config_.train.epochs * loader_.steps_per_epoch())) {}
 
-  MetricsRecord run() {
+  TrainResult run() {
     start();
     const int64_t last_step = std::min(total_steps_, config_.train.stop_at.value_or(total_steps_));
-    Graph graph(context_.compute.device, [this] { learn_from_batch(); }, {.capture = config_.train.graph});
-    while (step_ < last_step) {
+    Graph graph(context_.compute.device, [this] { learner_.learn_from(loader_.batch()); },
+                {.capture = config_.train.graph});
+    bool interrupted = false;
+    while (step_ < last_step && !interrupted) {
       ++step_;
       loader_.next();
-      optimizer_->set_lr(learning_rate());
+      const Duties due = agree_on_duties();
+      learner_.optimizer().set_lr(learning_rate());
       with_memory_advice(batch_advice_, [&] { graph.run(); });
 
-      if (step_ == last_step || reports_.due(step_)) report();
-      if (step_ == last_step || saves_.due(step_)) save();  // first, so that a bad evaluation file costs no work
-      if (step_ < total_steps_ && evaluations_.due(step_)) evaluate_now();
+      interrupted = due.stop && step_ < last_step;
+      const bool leaving = interrupted || step_ == last_step;
+      if (leaving || due.report) report();
+      if (leaving || due.save) save();  // first, so that a bad evaluation file costs no work
+      if (due.evaluate && step_ < total_steps_ && !interrupted) evaluate_now();
     }
-    if (step_ < total_steps_) {
-      log_info("Stopped at step {} of {}. To go on, run again with a later train.stop_at, or none.", step_,
-               total_steps_);
-    } else {
-      evaluate_now();
-      log_info("Finished. The run is in {}", folder_.paths().folder);
-    }
-    return latest_;
+    finish(interrupted);
+    return {latest_, interrupted};
   }
 
  private:
-  /// All of a step that runs on the device. A graph replays it.
-  void learn_from_batch() {
-    const Tensor loss = task_->loss(loader_.batch(), meters_);
-    meters_.add("loss", loss);
-    optimizer_->watch(loss);
-    loss.backward();
-    optimizer_->step();
-    optimizer_->zero_grad();
+  /// What follows the present step.
+  struct Duties {
+    bool report;
+    bool save;
+    bool evaluate;
+    bool stop;
+  };
+
+  /// Clocks and signals differ between ranks, so what is due on one is done by all. They meet before the step, when
+  /// each has its batch: a rank that fails or stalls in reading then leaves no GPU waiting for it.
+  Duties agree_on_duties() const {
+    const std::vector<int64_t> votes =
+        sum_over_ranks(group_, {reports_.due(step_), saves_.due(step_), evaluations_.due(step_), stop_requested_()});
+    return {votes[0] > 0, votes[1] > 0, votes[2] > 0, votes[3] > 0};
   }
 
   double learning_rate() const { return peak_lr_ * config_.schedule.factor(step_, total_steps_); }
-  TrainingState state() const { return training_state(task_->module(), optimizer_->state()); }
 
   LoaderOptions loader_options() const {
     return {.batch_size = config_.data.shared.batch_size,
             .device = context_.compute.device,
             .seed = static_cast<uint64_t>(config_.seed),
             .first_step = step_,
+            .rank = group_.rank(),
+            .ranks = group_.size(),
+            .parts = config_.train.accumulate,
             .workers = config_.data.shared.workers};
   }
 
   /// Brings the tensors and the run folder to the present step.
   void start() {
     if (resumed_) {
-      resumed_->load(state());
+      together(group_, [&] { resumed_->load(learner_.state()); });
       seed_generators(resumed_->manifest().generator);
       restore_conv_plans(resumed_->manifest().conv_plans);
+    } else if (!config_.train.init_from.empty()) {
+      init_from(config_.train.init_from, learner_.module(), *context_.training, group_);
     }
     store_.set_aside_after(step_);
-    folder_.write_config(config_.resolved);
-    drop_records_after(folder_.paths().metrics(), step_, step_ == total_steps_ ? Split::train : Split::eval);
+    journal_.begin(config_.resolved, step_, step_ == total_steps_ ? Split::train : Split::eval);
     announce();
     latest_.step = step_;
     pace_ = Pace(step_);
   }
 
+  void finish(bool interrupted) {
+    if (interrupted) {
+      log_info("Interrupted at step {} of {}. The same command resumes.", step_, total_steps_);
+    } else if (step_ < total_steps_) {
+      log_info("Stopped at step {} of {}. To go on, run again with a later train.stop_at, or none.", step_,
+               total_steps_);
+    } else {
+      evaluate_now();
+      log_info("Finished. The run is in {}", journal_.paths().folder);
+    }
+  }
+
   void announce() const {
-    int64_t weights = 0;
-    for (const nn::Parameter& parameter : task_->module().parameters()) weights += parameter.master().numel();
+    int64_t own_weights = 0;
+    for (const nn::Parameter& parameter : learner_.module().parameters()) {
+      if (parameter.options().sharded || group_.rank() == 0) own_weights += parameter.master().numel();
+    }
+    const int64_t weights = sum_over_ranks(group_, {own_weights}).front();
     const Dataset& training = *context_.training;
     log_info("Data: {} samples in {} classes, from {}", training.size(), training.classes(), training.source());
     log_info("Model: {} with {} parameters, in {} on {}", config_.model.type, weights, context_.compute.dtype,
              device_name(context_.compute.device));
     log_info("Run: {} steps of {} samples, in {}", total_steps_, config_.data.shared.batch_size, config_.output.path);
+    if (group_.size() > 1) {
+      log_info("Ranks: {}, with {} samples each", group_.size(), config_.data.shared.batch_size / group_.size());
+    }
     if (resumed_) log_info("Resuming from step {}", step_);
   }
 
   /// Waits for the device, so it comes before anything that is timed.
   void require_finite() const {
-    const auto failed = optimizer_->failed_step().item<int64_t>();
-    if (failed == 0) return;
-    const std::vector<int64_t> saved = store_.steps();
-    fail(
-        "the loss or a gradient is not finite at step {}. {}. A lower optimizer.lr, a longer schedule.warmup or "
-        "train.clip_norm may help.",
-        failed,
-        saved.empty() ? "Nothing was saved before it"
-                      : text("The last good checkpoint is {}", store_.folder_of(saved.back())));
+    const auto failed = learner_.optimizer().failed_step().item<int64_t>();
+    together(group_, [&] {
+      if (failed == 0) return;
+      const std::vector<int64_t> saved = store_.steps();
+      fail(
+          "the loss or a gradient is not finite at step {}. {}. A lower optimizer.lr, a longer schedule.warmup or "
+          "train.clip_norm may help.",
+          failed,
+          saved.empty() ? "Nothing was saved before it"
+                        : text("The last good checkpoint is {}", store_.folder_of(saved.back())));
+    });
   }
 
   void record(Split split, Metrics values) {
     latest_ = {step_, split, std::move(values)};
-    append_record(folder_.paths().metrics(), latest_);
+    journal_.record(latest_);
   }
 
   void report() {
@@ -133,7 +156,7 @@ class Trainer {
     const Progress progress{.step = step_,
                             .total_steps = total_steps_,
                             .epoch = static_cast<double>(step_) / loader_.steps_per_epoch(),
-                            .meters = meters_.take(),
+                            .meters = learner_.take_meters(),
                             .lr = learning_rate(),
                             .samples_per_second = config_.data.shared.batch_size / lap.seconds_per_step,
                             .data_wait = lap.data_wait,
@@ -144,7 +167,7 @@ class Trainer {
                    {"samples_per_s", progress.samples_per_second},
                    {"data_wait", progress.data_wait}});
     record(Split::train, std::move(values));
-    progress_(to_string(progress));
+    journal_.show(progress);
     reports_.done();
   }
 
@@ -155,7 +178,7 @@ class Trainer {
                  .recipe = config::recipe_of(config_.resolved),
                  .generator = generator_key(context_.compute.device),
                  .conv_plans = conv_plans()},
-                state(), *context_.training);
+                learner_.state(), *context_.training);
     store_.keep_last(config_.train.keep_checkpoints);
     log_info("Saved {}", store_.folder_of(step_));
     pace_.exclude(watch.seconds());
@@ -167,7 +190,7 @@ class Trainer {
     require_finite();
     const Stopwatch watch;
     const RandomKey key = generator_key(context_.compute.device);
-    record(Split::eval, evaluate(*task_));
+    record(Split::eval, learner_.evaluate());
     seed_generators(key);  // when evaluations happen is no part of the recipe, even if they draw numbers
     log_info("Evaluation at step {}: {}", step_, to_string(latest_.values));
     pace_.exclude(watch.seconds());
@@ -176,18 +199,17 @@ class Trainer {
 
   const RunConfig& config_;
   const TaskContext& context_;
-  const RunFolder& folder_;
-  ProgressSink progress_;
+  Group group_;
+  const Journal& journal_;
+  std::function<bool()> stop_requested_;
   CheckpointStore store_;
   std::optional<Checkpoint> resumed_;
   int64_t step_;  // how many are done, or queued on the device
   std::string batch_advice_;
-  std::unique_ptr<Task> task_;
-  std::unique_ptr<nn::Optimizer> optimizer_;
+  Learner learner_;
   double peak_lr_;
   Loader loader_;
   int64_t total_steps_;
-  Meters meters_;
   Pace pace_;
   Cadence reports_{config_.train.log_every};
   Cadence saves_{config_.train.checkpoint_every};
@@ -195,22 +217,36 @@ class Trainer {
   MetricsRecord latest_;
 };
 
+void require_even_shares(const RunConfig& config, int ranks) {
+  const int64_t batch_size = config.data.shared.batch_size;
+  const int64_t parts = config.train.accumulate;
+  config.data.shared.places.batch_size.require(
+      batch_size % (ranks * parts) == 0, "is {}, which does not divide {}. Choose a multiple of {}.", batch_size,
+      parts == 1   ? text("among {} ranks", ranks)
+      : ranks == 1 ? text("into the {} parts of train.accumulate", parts)
+                   : text("into the {} parts of train.accumulate on each of {} ranks", parts, ranks),
+      ranks * parts);
+}
+
 }  // namespace
 
-MetricsRecord train(const RunConfig& config, const ProgressSink& progress) {
-  const TensorOptions compute = choose_compute(config);
-  const TaskContext context{config, config.open_training_set(), config.open_evaluation_set(), compute};
-  const RunFolder folder(config.output);
-  const LogFile log(folder.paths().log());
-  const auto show_progress = [&](std::string_view line) {
-    if (!progress) return log_message(LogLevel::info, line);
-    log.write(LogLevel::info, line);
-    progress(line);
+TrainResult train(const RunConfig& config, const TrainOptions& options) {
+  const Stopwatch running;
+  const auto stop_requested = [&] {
+    const std::optional<config::Duration>& limit = config.train.max_time;
+    return (limit && running.seconds() >= limit->seconds) || (options.stop_requested && options.stop_requested());
   };
+  const Group world = Group::world();
+  const TensorOptions compute = join_ranks(config, world);
+  together(world, [&] { require_even_shares(config, world.size()); });
+  const TaskContext context{config, open_on_every_rank(world, "data.train", [&] { return config.open_training_set(); }),
+                            open_on_every_rank(world, "data.eval", [&] { return config.open_evaluation_set(); }),
+                            compute, world};
+  const Journal journal(config.output, world, options.progress);
   try {
-    return Trainer(context, folder, show_progress).run();
+    return Trainer(context, journal, stop_requested).run();
   } catch (const std::exception& error) {
-    log.write(LogLevel::error, error.what());
+    journal.note_error(with_origin(world, error));
     throw;
   }
 }

@@ -1,19 +1,27 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
 
 #include <tessera/train/run/metrics_file.h>
+#include <tessera/train/run/progress.h>
 #include <tessera/train/run_config.h>
 
 namespace tessera {
 
-/// Shows a progress line in place of the one before.
-using ProgressSink = std::function<void(std::string_view line)>;
+struct TrainOptions {
+  ProgressSink progress;  ///< Without one, progress goes to the log.
+  /// Asked before each step. Once it says yes on any rank, all make that step, save it and return.
+  std::function<bool()> stop_requested;
+};
 
-/// Trains as `config` says, in its run folder, from the last checkpoint there if there is one. Returns the final
-/// evaluation; or, if there is no evaluation set or the run stopped at `train.stop_at`, the last training figures.
-/// Progress goes to `progress`, or else to the log.
-MetricsRecord train(const RunConfig& config, const ProgressSink& progress = {});
+struct TrainResult {
+  /// The final evaluation; or, if there is no evaluation set or the run stopped early, the last training figures.
+  MetricsRecord latest;
+  bool interrupted = false;  ///< It stopped on request or at `train.max_time`, with steps left to do.
+};
+
+/// Trains as `config` says, in its run folder, from the last checkpoint there if there is one. Every rank of
+/// `Group::world()` calls it.
+TrainResult train(const RunConfig& config, const TrainOptions& options = {});
 
 }  // namespace tessera

@@ -149,7 +149,7 @@ TEST_P(Measuring, RecallMatchesAPlainSearchAtAnyBlockSize) {
     hits += nearest % 3 == query % 3;
   }
   for (const int64_t workspace : {1, 3000, 1 << 20}) {
-    EXPECT_EQ(recall_at_1(points.to(device()), integers(labels), workspace), hits / count);
+    EXPECT_EQ(recall_at_1(points.to(device()), integers(labels), {workspace}), hits / count);
   }
 }
 

@@ -3,8 +3,11 @@
 
 #include <fnmatch.h>
 
+#include <tessera/distributed/shards.h>
+#include <tessera/ops/shape/shape.h>
 #include <tessera/train/checkpoint/checkpoint.h>
 #include <tessera/train/checkpoint/class_names.h>
+#include <tessera/train/ranks/together.h>
 #include <tessera/train/run/file.h>
 
 namespace tessera {
@@ -17,6 +20,8 @@ constexpr char model_file[] = "model.safetensors";
 constexpr char optimizer_file[] = "optimizer.safetensors";
 constexpr char names_file[] = "classes.txt";
 constexpr int64_t max_manifest_bytes = 64 << 20;
+
+std::string shard_file(int64_t rank) { return text("shard-{}.safetensors", rank); }
 
 using Writer = std::function<void(std::string_view)>;
 
@@ -56,23 +61,40 @@ void verify(const fs::path& path, const FileRecord& record) {
   require<DamagedCheckpoint>(crc == record.crc32, "{}: it does not match its checksum", path);
 }
 
-void load_tensors(const fs::path& path, const TensorMap& tensors) {
+enum class Counters { load, skip };
+
+void load_tensors(const fs::path& path, const TensorMap& tensors, Counters counters = Counters::load) {
   if (tensors.empty()) return;
   const SafetensorsFile file(path);
-  for (const auto& [name, tensor] : tensors) file.read_into(name, tensor);
-  for (const auto& [name, entry] : file.entries()) {
-    require<InputError>(tensors.contains(name), "{}: the configured model has no place for '{}'", path, name);
+  for (const auto& [name, tensor] : tensors) {
+    if (counters == Counters::load || is_floating(tensor.dtype())) file.read_into(name, tensor);
   }
+  for (const auto& [name, entry] : file.entries()) {
+    const bool skipped = counters == Counters::skip && entry.type.starts_with('I');
+    require<InputError>(skipped || tensors.contains(name), "{}: the configured model has no place for '{}'", path,
+                        name);
+  }
+}
+
+/// The classes of this rank, of which each tensor of `shard` must have the rows.
+ClassRange own_classes(const TensorMap& shard, int64_t classes, const Group& group) {
+  const ClassRange own = class_range(classes, group.size(), group.rank());
+  for (const auto& [name, tensor] : shard) {
+    require<InputError>(tensor.size(0) == own.count, "the sharded '{}' has {} rows, but its rank has {} of {} classes",
+                        name, tensor.size(0), own.count, classes);
+  }
+  return own;
 }
 
 }  // namespace
 
-int64_t TrainingState::bytes() const {
-  int64_t total = 0;
-  for (const TensorMap* tensors : {&model, &optimizer, &shard}) {
-    for (const auto& [name, tensor] : *tensors) total += tensor.nbytes();
-  }
-  return total;
+int64_t TrainingState::bytes(int ranks) const {
+  const auto bytes_of = [](const TensorMap& tensors) {
+    int64_t total = 0;
+    for (const auto& [name, tensor] : tensors) total += tensor.nbytes();
+    return total;
+  };
+  return bytes_of(model) + bytes_of(optimizer) + ranks * bytes_of(shard);
 }
 
 TrainingState training_state(const nn::Module& module, const TensorMap& optimizer_state) {
@@ -89,14 +111,30 @@ TrainingState training_state(const nn::Module& module, const TensorMap& optimize
   return state;
 }
 
-void write_checkpoint(const fs::path& folder, Manifest manifest, const TrainingState& state, const Dataset& training) {
+FileRecord write_shard(const fs::path& folder, const TensorMap& shard, int64_t classes, const Group& group) {
+  const ClassRange own = own_classes(shard, classes, group);
+  FileRecord record = write_tensors(folder / shard_file(group.rank()), shard);
+  record.first_class = own.first;
+  record.end_class = own.first + own.count;
+  return record;
+}
+
+std::vector<FileRecord> gather_shard_records(const FileRecord& own, const Group& group) {
+  const Tensor all = group.all_gather(from_values<int64_t>({own.bytes, own.crc32, own.first_class, own.end_class}));
+  std::vector<FileRecord> records;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    const int64_t* fields = all.data<int64_t>() + 4 * rank;
+    records.push_back({shard_file(rank), fields[0], static_cast<uint32_t>(fields[1]), fields[2], fields[3]});
+  }
+  return records;
+}
+
+void complete_checkpoint(const fs::path& folder, Manifest manifest, const TrainingState& state,
+                         const std::vector<FileRecord>& shards, const Dataset& training) {
   manifest.data = {training.fingerprint(), training.size(), training.classes(), training.layout()};
   manifest.files = {write_tensors(folder / model_file, state.model),
                     write_tensors(folder / optimizer_file, state.optimizer)};
-  if (!state.shard.empty()) {
-    manifest.files.push_back(write_tensors(folder / "shard-0.safetensors", state.shard));
-    manifest.files.back().end_class = state.shard.begin()->second.size(0);
-  }
+  manifest.files.insert(manifest.files.end(), shards.begin(), shards.end());
   if (has_class_names(training)) {
     manifest.files.push_back(
         write_file(folder / names_file, [&](const Writer& write) { write_class_names(training, write); }));
@@ -105,38 +143,64 @@ void write_checkpoint(const fs::path& folder, Manifest manifest, const TrainingS
   File(folder, File::Mode::read).sync();
 }
 
+bool is_checkpoint(const fs::path& folder) { return fs::exists(folder / manifest_file); }
+
 bool is_checkpoint_file(const std::string& name) {
   return name == manifest_file || name == model_file || name == optimizer_file || name == names_file ||
          fnmatch("shard-[0-9]*.safetensors", name.c_str(), 0) == 0;
 }
 
-Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
+Checkpoint::Checkpoint(fs::path folder, Group group) : folder_(std::move(folder)), group_(std::move(group)) {
+  std::string own_damage;
+  together(group_, [&] {
+    try {
+      verify_share();
+    } catch (const DamagedCheckpoint& damage) {
+      own_damage = damage.what();
+    }
+  });
+  for (const std::string& damage : group_.all_gather_text(own_damage)) {
+    require<DamagedCheckpoint>(damage.empty(), "{}", damage);
+  }
+}
+
+void Checkpoint::verify_share() {
   const fs::path path = folder_ / manifest_file;
   require<DamagedCheckpoint>(size_of_file(path) <= max_manifest_bytes, "{}: it is too large for a manifest", path);
   manifest_ = parse_manifest(read_whole_file(path), path);
-  for (const FileRecord& file : manifest_.files) verify(folder_ / file.name, file);
+  for (size_t i = group_.rank(); i < manifest_.files.size(); i += group_.size()) {
+    verify(folder_ / manifest_.files[i].name, manifest_.files[i]);
+  }
 }
 
 void Checkpoint::load(const TrainingState& state) const {
   load_tensors(folder_ / model_file, state.model);
   load_tensors(folder_ / optimizer_file, state.optimizer);
-  load_class_rows(state.shard);
+  if (state.shard.empty()) return;
+  const ClassRange own = own_classes(state.shard, manifest_.data.classes, group_);
+  for (const auto& [name, rows] : state.shard) read_class_rows(name, own.first, rows);
 }
 
-void Checkpoint::load_class_rows(const TensorMap& tensors) const {
-  for (const auto& [name, tensor] : tensors) {
-    int64_t filled = 0;
-    for (const FileRecord& file : manifest_.files) {
-      if (!file.is_shard() || file.first_class != filled || file.end_class > tensor.size(0)) continue;
-      Shape shape = tensor.shape();
-      shape[0] = file.end_class - file.first_class;
-      const Tensor rows = tensor.as_strided(shape, tensor.strides(), filled * tensor.strides()[0]);
-      SafetensorsFile(folder_ / file.name).read_into(name, rows);
-      filled = file.end_class;
-    }
-    require<InputError>(filled == tensor.size(0), "{}: its shards do not hold the {} rows of '{}'", folder_,
-                        tensor.size(0), name);
+void Checkpoint::load_weights(const TensorMap& model) const {
+  load_tensors(folder_ / model_file, model, Counters::skip);
+}
+
+bool Checkpoint::has_class_rows(const std::string& name) const {
+  const auto shard = std::ranges::find_if(manifest_.files, &FileRecord::is_shard);
+  return shard != manifest_.files.end() && SafetensorsFile(folder_ / shard->name).entries().contains(name);
+}
+
+void Checkpoint::read_class_rows(const std::string& name, int64_t first_class, const Tensor& rows) const {
+  const int64_t end_class = first_class + rows.size(0);
+  int64_t next = first_class;
+  for (const FileRecord& file : manifest_.files) {
+    const int64_t end = std::min(file.end_class, end_class);
+    if (next < file.first_class || next >= end) continue;
+    SafetensorsFile(folder_ / file.name)
+        .read_rows_into(name, next - file.first_class, slice(rows, 0, next - first_class, end - first_class));
+    next = end;
   }
+  require<InputError>(next == end_class, "{}: its shards do not hold row {} of '{}'", folder_, next, name);
 }
 
 DatasetPointer Checkpoint::training_outline() const {

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include <tessera/core/safetensors.h>
+#include <tessera/distributed/group.h>
 #include <tessera/nn/module.h>
 #include <tessera/train/checkpoint/manifest.h>
 
@@ -13,39 +14,58 @@ namespace tessera {
 struct TrainingState {
   TensorMap model;      ///< Weights and buffers, but for the class rows.
   TensorMap optimizer;  ///< The optimiser's state of those.
-  TensorMap shard;      ///< The class rows and their optimiser state: all that has a row per class.
+  TensorMap shard;      ///< This rank's class rows and their optimiser state: all that has a row per class.
 
-  int64_t bytes() const;
+  /// Of a checkpoint, if each of `ranks` has a shard like this one.
+  int64_t bytes(int ranks) const;
 };
 
 /// Sorts the state of `module`, and that of its optimiser if there is one.
 TrainingState training_state(const nn::Module& module, const TensorMap& optimizer_state = {});
 
-/// Writes a checkpoint's files into the existing `folder`, and flushes them. The manifest comes last, with the files
-/// and the description of `training` filled in.
-void write_checkpoint(const std::filesystem::path& folder, Manifest manifest, const TrainingState& state,
-                      const Dataset& training);
+/// Writes this rank's rows of the `classes` into the existing `folder`, and flushes them.
+FileRecord write_shard(const std::filesystem::path& folder, const TensorMap& shard, int64_t classes,
+                       const Group& group);
+/// The records of every rank's shard, given this one's.
+std::vector<FileRecord> gather_shard_records(const FileRecord& own, const Group& group);
 
+/// Writes the other files beside the `shards`, and flushes them. The manifest comes last, with the files and the
+/// description of `training` filled in.
+void complete_checkpoint(const std::filesystem::path& folder, Manifest manifest, const TrainingState& state,
+                         const std::vector<FileRecord>& shards, const Dataset& training);
+
+/// Whether `folder` has a manifest.
+bool is_checkpoint(const std::filesystem::path& folder);
 /// Whether a checkpoint may have a file of this name.
 bool is_checkpoint_file(const std::string& name);
 
 /// A saved checkpoint whose files have been checked.
 class Checkpoint {
  public:
-  /// Reads every file once, and throws `DamagedCheckpoint` if one is not as the manifest says.
-  explicit Checkpoint(std::filesystem::path folder);
+  /// The ranks of `group` read every file once between them, and all throw `DamagedCheckpoint` if one is not as the
+  /// manifest says.
+  explicit Checkpoint(std::filesystem::path folder, Group group = {});
 
   const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
 
+  /// Fills this rank's state, however many ranks wrote the checkpoint.
   void load(const TrainingState& state) const;
+  /// Fills only the floating tensors of `model`. The others count the steps of a run, and so belong to it.
+  void load_weights(const TensorMap& model) const;
+
+  bool has_class_rows(const std::string& name) const;
+  /// Fills `rows` with those of `name` from `first_class` on, out of the shards that hold them.
+  void read_class_rows(const std::string& name, int64_t first_class, const Tensor& rows) const;
+
   /// The layout and classes of the training set, without its samples.
   DatasetPointer training_outline() const;
 
  private:
-  void load_class_rows(const TensorMap& tensors) const;
+  void verify_share();
 
   std::filesystem::path folder_;
+  Group group_;
   Manifest manifest_;
 };
 

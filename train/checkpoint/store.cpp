@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <charconv>
+#include <iterator>
+#include <sstream>
 
 #include <tessera/core/log.h>
 #include <tessera/train/checkpoint/store.h>
+#include <tessera/train/ranks/together.h>
 #include <tessera/train/run/file.h>
 
 namespace tessera {
@@ -11,6 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view step_prefix = "step-";
+constexpr std::string_view partial_suffix = ".partial";
 
 /// Removes a checkpoint's files, and then the folder if that emptied it. A link leads to files that are not this run's.
 void discard(const fs::path& folder) {
@@ -22,6 +26,14 @@ void discard(const fs::path& folder) {
   }
   for (const fs::path& file : files) fs::remove(file, ignored);
   fs::remove(folder, ignored);
+}
+
+/// What killed runs left.
+void discard_partial_saves(const fs::path& folder) {
+  const std::vector<fs::path> entries(fs::directory_iterator(folder), {});
+  for (const fs::path& entry : entries) {
+    if (entry.extension() == partial_suffix) discard(entry);
+  }
 }
 
 void require_free_space(const fs::path& folder, int64_t tensor_bytes) {
@@ -51,17 +63,28 @@ std::vector<int64_t> CheckpointStore::steps() const {
   return found;
 }
 
+/// Rank 0's, since a run in progress may save or delete between one rank's look and another's.
+std::vector<int64_t> CheckpointStore::agreed_steps() const {
+  std::string own;
+  on_first_rank(group_, [&] {
+    for (const int64_t step : steps()) own += text("{} ", step);
+  });
+  std::istringstream words(group_.all_gather_text(own).front());
+  return {std::istream_iterator<int64_t>(words), std::istream_iterator<int64_t>()};
+}
+
 Checkpoint CheckpointStore::open(int64_t step) const {
-  require<InputError>(fs::exists(folder_of(step)), "{}: there is no checkpoint of step {}; the saved steps are {}",
-                      folder_, step, steps());
-  Checkpoint checkpoint(folder_of(step));
+  const std::vector<int64_t> saved = agreed_steps();
+  require<InputError>(std::ranges::binary_search(saved, step),
+                      "{}: there is no checkpoint of step {}; the saved steps are {}", folder_, step, saved);
+  Checkpoint checkpoint(folder_of(step), group_);
   require<DamagedCheckpoint>(checkpoint.manifest().step == step, "{}: it holds step {}", checkpoint.folder(),
                              checkpoint.manifest().step);
   return checkpoint;
 }
 
 std::optional<Checkpoint> CheckpointStore::open_last() const {
-  for (std::vector<int64_t> left = steps(); !left.empty(); left.pop_back()) {
+  for (std::vector<int64_t> left = agreed_steps(); !left.empty(); left.pop_back()) {
     try {
       return open(left.back());
     } catch (const DamagedCheckpoint& damage) {
@@ -74,26 +97,48 @@ std::optional<Checkpoint> CheckpointStore::open_last() const {
 }
 
 void CheckpointStore::save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const {
-  const fs::path partial = folder_ / "step.partial";
-  discard(partial);  // what a killed run left
+  // A name is never used twice, since a host may still remember where it led before the renaming.
+  const fs::path partial = text("{}{}", folder_of(manifest.step), partial_suffix);
+  const auto stage = [&](bool takes_part, const std::function<void()>& work) {
+    together(group_, [&] {
+      try {
+        if (takes_part) work();
+      } catch (const std::exception& cause) {
+        fail("cannot save step {}: {}. Earlier checkpoints are untouched.", manifest.step, cause.what());
+      }
+    });
+  };
+  const bool leads = group_.rank() == 0;
+  const bool sharded = !state.shard.empty();
   try {
-    fs::create_directories(partial);
-    require_free_space(folder_, state.bytes());
-    write_checkpoint(partial, manifest, state, training);
-    fs::rename(partial, folder_of(manifest.step));
-    File(folder_, File::Mode::read).sync();
-  } catch (const std::exception& cause) {
-    discard(partial);
-    fail("cannot save step {}: {}. Earlier checkpoints are untouched.", manifest.step, cause.what());
+    stage(leads, [&] {
+      fs::create_directories(folder_);
+      discard_partial_saves(folder_);
+      require_free_space(folder_, state.bytes(group_.size()));
+      fs::create_directory(partial);
+    });
+    FileRecord own;
+    stage(sharded, [&] { own = write_shard(partial, state.shard, training.classes(), group_); });
+    const std::vector<FileRecord> shards = sharded ? gather_shard_records(own, group_) : std::vector<FileRecord>{};
+    stage(leads, [&] {
+      complete_checkpoint(partial, manifest, state, shards, training);
+      fs::rename(partial, folder_of(manifest.step));
+      File(folder_, File::Mode::read).sync();
+    });
+  } catch (const Error&) {
+    if (leads) discard(partial);
+    throw;
   }
 }
 
 void CheckpointStore::keep_last(int64_t count) const {
+  if (group_.rank() != 0) return;
   const std::vector<int64_t> saved = steps();
   for (int64_t i = 0; i + count < std::ssize(saved); ++i) discard(folder_of(saved[i]));
 }
 
 void CheckpointStore::set_aside_after(int64_t step) const {
+  if (group_.rank() != 0) return;
   for (const int64_t later : steps()) {
     if (later <= step) continue;
     fs::path aside = folder_of(later);

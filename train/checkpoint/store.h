@@ -7,12 +7,14 @@
 namespace tessera {
 
 /// A run's `checkpoints` folder. Each `step-N` in it appears whole or not at all. Only the holder of the run's lock may
-/// change it.
+/// change it. Every rank of the group makes the calls that open, save, delete or rename.
 class CheckpointStore {
  public:
-  explicit CheckpointStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit CheckpointStore(std::filesystem::path folder, Group group = {})
+      : folder_(std::move(folder)), group_(std::move(group)) {}
 
-  /// The saved steps, in rising order.
+  const Group& group() const { return group_; }
+  /// The saved steps that this rank sees, in rising order.
   std::vector<int64_t> steps() const;
   std::filesystem::path folder_of(int64_t step) const;
 
@@ -23,6 +25,7 @@ class CheckpointStore {
   std::optional<Checkpoint> open_last() const;
 
   /// Writes the checkpoint of `manifest.step` aside, and renames it into place. If that fails, nothing has changed.
+  /// Each rank writes its own shard, and rank 0 all else.
   void save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const;
   /// Deletes all but the newest `count`. Files that are no part of a checkpoint stay where they are.
   void keep_last(int64_t count) const;
@@ -30,7 +33,10 @@ class CheckpointStore {
   void set_aside_after(int64_t step) const;
 
  private:
+  std::vector<int64_t> agreed_steps() const;
+
   std::filesystem::path folder_;
+  Group group_;
 };
 
 }  // namespace tessera

@@ -19,12 +19,16 @@ void flatten(const Node& section, const std::string& prefix, Recipe& recipe) {
 
 }  // namespace
 
+Recipe all_keys(const Node& written) {
+  Recipe keys;
+  flatten(written, "", keys);
+  return keys;
+}
+
 Recipe recipe_of(const Node& written) {
   Node kept = written;
   drop_operational(kept);
-  Recipe recipe;
-  flatten(kept, "", recipe);
-  return recipe;
+  return all_keys(kept);
 }
 
 std::vector<RecipeChange> changes(const Recipe& before, const Recipe& after) {

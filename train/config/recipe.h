@@ -11,7 +11,8 @@ namespace tessera::config {
 /// The keys that decide what a run computes, by their whole paths, with their values as YAML.
 using Recipe = std::map<std::string, std::string>;
 
-/// All of a tree from `config::write` that is not operational.
+/// Every key of a tree from `config::write`, and those of them that are not operational.
+Recipe all_keys(const Node& written);
 Recipe recipe_of(const Node& written);
 
 struct RecipeChange {

@@ -157,6 +157,11 @@ void read_scalar(const Node& node, const Limits&, Interval& value) {
          "a number of steps, or a time such as 30s, 15m or 2h");
 }
 
+void read_scalar(const Node& node, const Limits&, Duration& value) {
+  value.seconds = parse_with_unit(node.value, time_units).value_or(0);
+  expect(value.seconds > 0, node, "a time such as 30s, 15m or 2h");
+}
+
 void read_scalar(const Node& node, const Limits& limits, Bytes& value) {
   const auto plain = parse_integer(node.value);
   const double count = plain ? static_cast<double>(*plain) : parse_with_unit(node.value, byte_units).value_or(-1);
@@ -179,6 +184,8 @@ Node write_scalar(const Path& value) {
 Node write_scalar(const Interval& value) {
   return value.seconds > 0 ? write_with_unit(value.seconds, time_units) : write_scalar(value.steps);
 }
+
+Node write_scalar(const Duration& value) { return write_with_unit(value.seconds, time_units); }
 
 Node write_scalar(const Bytes& value) {
   return value.count > 0 ? write_with_unit(static_cast<double>(value.count), byte_units) : write_scalar(value.count);

@@ -25,6 +25,11 @@ struct Interval {
   double seconds = 0;
 };
 
+/// A length of time above 0: `30s`, `15m` or `2h`.
+struct Duration {
+  double seconds = 0;
+};
+
 /// A size in memory: `4096`, `500MB` or `1.5GiB`.
 struct Bytes {
   int64_t count = 0;
@@ -52,6 +57,7 @@ void read_scalar(const Node& node, const Limits& limits, double& value);
 void read_scalar(const Node& node, const Limits& limits, std::string& value);
 void read_scalar(const Node& node, const Limits& limits, Path& value);
 void read_scalar(const Node& node, const Limits& limits, Interval& value);
+void read_scalar(const Node& node, const Limits& limits, Duration& value);
 void read_scalar(const Node& node, const Limits& limits, Bytes& value);
 
 Node write_scalar(bool value);
@@ -61,6 +67,7 @@ Node write_scalar(double value);
 Node write_scalar(const std::string& value);
 Node write_scalar(const Path& value);
 Node write_scalar(const Interval& value);
+Node write_scalar(const Duration& value);
 Node write_scalar(const Bytes& value);
 
 inline std::string scalar_name(bool) { return "boolean"; }
@@ -70,6 +77,7 @@ inline std::string scalar_name(double) { return "number"; }
 inline std::string scalar_name(const std::string&) { return "text"; }
 inline std::string scalar_name(const Path&) { return "path"; }
 inline std::string scalar_name(const Interval&) { return "interval"; }
+inline std::string scalar_name(const Duration&) { return "time"; }
 inline std::string scalar_name(const Bytes&) { return "size"; }
 
 }  // namespace tessera::config

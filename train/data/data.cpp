@@ -46,7 +46,9 @@ void describe(config::Section& section, DataOptions& options) {
       .at_least(1)
       .at_most(1e12)
       .operational();
-  section.key("batch_size", options.batch_size, "Samples per step, over all ranks.").at_least(1);
+  section.key("batch_size", options.batch_size, "Samples per step, over all ranks.")
+      .at_least(1)
+      .locate(options.places.batch_size);
   section.key("workers", options.workers, "Threads that read samples, per rank. 0 chooses from the cores.")
       .at_least(0)
       .at_most(1024)

@@ -28,10 +28,11 @@ struct DataOptions {
   int64_t batch_size = 128;
   int64_t workers = 0;  ///< 0 chooses from the cores that this process may use.
 
-  /// Where the keys that `check` looks at were written.
+  /// Where the keys that later checks look at were written.
   struct Places {
     config::Place size{.key = "data.size"};
     config::Place channels{.key = "data.channels"};
+    config::Place batch_size{.key = "data.batch_size"};
     config::Place mean{.key = "data.mean"};
     config::Place std{.key = "data.std"};
     config::Place background{.key = "data.background"};

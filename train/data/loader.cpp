@@ -63,7 +63,8 @@ Batch Loader::next() {
   finish_delivery();
   const Stream stream = current_stream(upload_.device());
   asked_ = stream.record();
-  const auto [buffers, rows] = prefetcher_->front();
+  const auto [buffers, first, rows] = prefetcher_->front();
+  position_ = first;
   if (upload_.device().is_cuda()) {
     {
       const StreamGuard guard(upload_);

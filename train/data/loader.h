@@ -17,13 +17,16 @@ struct LoaderOptions {
   int64_t first_step = 0;  ///< How many batches to skip, which costs nothing.
   int64_t rank = 0;
   int64_t ranks = 1;
+  /// In training, a batch is this many consecutive parts, and a rank gets its share of each in turn. A part thus has
+  /// the same samples at any rank count.
+  int64_t parts = 1;
   int64_t workers = 0;  ///< 0 chooses from the cores that this process may use.
 };
 
 class Prefetcher;
 
 /// Batches of a data set, epoch after epoch without end, read by worker threads ahead of their use. A batch depends on
-/// the seed and its step alone, and the ranks' batches, joined in order, are those of a single rank.
+/// the seed and its step alone, and the ranks' shares of a part, joined in order, are that of a single rank.
 class Loader {
  public:
   /// Throws `InputError` if a set for training is smaller than one batch, or the batch does not divide by the ranks.
@@ -42,6 +45,9 @@ class Loader {
   /// be read, throws its error instead.
   Batch next();
 
+  /// Where in its epoch's order the share that `next` last gave begins. In evaluation, that is a sample's number.
+  int64_t position() const { return position_; }
+
   /// How long the device has stood idle for want of a batch, in all. Waits for the last one to arrive.
   double seconds_waited();
 
@@ -52,6 +58,7 @@ class Loader {
   Batch batch_;
   Batch staged_;  ///< On a GPU, where an upload lands while the step before it still reads `batch_`.
   Stream upload_;
+  int64_t position_ = 0;
   bool delivering_ = false;
   Event asked_;
   Event delivered_;

@@ -23,6 +23,8 @@ void check(const Dataset& dataset, const LoaderOptions& options) {
   require(options.first_step >= 0 && options.workers >= 0,
           "Loader: the first step is {} and there are {} workers, but neither can be negative", options.first_step,
           options.workers);
+  require(options.parts == 1 || (options.parts > 1 && options.training),
+          "Loader: there are {} parts, but training needs at least 1, and evaluation just 1", options.parts);
   require<InputError>(dataset.size() > 0, "{} has no samples", dataset.source());
   if (!options.training) return;
   require<InputError>(dataset.size() >= options.batch_size,
@@ -30,6 +32,9 @@ void check(const Dataset& dataset, const LoaderOptions& options) {
                       dataset.size(), options.batch_size);
   require<InputError>(options.batch_size % options.ranks == 0,
                       "data.batch_size is {}, which does not divide among {} ranks", options.batch_size, options.ranks);
+  require<InputError>(options.batch_size / options.ranks % options.parts == 0,
+                      "a rank's {} samples do not divide into {} parts", options.batch_size / options.ranks,
+                      options.parts);
 }
 
 Batch pinned_batch(const SampleLayout& layout, int64_t rows, Device target) {
@@ -64,7 +69,8 @@ Prefetcher::Share Prefetcher::share_of(int64_t batch) const {
   const int64_t begin = count * options_.rank / options_.ranks;
   const int64_t end = count * (options_.rank + 1) / options_.ranks;
   // Every evaluation is the same pass, so that two of them differ only by the model.
-  return {options_.training ? static_cast<uint32_t>(step / steps_per_epoch_) : 0, start + begin, end - begin};
+  return {options_.training ? static_cast<uint32_t>(step / steps_per_epoch_) : 0, start + begin / options_.parts,
+          end - begin};
 }
 
 void Prefetcher::read_piece(int64_t batch, int64_t piece) {
@@ -72,8 +78,11 @@ void Prefetcher::read_piece(int64_t batch, int64_t piece) {
   const Permutation order(dataset_->size(), {options_.seed, purpose("shuffle"), share.epoch});
   const Batch& buffers = slot_of(batch).buffers;
   const int64_t sample_bytes = buffers.inputs.nbytes() / buffers.size();
+  const int64_t rows_per_part = share.rows / options_.parts;
   for (int64_t row = share.rows * piece / pieces_; row < share.rows * (piece + 1) / pieces_; ++row) {
-    const int64_t index = options_.training ? order[share.first + row] : share.first + row;
+    const int64_t place =
+        share.first + row / rows_per_part * (options_.batch_size / options_.parts) + row % rows_per_part;
+    const int64_t index = options_.training ? order[place] : place;
     RandomStream random({options_.seed, purpose("augment"), share.epoch}, index);
     const std::span input(static_cast<uint8_t*>(buffers.inputs.raw()) + row * sample_bytes, sample_bytes);
     buffers.labels.data<int64_t>()[row] = read_checked(*dataset_, index, random, input);
@@ -112,7 +121,8 @@ Prefetcher::Filled Prefetcher::front() {
   }
   const auto failed =
       std::ranges::find_if(slot.errors, [](const std::exception_ptr& error) { return error != nullptr; });
-  if (failed == slot.errors.end()) return {slot.buffers, share_of(popped_batches_).rows};
+  const Share share = share_of(popped_batches_);
+  if (failed == slot.errors.end()) return {slot.buffers, share.first, share.rows};
   const std::exception_ptr error = std::exchange(*failed, nullptr);
   pop();
   std::rethrow_exception(error);

@@ -24,6 +24,7 @@ class Prefetcher {
 
   struct Filled {
     Batch buffers;  ///< Always of the full size.
+    int64_t first;
     int64_t rows;
   };
 
@@ -42,7 +43,7 @@ class Prefetcher {
     int64_t finished_pieces = 0;
   };
 
-  /// A rank's part of one batch: `rows` consecutive places in an epoch's order.
+  /// A rank's places in an epoch's order, for one batch: `rows` in all, and consecutive within each part.
   struct Share {
     uint32_t epoch;
     int64_t first;

@@ -19,10 +19,12 @@ void Meters::add(const std::string& name, const Tensor& total, const Tensor& cou
   add_to(meter.count, count.defined() ? count : meter.one);
 }
 
-Metrics Meters::take() {
+Metrics Meters::take(const Group& group) {
   Metrics means;
   for (const auto& [name, meter] : meters_) {
-    if (const double count = meter.count.item(); count > 0) means[name] = meter.total.item() / count;
+    const Tensor own = from_values<double>({meter.total.item(), meter.count.item()});
+    const std::vector<double> sums = group.all_reduce(own).to_vector<double>();
+    if (sums[1] > 0) means[name] = sums[0] / sums[1];
     meter.total.fill(0);
     meter.count.fill(0);
   }

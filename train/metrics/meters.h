@@ -4,6 +4,7 @@
 #include <string>
 
 #include <tessera/core/tensor.h>
+#include <tessera/distributed/group.h>
 #include <tessera/train/metrics/metrics.h>
 
 namespace tessera {
@@ -14,8 +15,9 @@ class Meters {
   /// Adds `total`, which is the sum of `count` observations. Each is one element of any type; no count means 1.
   void add(const std::string& name, const Tensor& total, const Tensor& count = {});
 
-  /// The means since the last call, of the meters that have observations. Waits for the device.
-  Metrics take();
+  /// The means since the last call, over the ranks of `group`, of the meters that have observations. Waits for the
+  /// device.
+  Metrics take(const Group& group = {});
 
  private:
   struct Meter {

@@ -4,6 +4,7 @@
 
 #include <tessera/train/run/file.h>
 #include <tessera/train/run/metrics_file.h>
+#include <tessera/train/utilities/quiet.h>
 
 namespace tessera {
 
@@ -16,7 +17,7 @@ std::string to_json(const MetricsRecord& record) {
 }
 
 void append_record(const std::filesystem::path& path, const MetricsRecord& record) {
-  File(path, File::Mode::append).write(to_json(record) + '\n');
+  if (!metrics_suppressed()) File(path, File::Mode::append).write(to_json(record) + '\n');
 }
 
 void drop_records_after(const std::filesystem::path& path, int64_t step, Split split) {

@@ -20,6 +20,7 @@ struct MetricsRecord {
 /// A flat JSON object, without a line end. A value that is not finite is null.
 std::string to_json(const MetricsRecord& record);
 
+/// Does nothing after `suppress_metrics`.
 void append_record(const std::filesystem::path& path, const MetricsRecord& record);
 
 /// Drops the lines after those of `step` and `split`, in the order that a run writes them, and a line that a crash cut

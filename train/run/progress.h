@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <functional>
 #include <string>
 
 #include <tessera/core/log.h>
@@ -22,6 +23,9 @@ struct Progress {
 };
 
 std::string to_string(const Progress& progress);
+
+/// Shows a progress line in place of the one before.
+using ProgressSink = std::function<void(std::string_view line)>;
 
 /// "42s", "3m05s", "2h10m" or "3d04h".
 std::string format_duration(double seconds);

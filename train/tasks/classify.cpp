@@ -22,12 +22,15 @@ class Classifier : public nn::Module {
 
  private:
   static std::shared_ptr<nn::DistributedClassifier> make_head(const Model& model, const TaskContext& context) {
+    context.config.data.train.place.require(context.training->classes() >= context.group.size(),
+                                            "has {} classes, but each of the {} ranks needs one. Start fewer ranks.",
+                                            context.training->classes(), context.group.size());
     nn::ClassifierOptions options = context.config.head.classifier_options();
     options.classes = context.training->classes();
     options.features = model.features;
     options.seed = context.config.seed;
     options.compute = context.compute;
-    return std::make_shared<nn::DistributedClassifier>(std::move(options));
+    return std::make_shared<nn::DistributedClassifier>(std::move(options), context.group);
   }
 };
 
@@ -46,15 +49,28 @@ std::vector<std::string> choose_metrics(const EvalConfig& eval, const Dataset& t
   return eval.metrics;
 }
 
+int64_t samples_per_pass(const RunConfig& config) {
+  return std::max<int64_t>(config.data.shared.batch_size / config.train.accumulate, 1);
+}
+
+Model make_model(const TaskContext& context) {
+  const RunConfig& config = context.config;
+  const bool trains = context.training->size() > 0;
+  return config.model({.input = context.training->layout(),
+                       .batch_size = trains ? std::optional(samples_per_pass(config)) : std::nullopt,
+                       .place = config.model.place,
+                       .group = context.group});
+}
+
 class ClassifyTask : public Task {
  public:
   explicit ClassifyTask(const TaskContext& context)
       : config_(context.config),
         compute_(context.compute),
+        group_(context.group),
         evaluation_(context.evaluation ? with_classes_of(context.training, context.evaluation) : nullptr),
         metrics_(evaluation_ ? choose_metrics(config_.eval, *context.training, *evaluation_) : config_.eval.metrics),
-        classifier_(config_.model({context.training->layout(), config_.data.shared.batch_size, config_.model.place}),
-                    context) {}
+        classifier_(make_model(context), context) {}
 
   nn::Module& module() override { return classifier_; }
 
@@ -64,17 +80,20 @@ class ClassifyTask : public Task {
     return result.loss;
   }
 
+  bool loss_spans_ranks() const override { return true; }
+
   Metrics evaluate() override {
     const Outputs outputs = run_evaluation_set();
     Metrics metrics;
     if (wants("top1")) metrics["top1"] = top_k_accuracy(outputs.guesses, outputs.labels, 1);
     if (wants("top5")) metrics["top5"] = top_k_accuracy(outputs.guesses, outputs.labels, 5);
-    if (wants("recall_at_1")) metrics["recall_at_1"] = recall_at_1(outputs.embeddings, outputs.labels);
+    if (wants("recall_at_1"))
+      metrics["recall_at_1"] = recall_at_1(outputs.embeddings, outputs.labels, {.group = group_});
     return metrics;
   }
 
  private:
-  /// A row for each evaluation sample, on the device. What no metric needs is undefined.
+  /// A row for each evaluation sample, on every rank's device. What no metric needs is undefined.
   struct Outputs {
     Tensor labels;
     Tensor guesses;
@@ -92,32 +111,40 @@ class ClassifyTask : public Task {
 
   Outputs run_evaluation_set() {
     const int64_t samples = evaluation_->size();
-    const int64_t batch_size = std::min(config_.eval.batch_size.value_or(config_.data.shared.batch_size), samples);
+    const int64_t batch_size = std::min(config_.eval.batch_size.value_or(samples_per_pass(config_)), samples);
     const int64_t guesses = std::min<int64_t>(wants("top5") ? 5 : 1, classifier_.head.options().classes);
     Loader loader(evaluation_, {.batch_size = batch_size,
                                 .device = compute_.device,
                                 .training = false,
+                                .rank = group_.rank(),
+                                .ranks = group_.size(),
                                 .workers = config_.data.shared.workers});
     Outputs outputs;
-    for (int64_t first = 0; first < samples; first += batch_size) {
+    for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
       const int64_t count = loader.next().size();
       const auto keep = [&](Tensor& all, const Tensor& rows) {
         Shape shape = rows.shape();
         shape[0] = samples;
-        if (!all.defined()) all = empty(shape, rows.options());
-        slice(all, 0, first, first + count).copy_from(slice(rows, 0, 0, count));
+        if (!all.defined()) all = zeros(shape, rows.options());
+        slice(all, 0, loader.position(), loader.position() + count).copy_from(slice(rows, 0, 0, count));
       };
-      // A short last batch runs with the stale rows behind it, since a new shape would need new convolution plans.
+      // A short share runs with the stale rows behind it: the head needs equally many from each rank, and a new shape
+      // would need new convolution plans.
       const Tensor features = embed(loader.batch().inputs);
       keep(outputs.labels, loader.batch().labels);
       if (wants("top1") || wants("top5")) keep(outputs.guesses, classifier_.head.predict(features, guesses).indices);
       if (wants("recall_at_1")) keep(outputs.embeddings, features);
+    }
+    // Each row was filled by one rank, and is 0 on the others.
+    for (const Tensor& all : {outputs.labels, outputs.guesses, outputs.embeddings}) {
+      if (all.defined()) group_.all_reduce(all, ReduceOp::sum, all);
     }
     return outputs;
   }
 
   const RunConfig& config_;
   TensorOptions compute_;
+  Group group_;
   DatasetPointer evaluation_;
   std::vector<std::string> metrics_;
   Classifier classifier_;

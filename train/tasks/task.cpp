@@ -1,6 +1,7 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/random.h>
 #include <tessera/train/memory_advice.h>
+#include <tessera/train/ranks/together.h>
 #include <tessera/train/run_config.h>
 #include <tessera/train/tasks/task.h>
 
@@ -10,9 +11,13 @@ std::unique_ptr<Task> make_task(const TaskContext& context) {
   const auto seed = static_cast<uint64_t>(context.config.seed);
   set_deterministic(context.config.deterministic);
   manual_seed(seed);
-  auto task = with_memory_advice(model_advice, [&] { return context.config.task(context); });
+  set_generator_part(0);
+  std::unique_ptr<Task> task;
+  together(context.group,
+           [&] { task = with_memory_advice(model_advice, [&] { return context.config.task(context); }); });
   // Only the CPU's generator drew the weights. From a new key all devices draw alike.
   seed_generators({.seed = seed, .purpose = purpose("task")});
+  set_generator_part(context.group.rank());
   return task;
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <tessera/distributed/group.h>
 #include <tessera/nn/module.h>
 #include <tessera/train/data/batch.h>
 #include <tessera/train/data/dataset.h>
@@ -18,6 +19,7 @@ struct TaskContext {
   DatasetPointer training;
   DatasetPointer evaluation;  ///< Null if the config has none.
   TensorOptions compute;
+  Group group;  ///< Each of its ranks makes the task, and they call it in step.
 };
 
 /// What is learned, and how it is judged. The loop knows nothing else about it.
@@ -28,11 +30,15 @@ class Task {
   /// All that is trained and saved, already on the device.
   virtual nn::Module& module() = 0;
 
-  /// The loss of a batch, as one element. Other figures for the log go to `meters`. A graph replays this, so it must
-  /// not read a value on the host, or depend on host state that changes.
+  /// The mean loss of this rank's samples, as one element. Other figures for the log go to `meters`. A graph replays
+  /// this, so it must not read a value on the host, or depend on host state that changes.
   virtual Tensor loss(const Batch& batch, Meters& meters) = 0;
 
-  /// Judges the module, which is in evaluation mode, on the whole evaluation set.
+  /// Whether `loss` is instead the mean over all ranks' samples, and gives each rank its share of the gradient, as the
+  /// sharded classifier's does.
+  virtual bool loss_spans_ranks() const { return false; }
+
+  /// Judges the module, which is in evaluation mode, on the whole evaluation set. Rank 0's result is recorded.
   virtual Metrics evaluate() = 0;
 };
 

@@ -1,0 +1,47 @@
+#include <tessera/ops/ops.h>
+#include <tessera/train/learner.h>
+#include <tessera/train/memory_advice.h>
+#include <tessera/train/ranks/together.h>
+#include <tessera/train/run_config.h>
+
+namespace tessera {
+
+Learner::Learner(const TaskContext& context)
+    : group_(context.group),
+      parts_(context.config.train.accumulate),
+      task_(make_task(context)),
+      replicas_({task_, &task_->module()}, group_) {
+  const RunConfig& config = context.config;
+  together(group_, [&] {
+    optimizer_ = with_memory_advice(
+        model_advice, [&] { return config.optimizer.rule(group_parameters(module(), config.optimizer.groups)); });
+  });
+  optimizer_->set_clip_norm(config.train.clip_norm);
+}
+
+void Learner::learn_from(const Batch& batch) {
+  const int64_t rows = batch.size() / parts_;
+  const auto part = [&](int64_t index) {
+    const auto cut = [&](const Tensor& tensor) { return slice(tensor, 0, index * rows, (index + 1) * rows); };
+    return Batch{cut(batch.inputs), cut(batch.labels)};
+  };
+  for (int64_t index = 0; index + 1 < parts_; ++index) objective_of(part(index)).backward();
+  replicas_.backward(objective_of(part(parts_ - 1)));
+  optimizer_->step();
+  optimizer_->zero_grad();
+}
+
+Tensor Learner::objective_of(const Batch& part) {
+  const Tensor loss = task_->loss(part, meters_);
+  const int64_t means = task_->loss_spans_ranks() ? 1 : group_.size();
+  meters_.add("loss", loss);
+  optimizer_->watch(means == 1 ? loss : group_.all_reduce(loss.detach()));  // all ranks must stop at the same step
+  return means * parts_ == 1 ? loss : loss / static_cast<double>(means * parts_);
+}
+
+Metrics Learner::evaluate() {
+  replicas_.broadcast_buffers();
+  return tessera::evaluate(*task_);
+}
+
+}  // namespace tessera

@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include <tessera/train/ranks/together.h>
+
+namespace tessera {
+namespace {
+
+template <class Kind>
+struct SharedError : Kind, SharedFailure {
+  SharedError(const std::string& message, std::string origin) : Kind(message), SharedFailure{std::move(origin)} {}
+};
+
+// A rank reports success with no text, and an error with one of these and then its message.
+constexpr char input_fault = 'I';
+constexpr char other_fault = 'E';
+
+void throw_first_fault(const std::vector<std::string>& reports) {
+  const auto first = std::ranges::find_if(reports, [](const std::string& report) { return !report.empty(); });
+  if (first == reports.end()) return;
+  const bool alike = std::ranges::count(reports, *first) == std::ssize(reports);
+  const std::string origin = alike ? "every rank" : text("rank {}", first - reports.begin());
+  if (first->front() == input_fault) throw SharedError<InputError>(first->substr(1), origin);
+  throw SharedError<Error>(first->substr(1), origin);
+}
+
+}  // namespace
+
+void together(const Group& group, const std::function<void()>& work) {
+  if (group.size() == 1) return work();
+  std::exception_ptr own_error;
+  std::string report;
+  try {
+    work();
+  } catch (const SharedFailure&) {
+    throw;
+  } catch (const std::exception& error) {
+    own_error = std::current_exception();
+    report = text("{}{}", dynamic_cast<const InputError*>(&error) != nullptr ? input_fault : other_fault, error.what());
+  }
+
+  std::vector<std::string> reports;
+  try {
+    reports = group.all_gather_text(report);
+  } catch (const Error&) {  // the others may be in a collective that this rank's error made it skip
+    std::rethrow_exception(own_error ? own_error : std::current_exception());
+  }
+  throw_first_fault(reports);
+}
+
+void on_first_rank(const Group& group, const std::function<void()>& work) {
+  together(group, [&] {
+    if (group.rank() == 0) work();
+  });
+}
+
+std::vector<int64_t> sum_over_ranks(const Group& group, const std::vector<int64_t>& counts) {
+  return group.all_reduce(from_values(counts)).to_vector<int64_t>();
+}
+
+std::string with_origin(const Group& group, const std::exception& error) {
+  if (group.size() == 1) return error.what();
+  const auto* shared = dynamic_cast<const SharedFailure*>(&error);
+  return text("{}: {}", shared != nullptr ? shared->origin : text("rank {}", group.rank()), error.what());
+}
+
+}  // namespace tessera
