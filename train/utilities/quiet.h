@@ -1,4 +1,4 @@
-// Switches that silence this process. The trainer throws all three on every rank but 0, so that a job speaks once.
+// Switches that silence this process. The trainer sets all three on every rank but 0, so that a job speaks once.
 #pragma once
 
 namespace tessera {

@@ -143,6 +143,19 @@ TEST_P(Loading, RanksShareEachBatchInOrder) {
   }
 }
 
+TEST_P(Loading, RanksShareEachPartInOrder) {
+  const Numbers all = inputs({.batch_size = 12}, 1);
+  const int64_t share = std::ssize(all) / 6;
+  for (int64_t rank = 0; rank < 3; ++rank) {
+    const auto of_part = [&](int64_t part) {
+      const auto first = all.begin() + (3 * part + rank) * share;
+      return Numbers(first, first + share);
+    };
+    EXPECT_EQ(inputs({.batch_size = 12, .device = device(), .rank = rank, .ranks = 3, .parts = 2}, 1),
+              joined(of_part(0), of_part(1)));
+  }
+}
+
 TEST_P(Loading, EvaluationCountsEverySampleOnceInOrder) {
   for (const int64_t batch_size : {1, 5, 23, 100}) {
     Loader loader(numbered(23), {.batch_size = batch_size, .device = device(), .training = false, .workers = 3});
