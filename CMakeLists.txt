@@ -4,6 +4,7 @@ project(tessera VERSION 0.1.0 LANGUAGES C CXX)
 option(TESSERA_TESTS "Build the tests" OFF)
 option(TESSERA_WERROR "Treat compiler warnings as errors" OFF)
 set(TESSERA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF or AUTO")
+set(TESSERA_MPI AUTO CACHE STRING "Build for several ranks: ON, OFF or AUTO")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -15,6 +16,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
 include(GNUInstallDirs)
 include(TesseraCuda)
+include(TesseraRanks)
 include(TesseraLayer)
 
 # Lowest first. A layer includes and links only those before it.

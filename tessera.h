@@ -6,10 +6,14 @@
 #include <tessera/core/safetensors.h>
 #include <tessera/core/stream.h>
 #include <tessera/core/threads.h>
+#include <tessera/distributed/job.h>
+#include <tessera/distributed/linear.h>
 #include <tessera/nn/classifier.h>
+#include <tessera/nn/data_parallel.h>
 #include <tessera/nn/layers.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/nn/optimizer.h>
+#include <tessera/nn/sharded_linear.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/cli.h>
 #include <tessera/train/trainer.h>

@@ -18,11 +18,18 @@ function(tessera_compile_options target)
 endfunction()
 
 # Makes the current folder the library tessera::NAME, whose headers are included as <tessera/NAME/...>.
-# Every source below the folder is compiled. Those that need CUDA are *.cu, or have "cuda" in their path.
+# Every source below the folder is compiled. Those that need CUDA are *.cu, or have "cuda" in their path; mpi.cpp
+# and nccl/ need what they are named for.
 function(tessera_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.cu)
   if(NOT TESSERA_WITH_CUDA)
     list(FILTER sources EXCLUDE REGEX "cuda|\\.cu$")
+  endif()
+  if(NOT TESSERA_WITH_MPI)
+    list(REMOVE_ITEM sources mpi.cpp)
+  endif()
+  if(NOT TESSERA_WITH_NCCL)
+    list(FILTER sources EXCLUDE REGEX "^nccl/")
   endif()
 
   add_library(tessera_${name} STATIC ${sources})

@@ -1,2 +1,10 @@
 tessera_layer(distributed)
 target_link_libraries(tessera_distributed PUBLIC tessera::ops)
+target_compile_definitions(tessera_distributed
+  PUBLIC TESSERA_WITH_MPI=$<BOOL:${TESSERA_WITH_MPI}> PRIVATE TESSERA_WITH_NCCL=$<BOOL:${TESSERA_WITH_NCCL}>)
+if(TESSERA_WITH_MPI)
+  target_link_libraries(tessera_distributed PRIVATE MPI::MPI_CXX)
+endif()
+if(TESSERA_WITH_NCCL)
+  target_link_libraries(tessera_distributed PRIVATE NCCL::nccl CUDA::cudart)
+endif()

@@ -31,8 +31,13 @@ class DistributedClassifier : public Module {
  public:
   explicit DistributedClassifier(ClassifierOptions options, Group group = {});
 
-  /// The loss of features [B, D] with int64 labels [B], of which -1 is ignored.
-  Classification classify(const Tensor& features, const Tensor& labels) const;
+  /// The loss of this rank's features [b, D] with int64 labels [b], of which -1 is ignored, under `options().head`.
+  /// Like the next three, it is collective.
+  Classification classify(const Tensor& features, const Tensor& labels, ShardOutputs outputs = {}) const;
+  /// The same with settings for this call, such as a margin that grows. The classifier must be of that kind.
+  Classification fc_classify(const Tensor& features, const Tensor& labels, const FcOptions& options = {}) const;
+  Classification arcmargin_classify(const Tensor& features, const Tensor& labels,
+                                    const ArcMarginOptions& options = {}) const;
   /// The `k` best classes of each sample, without a margin: their logits and their int64 numbers, both [B, k].
   TopK predict(const Tensor& features, int64_t k) const;
 
@@ -43,13 +48,16 @@ class DistributedClassifier : public Module {
   std::string describe() const override;
 
  private:
-  ClassShard shard() const;
+  ClassShard shard(bool use_bias = true) const;
+  Classification run(const Tensor& features, const Tensor& labels, const ClassShard& shard, HeadOptions head,
+                     ShardOutputs outputs) const;
 
   ClassifierOptions options_;
   Group group_;
   ClassRange range_;
   Parameter weight_;
   Parameter bias_;
+  Tensor draws_;
 };
 
 }  // namespace tessera::nn

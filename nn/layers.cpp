@@ -56,8 +56,14 @@ BatchNorm::BatchNorm(int64_t channels, BatchNormLayerOptions options)
 }
 
 Tensor BatchNorm::forward(const Tensor& x, const Epilogue& then) {
-  return batch_norm(x, {weight_.value(), bias_.value(), running_mean_, running_var_},
-                    {.training = training(), .momentum = options_.momentum, .eps = options_.eps, .then = then});
+  return batch_norm(
+      x, {weight_.value(), bias_.value(), running_mean_, running_var_},
+      {.training = training(), .momentum = options_.momentum, .eps = options_.eps, .then = then, .gather = gather_});
+}
+
+void BatchNorm::synchronize(const Group& group) {
+  gather_ = nullptr;
+  if (group.size() > 1) gather_ = [group](const Tensor& totals) { return group.all_gather(totals); };
 }
 
 std::string BatchNorm::describe() const { return text("BatchNorm({})", running_mean_.numel()); }

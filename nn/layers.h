@@ -1,6 +1,7 @@
 // The standard layers. Their names and first values are PyTorch's.
 #pragma once
 
+#include <tessera/distributed/group.h>
 #include <tessera/nn/module.h>
 #include <tessera/ops/conv/conv.h>
 #include <tessera/ops/norm/batch_norm.h>
@@ -60,6 +61,8 @@ class BatchNorm : public Layer {
   Tensor forward(const Tensor& x) override { return forward(x, {}); }
   /// Adds a residual and applies an activation in the same pass.
   Tensor forward(const Tensor& x, const Epilogue& then);
+  /// Takes the training statistics over all the ranks of `group`, whose batches may differ in size.
+  void synchronize(const Group& group);
   std::string describe() const override;
 
   const Parameter& weight() const { return weight_; }
@@ -71,6 +74,7 @@ class BatchNorm : public Layer {
   Parameter bias_;
   Tensor running_mean_;
   Tensor running_var_;
+  std::function<Tensor(const Tensor&)> gather_;
 };
 
 class PReLU : public Layer {

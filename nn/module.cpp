@@ -28,6 +28,13 @@ std::vector<Parameter> Module::parameters() const {
   return all;
 }
 
+std::vector<Module*> Module::children() const {
+  std::vector<Module*> all;
+  all.reserve(children_.size());
+  for (const auto& [name, child] : children_) all.push_back(child.get());
+  return all;
+}
+
 TensorMap Module::buffers() const {
   TensorMap all;
   std::set<const Tensor*> seen;

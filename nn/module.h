@@ -25,6 +25,7 @@ class Module {
   /// In order of registration, and each once, however often it is shared.
   std::vector<NamedParameter> named_parameters() const;
   std::vector<Parameter> parameters() const;
+  std::vector<Module*> children() const;
   /// State that is saved but not learned, such as running statistics.
   TensorMap buffers() const;
 

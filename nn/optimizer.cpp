@@ -87,7 +87,14 @@ UpdateTarget Optimizer::target(const Slot& slot) const {
   const Parameter& parameter = slot.named.parameter;
   require(parameter.master().device() == lr_.device(), "optimizer: '{}' was moved after the optimiser was made",
           slot.named.name);
-  return {parameter.master(), {}, parameter.compute_copy(), slot.first, slot.second, slot.steps, slot.rule};
+  return {parameter.master(),
+          {},
+          parameter.compute_copy(),
+          slot.first,
+          slot.second,
+          slot.steps,
+          slot.rule,
+          parameter.options().copy == ComputeCopy::unit_rows};
 }
 
 void Optimizer::step() {
@@ -104,7 +111,7 @@ void Optimizer::step() {
     if (sharded && has_only_class_factors(leaf_gradient(parameter.value()))) {
       factored.push_back(&slot);
     } else if (update.gradient = parameter.grad(); update.gradient.defined()) {
-      if (parameter.options().copy == ComputeCopy::unit_rows) update.copy = {};  // rewritten below, row by row
+      if (update.unit_copy) update.copy = {};  // rewritten below, row by row
       (sharded ? dense_shards : dense).push_back(update);
     }
     if (update.copy.defined()) with_copy_written.push_back(parameter);
@@ -119,7 +126,7 @@ void Optimizer::step() {
   begin_step(steps_, failed_step_, check);
 
   const StepControl unclipped{lr_, failed_step_};
-  for (const Slot* slot : factored) {  // first, since its factors may read a bias
+  for (const Slot* slot : factored) {
     update_class_rows(target(*slot), leaf_gradient(slot->named.parameter.value()), unclipped);
     slot->named.parameter.mark_updated();
   }

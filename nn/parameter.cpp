@@ -12,6 +12,7 @@ struct Parameter::State {
   Tensor copy;
   Tensor leaf;      // another handle on the copy or the master, which has the gradient
   Tensor gradient;  // undefined for a shard, whose gradient is mostly factored
+  FlatPart flat_gradient;
   int64_t copied_version = -1;
 
   void make_leaf(bool trainable) {
@@ -28,9 +29,13 @@ class FlatBuffer {
   static int64_t padded(int64_t elements) { return (elements + 127) / 128 * 128; }
 
   FlatBuffer(int64_t elements, TensorOptions options)
-      : options_(options), memory_(allocate(options.device, elements * size_of(options.dtype))) {
-    Tensor(memory_, {elements}, {1}, options).fill(0);
+      : options_(options),
+        memory_(allocate(options.device, elements * size_of(options.dtype))),
+        whole_(memory_, {elements}, {1}, options) {
+    whole_.fill(0);
   }
+
+  FlatPart next_part(const Tensor& model) const { return {whole_, used_, used_ + padded(model.numel())}; }
 
   Tensor take_like(const Tensor& model) {
     const std::shared_ptr<void> part(memory_, static_cast<char*>(memory_.get()) + used_ * size_of(options_.dtype));
@@ -41,6 +46,7 @@ class FlatBuffer {
  private:
   TensorOptions options_;
   std::shared_ptr<void> memory_;
+  Tensor whole_;
   int64_t used_ = 0;
 };
 
@@ -51,7 +57,10 @@ Parameter::Parameter(const Tensor& initial, ParameterOptions options) : state_(s
   const Tensor values = initial.detach().to(wide(initial.dtype()));
   state_->options = options;
   state_->master = options.sharded ? values.contiguous() : values.clone();
-  if (!options.sharded) state_->gradient = empty_like(state_->master);
+  if (!options.sharded) {
+    state_->gradient = empty_like(state_->master);
+    state_->flat_gradient = {state_->gradient.as_strided({values.numel()}, {1}), 0, values.numel()};
+  }
   state_->make_leaf(true);
 }
 
@@ -80,6 +89,7 @@ Tensor Parameter::compute_copy() const {
 
 void Parameter::mark_updated() const { state().copied_version = master().version(); }
 void Parameter::zero_grad() const { state().leaf.zero_grad(); }
+const FlatPart& Parameter::flat_gradient() const { return state().flat_gradient; }
 bool Parameter::trainable() const { return state().leaf.requires_grad(); }
 
 void Parameter::set_trainable(bool on) const {
@@ -113,6 +123,7 @@ void place(std::span<const Parameter> parameters, TensorOptions compute) {
     } else {
       const Tensor values = std::exchange(own.master, masters.take_like(own.master));
       store({own.master}, values);
+      own.flat_gradient = gradients.next_part(values);
       own.gradient = gradients.take_like(values);
       if (has_copy(parameter)) own.copy = copies.take_like(values);
     }

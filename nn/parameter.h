@@ -21,6 +21,13 @@ struct ParameterOptions {
   bool sharded = false;
 };
 
+/// The elements [begin, end) of a flat buffer.
+struct FlatPart {
+  Tensor buffer;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
 /// A handle on a learned tensor: its master values, the compute copy that operators read, and its gradient.
 /// Masters and gradients are float32, or float64 in a float64 model.
 class Parameter {
@@ -44,6 +51,8 @@ class Parameter {
 
   Tensor grad() const { return value().grad(); }
   void zero_grad() const;
+  /// Where the gradient of a parameter that is not sharded lies, with the padding after it.
+  const FlatPart& flat_gradient() const;
 
   /// A frozen parameter gets no gradient, so optimisers leave it alone.
   bool trainable() const;

@@ -3,6 +3,6 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-install_packages "${build_packages[@]}" libgtest-dev
-build "$root/build" -DTESSERA_TESTS=ON -DTESSERA_CUDA=AUTO "$@"
+install_packages "${build_packages[@]}" libgtest-dev libopenmpi-dev openmpi-bin
+build "$root/build" -DTESSERA_TESTS=ON -DTESSERA_CUDA=AUTO -DTESSERA_MPI=AUTO "$@"
 ctest --test-dir "$root/build" --output-on-failure --timeout 600

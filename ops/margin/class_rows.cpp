@@ -2,24 +2,34 @@
 #include <cmath>
 #include <numbers>
 
-#include <tessera/core/kernel/geometry.h>
+#include <tessera/core/kernel/launch.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/margin/class_rows.h>
-#include <tessera/ops/norm/normalize.h>
-#include <tessera/ops/shape/shape.h>
+#include <tessera/ops/margin/sampling.h>
+#include <tessera/ops/ops.h>
 
 namespace tessera {
 
-ClassRows::ClassRows(const Tensor& features, const ClassShard& shard, const HeadOptions& options)
+std::vector<Chunk> cut_into_chunks(int64_t count, int64_t size) {
+  std::vector<Chunk> chunks;
+  for (int64_t begin = 0; begin < count; begin += size) chunks.push_back({begin, std::min(begin + size, count)});
+  return chunks;
+}
+
+ClassRows::ClassRows(const Tensor& features, const ClassShard& shard, const HeadOptions& options, const Tensor& labels,
+                     const Sampling& sampling)
     : shard_(shard), options_(options) {
   check(features);
   narrow_ = (shard.compute_copy.defined() ? shard.compute_copy : shard.weight).dtype();
   shard_.weight = shard.weight.to(tessera::wide(narrow_)).contiguous();
   if (shard.bias.defined()) shard_.bias = shard.bias.to(tessera::wide(narrow_)).contiguous();
-  if (shard.classes == 0) shard_.classes = count();
-  require(count() > 0 && shard_.first >= 0 && shard_.first + count() <= shard_.classes,
-          "{}: a shard of {} rows from class {} on does not fit {} classes", name(), count(), shard_.first,
-          shard_.classes);
+  const int64_t own = shard.weight.size(0);
+  if (shard.classes == 0) shard_.classes = own;
+  require(own > 0 && shard_.first >= 0 && shard_.first + own <= shard_.classes,
+          "{}: a shard of {} rows from class {} on does not fit {} classes", name(), own, shard_.first, shard_.classes);
+  if (labels.defined())
+    require_exactly(name(), "the labels", labels, {features.size(0)}, {DType::int64, features.device()});
+  if (sampling.rate != 1) sample_ = sample_classes(labels, shard_, sampling);
   cut(features.size(0));
 }
 
@@ -27,10 +37,11 @@ void ClassRows::check(const Tensor& features) const {
   const Tensor& weight = shard_.weight;
   require_floating(name(), features);
   require_floating(name(), weight);
-  require_rank(name(), "the weight", weight, 2);
-  require(
-      features.rank() >= 2 && element_count({features.shape().begin() + 1, features.shape().end()}) == weight.size(1),
-      "{}: each sample of the features, {}, needs as many values as a row of the weight, {}", name(), features, weight);
+  require(weight.rank() == 2 || (weight.rank() == 3 && weight.size(1) > 0),
+          "{}: the weight must be [rows, D] or [rows, centres, D], but is {}", name(), weight);
+  require(features.rank() >= 2 && element_count({features.shape().begin() + 1, features.shape().end()}) == width(),
+          "{}: each sample of the features, {}, needs as many values as a row of the weight, {}", name(), features,
+          weight);
   require(tessera::wide(features.dtype()) == tessera::wide(weight.dtype()) && features.device() == weight.device(),
           "{}: needs one precision and one device, but got {} and {}", name(), features, weight);
   if (shard_.bias.defined()) {
@@ -38,6 +49,7 @@ void ClassRows::check(const Tensor& features) const {
     require_exactly(name(), "the bias", shard_.bias, {weight.size(0)}, weight.options());
   }
   if (shard_.compute_copy.defined()) {
+    require(shard_.compute_copy.is_contiguous(), "{}: the compute copy must be contiguous", name());
     require(weight.dtype() == DType::float32, "{}: a compute copy needs a float32 weight, but got {}", name(), weight);
     require_exactly(name(), "the compute copy", shard_.compute_copy, weight.shape(),
                     {DType::bfloat16, weight.device()});
@@ -59,15 +71,37 @@ void ClassRows::cut(int64_t samples) {
   const int64_t natural = wide().device.is_cuda() ? 512 << 20 : 8 << 20;
   const int64_t budget = options_.workspace > 0 ? std::min(options_.workspace, natural) : natural;
   const int64_t row_bytes = (samples + kernel::pack_width) * size_of(narrow_) + width() * size_of(wide().dtype);
-  int64_t rows = std::max<int64_t>(budget / row_bytes, 1);
-  if (rows > 256) rows -= rows % 256;
-  for (int64_t begin = 0; begin < count(); begin += rows) chunks_.push_back({begin, std::min(begin + rows, count())});
+  int64_t places = std::max<int64_t>(budget / row_bytes / centres(), 1);
+  if (places > 256) places -= places % 256;
+  chunks_ = cut_into_chunks(count(), places * centres());
+}
+
+Tensor ClassRows::take(const Tensor& rows, Chunk chunk) const {
+  if (!sample_.defined()) return rows.as_strided({chunk.size(), width()}, {width(), 1}, chunk.begin * width());
+  Tensor taken = empty({chunk.size(), width()}, rows.options());
+  const int64_t row_bytes = width() * size_of(rows.dtype());
+  const auto copy = [&]<class Word>(Word* to) {
+    const int64_t words = row_bytes / static_cast<int64_t>(sizeof(Word));
+    kernel::for_each_row(rows.device(), {chunk.size(), words},
+                         kernel::GatherRows<Word>{to, static_cast<const Word*>(rows.raw()), words, map(chunk)});
+  };
+  const bool aligned = (reinterpret_cast<uintptr_t>(rows.raw()) | row_bytes) % sizeof(kernel::WideWord) == 0;
+  aligned ? copy(static_cast<kernel::WideWord*>(taken.raw())) : copy(static_cast<uint16_t*>(taken.raw()));
+  return taken;
 }
 
 Tensor ClassRows::operand(Chunk chunk) const {
-  if (shard_.compute_copy.defined()) return slice(shard_.compute_copy.detach(), 0, chunk.begin, chunk.end);
-  const Tensor rows = slice(shard_.weight.detach(), 0, chunk.begin, chunk.end);
-  return (unit() ? normalize(rows) : rows).to(narrow_);
+  if (shard_.compute_copy.defined()) return take(shard_.compute_copy, chunk);
+  return (unit() ? normalize(weights(chunk)) : weights(chunk)).to(narrow_);
+}
+
+Tensor ClassRows::offsets() const {
+  Tensor of_places = shard_.bias.defined() ? shard_.bias.detach() : Tensor{};
+  if (sample_.defined()) {
+    const Tensor used = of_places.defined() ? index_select(of_places, 0, maximum(sample_, 0)) : zeros({}, wide());
+    of_places = where(sample_ >= 0, used, -std::numeric_limits<double>::infinity());
+  }
+  return of_places.defined() ? flatten(expand(unsqueeze(of_places, 1), {places(), centres()})) : of_places;
 }
 
 Tensor ClassRows::prepare(const Tensor& features) const {

@@ -4,10 +4,11 @@
 #include <vector>
 
 #include <tessera/ops/margin/head.h>
+#include <tessera/ops/margin/row_kernels.h>
 
 namespace tessera {
 
-/// Consecutive rows of a shard.
+/// Consecutive scored rows, of whole classes.
 struct Chunk {
   int64_t begin;
   int64_t end;
@@ -15,10 +16,15 @@ struct Chunk {
   int64_t size() const { return end - begin; }
 };
 
-/// A checked shard in the form that the kernels read, cut into chunks that fit the workspace.
+std::vector<Chunk> cut_into_chunks(int64_t count, int64_t size);
+
+/// The rows of a checked shard that a batch is scored against, in chunks that fit the workspace: every centre of every
+/// class, or of the sampled ones.
 class ClassRows {
  public:
-  ClassRows(const Tensor& features, const ClassShard& shard, const HeadOptions& options);
+  /// `labels` are needed only with sampling.
+  ClassRows(const Tensor& features, const ClassShard& shard, const HeadOptions& options, const Tensor& labels = {},
+            const Sampling& sampling = {});
 
   /// "fc_classify" or "arcmargin_classify", for errors.
   std::string_view name() const { return unit() ? "arcmargin_classify" : "fc_classify"; }
@@ -30,26 +36,36 @@ class ClassRows {
 
   /// The weight and the bias are contiguous, and float32 or float64.
   const ClassShard& shard() const { return shard_; }
-  int64_t count() const { return shard_.weight.size(0); }
-  int64_t width() const { return shard_.weight.size(1); }
+  int64_t centres() const { return shard_.weight.rank() == 3 ? shard_.weight.size(1) : 1; }
+  int64_t width() const { return shard_.weight.size(-1); }
+  /// From `sample_classes`; undefined without sampling.
+  const Tensor& sample() const { return sample_; }
+  int64_t places() const { return (sample_.defined() ? sample_ : shard_.weight).size(0); }
+  int64_t count() const { return places() * centres(); }
   /// The type of the matrix products, and the type of everything else.
   TensorOptions narrow() const { return {narrow_, shard_.weight.device()}; }
   TensorOptions wide() const { return shard_.weight.options(); }
 
   /// They depend on the sizes and the options alone, never on the free memory, so results repeat.
   const std::vector<Chunk>& chunks() const { return chunks_; }
-  /// The rows that scores are products with.
+  kernel::RowMap map(Chunk chunk) const { return {sample_.data<int64_t>(), centres(), chunk.begin}; }
+  /// A chunk's rows of the weight, and the form of them that scores are products with.
+  Tensor weights(Chunk chunk) const { return take(shard_.weight, chunk); }
   Tensor operand(Chunk chunk) const;
+  /// What each scored row adds to its logits: its bias, or minus infinity for an unused place. Undefined if all are 0.
+  Tensor offsets() const;
   /// `features` in the wide type, normalised if the rows are. Gradients flow through it.
   Tensor prepare(const Tensor& features) const;
 
  private:
   void check(const Tensor& features) const;
   void cut(int64_t samples);
+  Tensor take(const Tensor& rows, Chunk chunk) const;
 
   ClassShard shard_;
   HeadOptions options_;
   DType narrow_;
+  Tensor sample_;
   std::vector<Chunk> chunks_;
 };
 

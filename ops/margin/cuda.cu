@@ -1,14 +1,19 @@
 #include <tessera/core/cuda/launch.cuh>
 #include <tessera/ops/margin/kernels.h>
+#include <tessera/ops/margin/sampling_kernels.h>
 
 namespace tessera::kernel {
 
 template <class T>
-using OverScores = ColumnKernels<Exponentiate<T>>;
+using OverScores = Joined<ColumnKernels<Exponentiate<T>>, RowKernels<KeepClosestCentres<T>>>;
 template <class A>
-using OverSamples = Joined<RowKernels<ScoreLabels<A>, FoldChunk<A>, SampleGradients<A>, AddLabelTerms<A>>,
-                           IndexKernels<FinishSamples<A>, ShiftToNormaliser<A>>>;
+using OverSamples =
+    Joined<RowKernels<ScoreLabels<A>, FoldChunk<A>, SampleGradients<A>, AddLabelTerms<A>, AddToRows<A>, JoinPlaces<A>>,
+           IndexKernels<FinishSamples<A>, ShiftToNormaliser<A>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<OverScores>, OverSamples<float>, OverSamples<double>);
+using OfSampling =
+    Joined<IndexKernels<DrawBlocks>, RowKernels<PlaceLabels, GatherRows<WideWord>, GatherRows<uint16_t>>>;
+
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<OverScores>, OfSampling, OverSamples<float>, OverSamples<double>);
 
 }  // namespace tessera::kernel

@@ -1,33 +1,61 @@
 #include <tessera/core/kernel/launch.h>
-#include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/margin/gradient.h>
 #include <tessera/ops/margin/kernels.h>
-#include <tessera/ops/matmul/matmul.h>
-#include <tessera/ops/norm/normalize.h>
-#include <tessera/ops/shape/shape.h>
+#include <tessera/ops/ops.h>
 
 namespace tessera {
+namespace {
 
-ClassGradient::ClassGradient(std::shared_ptr<const Scores> scores, const Tensor& inputs, const Tensor& of_others,
-                             const Tensor& of_label)
-    : scores_(std::move(scores)),
-      others_(zeros({scores_->columns(), inputs.size(1)}, rows().narrow())),
-      labels_(inputs * unsqueeze(of_label, 1)),
-      weight_version_(rows().shard().weight.version()) {
-  store({slice(others_, 0, 0, scores_->samples())}, inputs * unsqueeze(of_others, 1));
+void write_all_tiles(const ClassGradient& gradient, const Tensor& rows) {
+  for (const Chunk chunk : gradient.layout().chunks)
+    gradient.write_tile(chunk, {slice(rows, 0, chunk.begin, chunk.end)});
 }
 
-void ClassGradient::require_current() const {
-  require(rows().shard().weight.version() == weight_version_,
+ClassGradient::Layout layout_of(const ClassRows& rows, int64_t width) {
+  return {rows.sample(), rows.centres(), width, rows.unit(), rows.chunks()};
+}
+
+}  // namespace
+
+void ClassGradient::materialize(const Destination& destination) const {
+  require_current();
+  const Tensor& whole = destination.tensor;
+  const bool direct = whole.is_contiguous() && whole.dtype() == options_.dtype;
+  const Tensor sum = direct ? whole : empty(whole.shape(), options_);
+  if (!direct || !destination.add) sum.fill(0);
+  for (const Chunk chunk : layout_.chunks) {
+    Tensor tile = empty({chunk.size(), layout_.width}, options_);
+    write_tile(chunk, {tile});
+    tile = finish_tile(chunk, tile);
+    dispatch_wide(options_.dtype, [&]<class A>() {
+      kernel::for_each_row(options_.device, {chunk.size(), layout_.width},
+                           kernel::AddToRows<A>{sum.data<A>(), tile.data<A>(), layout_.width, layout_.map(chunk)});
+    });
+  }
+  if (!direct) store(destination, sum);
+}
+
+ProductGradient::ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs,
+                                 const Tensor& of_others, const Tensor& of_label)
+    : ClassGradient(layout_of(scores->rows(), inputs.size(1)), inputs.options()),
+      scores_(scores),
+      others_(zeros({scores->columns(), inputs.size(1)}, scores->rows().narrow())),
+      labels_(inputs * unsqueeze(of_label, 1)),
+      weight_version_(scores->rows().shard().weight.version()) {
+  store({slice(others_, 0, 0, scores->samples())}, inputs * unsqueeze(of_others, 1));
+}
+
+void ProductGradient::require_current() const {
+  require(scores_->rows().shard().weight.version() == weight_version_,
           "{}: the weight has changed since backward, so its factored gradient is out of date; read grad() before the "
           "optimiser's step, and call zero_grad after it",
-          rows().name());
+          scores_->rows().name());
 }
 
-void ClassGradient::write_tile(Chunk chunk, const Destination& tile) const {
+void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
   multiply_into(tile, scores_->exponentials(chunk), others_);
   const int64_t samples = scores_->samples();
-  const int64_t width = labels_.size(1);
+  const int64_t width = layout().width;
   dispatch_wide(labels_.dtype(), [&]<class A>() {
     kernel::for_each_row(labels_.device(), {samples, samples + width},
                          kernel::AddLabelTerms<A>{scores_->label_rows().data<int64_t>(), labels_.data<A>(), samples,
@@ -35,15 +63,48 @@ void ClassGradient::write_tile(Chunk chunk, const Destination& tile) const {
   });
 }
 
-void ClassGradient::materialize(const Destination& destination) const {
-  require_current();
-  const Tensor whole = destination.tensor.rank() == 1 ? unsqueeze(destination.tensor, 1) : destination.tensor;
-  for (const Chunk chunk : rows().chunks()) {
-    Tensor tile = empty({chunk.size(), labels_.size(1)}, rows().wide());
-    write_tile(chunk, {tile});
-    if (rows().unit()) tile = normalize_gradient(slice(rows().shard().weight, 0, chunk.begin, chunk.end), tile);
-    store({slice(whole, 0, chunk.begin, chunk.end), destination.add}, tile);
+Tensor ProductGradient::finish_tile(Chunk chunk, const Tensor& tile) const {
+  return layout().unit ? normalize_gradient(scores_->rows().weights(chunk), tile) : tile;
+}
+
+void StoredGradient::write_tile(Chunk chunk, const Destination& tile) const {
+  store(tile, slice(rows_, 0, chunk.begin, chunk.end));
+}
+
+std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const Tensor& of_others,
+                                                   const Tensor& of_label) {
+  const ClassRows& rows = scores->rows();
+  const Tensor of_centres = empty({rows.count(), 1}, rows.wide());
+  write_all_tiles(ProductGradient(scores, ones({scores->samples(), 1}, rows.wide()), of_others, of_label), of_centres);
+  return std::make_shared<StoredGradient>(ClassGradient::Layout{rows.sample(), 1, 1, false, {{0, rows.places()}}},
+                                          sum(reshape(of_centres, {rows.places(), rows.centres()}), {1}, true));
+}
+
+std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassGradient*>& parts, int64_t classes,
+                                                  TensorOptions options) {
+  std::vector<Tensor> samples;
+  samples.reserve(parts.size());
+  for (const ClassGradient* part : parts) samples.push_back(part->layout().sample);
+  ClassGradient::Layout layout = parts.front()->layout();
+  layout.sample = concatenate(samples);
+  const Tensor rows = empty({layout.sample.numel() * layout.centres, layout.width}, options);
+  const int64_t chunk_size = layout.chunks.front().size();
+  layout.chunks = cut_into_chunks(rows.size(0), chunk_size);
+
+  const Tensor place_of_class = full({classes}, -1, layout.sample.options());
+  int64_t first = 0;
+  for (const ClassGradient* part : parts) {
+    const int64_t places = part->layout().sample.numel();
+    const int64_t width = layout.centres * layout.width;
+    write_all_tiles(*part, slice(rows, 0, first * layout.centres, (first + places) * layout.centres));
+    dispatch_wide(options.dtype, [&]<class A>() {
+      kernel::for_each_row(options.device, {places, width},
+                           kernel::JoinPlaces<A>{layout.sample.data<int64_t>(), rows.data<A>(), width, first,
+                                                 place_of_class.data<int64_t>()});
+    });
+    first += places;
   }
+  return std::make_shared<StoredGradient>(layout, rows);
 }
 
 }  // namespace tessera

@@ -7,28 +7,76 @@
 
 namespace tessera {
 
-/// A gradient with a row per class, as factors: row c is the sum over the samples b of
-/// (E[c, b] * of_others[b] + (c is b's label) * of_label[b]) * inputs[b].
-/// With the features as inputs it is the gradient of the rows that were scored; with ones, that of the bias.
+/// The gradient of a shard's weight or bias, which is 0 outside the scored rows and is never held whole.
 class ClassGradient : public FactoredGradient {
  public:
-  ClassGradient(std::shared_ptr<const Scores> scores, const Tensor& inputs, const Tensor& of_others,
-                const Tensor& of_label);
+  /// Which rows it has.
+  struct Layout {
+    Tensor sample;  ///< Undefined if it has them all.
+    int64_t centres;
+    int64_t width;
+    bool unit;  ///< Tiles hold the gradient of the normalised rows.
+    std::vector<Chunk> chunks;
 
-  const ClassRows& rows() const { return scores_->rows(); }
+    kernel::RowMap map(Chunk chunk) const { return {sample.data<int64_t>(), centres, chunk.begin}; }
+  };
 
-  /// Writes a chunk's rows to a contiguous tile. If the rows are normalised, it is the gradient of the unit rows.
-  void write_tile(Chunk chunk, const Destination& tile) const;
+  const Layout& layout() const { return layout_; }
+
+  /// Writes a chunk's rows to a contiguous tile.
+  virtual void write_tile(Chunk chunk, const Destination& tile) const = 0;
   void materialize(const Destination& destination) const override;
 
   /// Throws if the weight has changed since it was scored, which leaves the factors meaningless.
-  void require_current() const;
+  virtual void require_current() const {}
+
+ protected:
+  ClassGradient(Layout layout, TensorOptions options) : layout_(std::move(layout)), options_(options) {}
+  /// From a tile to the gradient of the parameter's own rows.
+  virtual Tensor finish_tile(Chunk /*chunk*/, const Tensor& tile) const { return tile; }
 
  private:
+  Layout layout_;
+  TensorOptions options_;
+};
+
+/// Held as factors: row r is the sum over the samples b of
+/// (E[r, b] * of_others[b] + (r is b's label) * of_label[b]) * inputs[b].
+/// With the features as inputs it is the weight's gradient.
+class ProductGradient : public ClassGradient {
+ public:
+  ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const Tensor& of_others,
+                  const Tensor& of_label);
+
+  void write_tile(Chunk chunk, const Destination& tile) const override;
+  void require_current() const override;
+
+ private:
+  Tensor finish_tile(Chunk chunk, const Tensor& tile) const override;
+
   std::shared_ptr<const Scores> scores_;
   Tensor others_;  // [columns, width], narrow: the normaliser is folded in here, since E would underflow with it
   Tensor labels_;  // [samples, width], wide
   int64_t weight_version_;
 };
+
+/// Held as a matrix of the rows that it has.
+class StoredGradient : public ClassGradient {
+ public:
+  StoredGradient(Layout layout, const Tensor& rows) : ClassGradient(std::move(layout), rows.options()), rows_(rows) {}
+
+  void write_tile(Chunk chunk, const Destination& tile) const override;
+
+ private:
+  Tensor rows_;
+};
+
+/// The bias's gradient, worked out at once, since the weight may be updated before it.
+std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const Tensor& of_others,
+                                                   const Tensor& of_label);
+
+/// The sum of gradients with different samples out of `classes`, for an update: each class has one place in it.
+std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassGradient*>& parts, int64_t classes,
+                                                  TensorOptions options);
 
 }  // namespace tessera

@@ -30,41 +30,47 @@ struct HeadGradient {
     const Tensor of_others = empty({scores->samples()}, rows.wide());
     const Tensor of_label = empty({scores->samples()}, rows.wide());
     dispatch_wide(rows.wide().dtype, [&]<class A>() {
-      kernel::for_each_row(rows.wide().device, {scores->samples(), rows.width()},
-                           kernel::SampleGradients<A>{b.grad(0).data<A>(), counted.data<int64_t>(),
-                                                      b.saved(0).data<int64_t>(), scores->label_rows().data<int64_t>(),
-                                                      static_cast<const kernel::SampleResult*>(results.raw()),
-                                                      scores->shifts().data<A>(), rows.scale(),
-                                                      rows.shard().weight.data<A>(), rows.width(), rows.unit(),
-                                                      mixture.data<A>(), of_others.data<A>(), of_label.data<A>()});
+      kernel::for_each_row(
+          rows.wide().device, {scores->samples(), rows.width()},
+          kernel::SampleGradients<A>{
+              b.grad(0).data<A>(), counted.data<int64_t>(), b.saved(0).data<int64_t>(),
+              scores->label_rows().data<int64_t>(), static_cast<const kernel::SampleResult*>(results.raw()),
+              scores->shifts().data<A>(), rows.scale(), rows.shard().weight.data<A>(), rows.map({}), rows.width(),
+              rows.unit(), mixture.data<A>(), of_others.data<A>(), of_label.data<A>()});
     });
     if (b.needs(features_input)) b.give(features_input, slice(mixture, 0, 0, scores->samples()));
     if (b.needs(weight_input)) {
-      b.give(weight_input, std::make_shared<ClassGradient>(scores, scores->features(), of_others, of_label));
+      b.give(weight_input, std::make_shared<ProductGradient>(scores, scores->features(), of_others, of_label));
     }
-    if (b.needs(bias_input)) {
-      ClassGradient(scores, ones({scores->samples(), 1}, rows.wide()), of_others, of_label)
-          .materialize(b.destination(bias_input));
-    }
+    if (b.needs(bias_input)) b.give(bias_input, bias_gradient(scores, of_others, of_label));
   }
 };
+
+/// The logits of a chunk's classes, [B, classes], from prepared features in the narrow type.
+Tensor chunk_logits(const ClassRows& rows, const Tensor& x, Chunk chunk) {
+  const int64_t centres = rows.centres();
+  Tensor scores = empty({x.size(0), chunk.size()}, rows.wide());
+  multiply_into({scores}, x, transpose(rows.operand(chunk)));
+  if (centres > 1) scores = max(reshape(scores, {x.size(0), chunk.size() / centres, centres}), {2});
+  const Tensor& bias = rows.shard().bias;
+  return bias.defined() ? scores + slice(bias, 0, chunk.begin / centres, chunk.end / centres) : scores * rows.scale();
+}
 
 }  // namespace
 
 ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassShard& shard, const HeadOptions& options,
-                     const std::function<Tensor(const Tensor&)>& gather) {
-  const ClassRows rows(features, shard, options);
+                     const ShardContext& context) {
+  const Tensor targets = labels.contiguous();
+  const ClassRows rows(features, shard, options, targets, context.sampling);
   const int64_t samples = features.size(0);
   const Device device = features.device();
-  require_exactly(rows.name(), "the labels", labels, {samples}, {DType::int64, device});
-  const Tensor targets = labels.contiguous();
   const Tensor x = rows.prepare(features);
   const std::vector inputs{x, rows.shard().weight, rows.shard().bias};
 
   const auto scores = std::make_shared<Scores>(rows, x, targets, any_requires_grad(inputs));
   const Tensor mixture = any_requires_grad({x}) ? empty({scores->columns(), rows.width()}, rows.wide()) : Tensor{};
   const Tensor own = scores->measure(options.label_smoothing > 0 ? Tensor{} : mixture);
-  const Tensor all = gather ? gather(own).contiguous() : own;
+  const Tensor all = context.gather ? context.gather(own).contiguous() : own;
   require_exactly(rows.name(), "what `gather` returns", all, {all.size(0), samples, own.size(2)}, own.options());
 
   const Tensor losses = empty({samples}, rows.wide());
@@ -74,14 +80,33 @@ ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassSh
     kernel::for_each_index(
         device, samples,
         kernel::FinishSamples<A>{static_cast<const kernel::SampleStatistics*>(all.raw()), all.size(0), samples,
-                                 targets.data<int64_t>(), rows.shard().classes, options, losses.data<A>(),
-                                 correct.data<bool>(), static_cast<kernel::SampleResult*>(results.raw())});
+                                 targets.data<int64_t>(), options, losses.data<A>(), correct.data<bool>(),
+                                 static_cast<kernel::SampleResult*>(results.raw())});
   });
   const Tensor counted = sum(targets >= 0);
   const Tensor loss = sum(losses) / maximum(counted, 1).to(x.dtype());
   record({loss}, inputs, {targets, x, rows.shard().weight, rows.shard().bias, shard.compute_copy, counted},
          HeadGradient{scores, results, counted, mixture});
-  return {loss, losses, sum(correct), counted};
+  const auto field = [&](size_t offset) {
+    return results.as_strided({samples}, {results.size(1)}, offset / sizeof(double)).to(x.dtype());
+  };
+  return {loss,
+          losses,
+          sum(correct),
+          counted,
+          field(offsetof(kernel::SampleResult, label_logit)),
+          field(offsetof(kernel::SampleResult, log_normaliser))};
+}
+
+Tensor shard_logits(const Tensor& features, const ClassShard& shard, const HeadOptions& options) {
+  const NoGrad no_grad;
+  const ClassRows rows(features, shard, options);
+  const Tensor x = rows.prepare(features).to(rows.narrow().dtype);
+  Tensor logits = empty({x.size(0), rows.places()}, rows.wide());
+  for (const Chunk chunk : rows.chunks()) {
+    store({slice(logits, 1, chunk.begin / rows.centres(), chunk.end / rows.centres())}, chunk_logits(rows, x, chunk));
+  }
+  return logits;
 }
 
 TopK shard_topk(const Tensor& features, int64_t k, const ClassShard& shard, const HeadOptions& options) {
@@ -91,15 +116,13 @@ TopK shard_topk(const Tensor& features, int64_t k, const ClassShard& shard, cons
   const Tensor x = rows.prepare(features).to(rows.narrow().dtype);
   TopK best{empty({x.size(0), 0}, rows.wide()), empty({x.size(0), 0}, {DType::int64, x.device()})};
   for (const Chunk chunk : rows.chunks()) {
-    const Tensor scores = empty({x.size(0), chunk.size()}, rows.wide());
-    if (shard.bias.defined()) store({scores}, slice(rows.shard().bias, 0, chunk.begin, chunk.end));
-    multiply_into({scores, shard.bias.defined()}, x, transpose(rows.operand(chunk)));
-    const TopK here = topk(scores, std::min(k, chunk.size()));
-    const TopK merged = topk(concatenate({best.values, here.values}, 1), std::min(k, chunk.end));
-    const Tensor classes = here.indices + static_cast<double>(shard.first + chunk.begin);
+    const TopK here = topk(chunk_logits(rows, x, chunk), std::min(k, chunk.size() / rows.centres()));
+    const TopK merged = topk(concatenate({best.values, here.values}, 1), std::min(k, chunk.end / rows.centres()));
+    const int64_t first_class = shard.first + chunk.begin / rows.centres();
+    const Tensor classes = here.indices + static_cast<double>(first_class);
     best = {merged.values, gather(concatenate({best.indices, classes}, 1), 1, merged.indices)};
   }
-  return {best.values * rows.scale(), best.indices};
+  return best;
 }
 
 }  // namespace tessera

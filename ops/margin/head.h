@@ -12,8 +12,10 @@ namespace tessera {
 
 /// Consecutive classes out of a larger set.
 struct ClassShard {
-  Tensor weight;  ///< [rows, D]. Its type is the head's precision, unless there is a compute copy.
-  Tensor bias;    ///< [rows]; optional, and for `fc` only.
+  /// [rows, D], or [rows, centres, D] for classes that score their closest centre. Its type is the head's precision,
+  /// unless there is a compute copy.
+  Tensor weight;
+  Tensor bias;  ///< [rows]; optional, and for `fc` only.
   /// Optional, beside a float32 weight: its rows in bfloat16, for `arcface` normalised first.
   Tensor compute_copy;
   int64_t first = 0;    ///< The class of row 0.
@@ -23,15 +25,33 @@ struct ClassShard {
 struct ShardLoss {
   /// The mean over the valid labels, or 0. Its gradient for the features is this shard's share of the whole.
   Tensor loss;
-  Tensor sample_losses;  ///< [B]; 0 where the label is ignored.
-  Tensor correct;        ///< One int64: samples whose label has the best logit, without the margin.
-  Tensor counted;        ///< One int64: valid labels.
+  Tensor sample_losses;    ///< [B]; 0 where the label is ignored.
+  Tensor correct;          ///< One int64: samples whose label has the best logit, without the margin.
+  Tensor counted;          ///< One int64: valid labels.
+  Tensor label_logits;     ///< [B], with the margin.
+  Tensor log_normalisers;  ///< [B]: the logarithm of the sum of exp(logit) over all shards.
 };
 
-/// The loss of `features` [B, D] with int64 `labels` [B], which are the same for every shard. `gather` joins every
-/// shard's [1, ...] statistics along axis 0; without it this is the only shard.
+/// Partial FC. Below a rate of 1, the classes are cut into blocks of about 1 / rate, and only the batch's own classes
+/// and one from each block are scored. The draws depend on the seed, the step and the block, and not on the shards.
+struct Sampling {
+  double rate = 1;
+  uint64_t seed = 0;
+  Tensor step;  ///< One int64 on the device.
+};
+
+struct ShardContext {
+  /// Joins every shard's [1, ...] statistics along axis 0. Without it this is the only shard.
+  std::function<Tensor(const Tensor&)> gather;
+  Sampling sampling;
+};
+
+/// The loss of `features` [B, D] with int64 `labels` [B], which are the same for every shard.
 ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassShard& shard, const HeadOptions& options,
-                     const std::function<Tensor(const Tensor&)>& gather = {});
+                     const ShardContext& context = {});
+
+/// All the shard's logits, [B, rows], without a margin or a gradient.
+Tensor shard_logits(const Tensor& features, const ClassShard& shard, const HeadOptions& options);
 
 /// The `k` best classes of the shard for each sample, or all if it has fewer: logits without a margin, and classes.
 TopK shard_topk(const Tensor& features, int64_t k, const ClassShard& shard, const HeadOptions& options);

@@ -11,6 +11,7 @@
 #include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 #include <tessera/ops/margin/options.h>
+#include <tessera/ops/margin/row_kernels.h>
 #include <tessera/ops/norm/normalize_kernels.h>
 
 namespace tessera::kernel {
@@ -22,15 +23,18 @@ struct SampleStatistics {
   double others;  ///< The sum of exp(logit - shift) over the other classes.
   double best;    ///< The largest of their logits.
   double total;   ///< The sum of their logits.
+  double scored;  ///< How many classes the shard scores, the label's included.
 };
 
 /// What the backward pass needs of one sample.
 struct SampleResult {
   double log_normaliser;
-  double label_gradient;  ///< Of the sample's loss, by the label's score.
+  double label_logit;
+  double label_gradient;   ///< Of the sample's loss, by the label's score.
+  double smoothing_share;  ///< Each scored class's part of the target.
 };
 
-/// Finds each label's row in the shard, or -1, and its exact score, and starts the sample's statistics.
+/// Finds each label's closest centre among the scored rows, or -1, and its exact score, and starts the statistics.
 template <class A>
 struct ScoreLabels {
   const A* features;
@@ -39,29 +43,64 @@ struct ScoreLabels {
   const A* bias;
   int64_t width;
   int64_t first;
-  int64_t rows;
+  int64_t classes;  ///< Of this shard.
+  RowMap map;
+  const int64_t* scored;
   bool unit;
   RangeCheck in_range;
   int64_t* label_rows;
   SampleStatistics* statistics;
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
-    const int64_t row = labels[sample] - first;
-    const bool here = labels[sample] != -1 && in_range(labels[sample]) && 0 <= row && row < rows;
-    double score = 0;
-    if (here) {
-      const A* w = weight + row * width;
-      score = team.template sum<double>(width, [&](int64_t i) { return double(features[sample * width + i]) * w[i]; });
-      if (unit) score *= unit_map(team, w, width).inverse;
-      if (bias != nullptr) score += bias[row];
+    const int64_t own = labels[sample] - first;
+    int64_t row = -1;
+    double best = 0;
+    if (labels[sample] != -1 && in_range(labels[sample]) && 0 <= own && own < classes) {
+      // Under sampling, a class has the place of its first sample.
+      const auto place_if_own = [&](int64_t i) { return map.sample[i] == own ? i : sample; };
+      const int64_t place = map.sample != nullptr ? team.reduce(sample, sample, Smaller{}, place_if_own) : own;
+      for (int64_t centre = 0; centre < map.centres; ++centre) {
+        const A* w = weight + (own * map.centres + centre) * width;
+        double score =
+            team.template sum<double>(width, [&](int64_t i) { return double(features[sample * width + i]) * w[i]; });
+        if (unit) score *= unit_map(team, w, width).inverse;
+        if (centre > 0 && score <= best) continue;
+        best = score;
+        row = place * map.centres + centre;
+      }
+      if (bias != nullptr) best += bias[own];
     }
     if (!team.leads()) return;
-    label_rows[sample] = here ? row : -1;
-    statistics[sample] = {score, 0, 0, -infinity<double>, 0};
+    label_rows[sample] = row;
+    statistics[sample] = {best, 0, 0, -infinity<double>, 0, double(*scored)};
   }
 };
 
-/// Replaces a chunk of scores by exp(logit - shift) - floor, and the labels' by 0, and sums over its classes.
+/// Of each class's scores in a chunk, hides all but the best, and all of the label's.
+template <class T>
+struct KeepClosestCentres {
+  T* scores;
+  int64_t columns;
+  int64_t centres;
+  int64_t first_row;
+  const int64_t* label_rows;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t place) const {
+    team.each(columns, [&](int64_t sample) {
+      T* own = scores + place * centres * columns + sample;
+      int64_t best = 0;
+      for (int64_t centre = 1; centre < centres; ++centre)
+        best = own[centre * columns] > own[best * columns] ? centre : best;
+      const int64_t label = label_rows[sample] - first_row - place * centres;
+      for (int64_t centre = 0; centre < centres; ++centre) {
+        if (centre != best || (0 <= label && label < centres)) own[centre * columns] = T(-infinity<Wide<T>>);
+      }
+    });
+  }
+};
+
+/// Replaces a chunk of scores by exp(logit - shift) - floor, and sums over its classes. The labels' become 0, and so do
+/// those that are hidden by a logit of minus infinity.
 template <class T>
 struct Exponentiate {
   using A = Wide<T>;
@@ -70,9 +109,9 @@ struct Exponentiate {
   int64_t first_row;
   const int64_t* label_rows;
   const A* shifts;
-  const A* bias;  ///< Of the chunk's first row; optional.
+  const A* offsets;  ///< From the chunk's first row on; optional.
   A scale;
-  A floor;
+  const A* floor;
   A* others;  ///< [samples, parts], like the next two.
   A* best;
   A* total;
@@ -88,6 +127,7 @@ struct Exponentiate {
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
     constexpr int width = Sweep::width;
     const auto shift = load<width>(shifts + sweep.column);
+    const A least = *floor;
     Pack<int, width> label;
     Pack<A, width> sums{};
     Pack<A, width> largest;
@@ -99,15 +139,15 @@ struct Exponentiate {
     }
     const auto fetch = [&](int64_t row) { return load<width>(scores + row * sweep.columns + sweep.column); };
     sweep.template rows<4>(fetch, [&](int64_t row, const auto& in) {
-      const A offset = bias != nullptr ? bias[row] : 0;
+      const A offset = offsets != nullptr ? offsets[row] : 0;
       Pack<T, width> out;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const bool other = label[i] != static_cast<int>(row);
-        const A logit = scale * A(in[i]) + offset;
-        const A value = choose<A>(other, power(logit - shift[i]) - floor, 0);
+        const A logit = choose(label[i] == static_cast<int>(row), -infinity<A>, scale * A(in[i]) + offset);
+        const bool other = logit != -infinity<A>;
+        const A value = choose<A>(other, power(logit - shift[i]) - least, 0);
         sums[i] += value;
-        largest[i] = choose(logit > largest[i], choose(other, logit, largest[i]), largest[i]);
+        largest[i] = choose(logit > largest[i], logit, largest[i]);
         totals[i] += choose<A>(other, logit, 0);
         out[i] = T(value);
       }
@@ -176,19 +216,19 @@ struct FinishSamples {
   int64_t shards;
   int64_t samples;
   const int64_t* labels;
-  int64_t classes;
   HeadOptions options;
   A* losses;
   bool* correct;
   SampleResult* results;
 
   TESSERA_HOST_DEVICE void operator()(int64_t sample) const {
-    SampleStatistics all{0, 0, 0, -infinity<double>, 0};
+    SampleStatistics all{.best = -infinity<double>};
     for (int64_t shard = 0; shard < shards; ++shard) {
       const SampleStatistics& one = statistics[shard * samples + sample];
       all.label_score += one.label_score;
       all.best = Larger{}(all.best, one.best);
       all.total += one.total;
+      all.scored += one.scored;
     }
     const LabelLogit label(all.label_score, options, std::is_same_v<A, double> ? 1e-7 : 1e-3);
     const double top = Larger{}(all.best, label.value);
@@ -201,11 +241,12 @@ struct FinishSamples {
 
     const double smoothing = options.label_smoothing;
     double loss = log_normaliser - label.value;
-    if (smoothing > 0) loss += smoothing * (label.value - (all.total + label.value) / classes);
+    if (smoothing > 0) loss += smoothing * (label.value - (all.total + label.value) / all.scored);
     const bool valid = labels[sample] >= 0;
     losses[sample] = valid ? A(loss) : 0;
     correct[sample] = valid && all.label_score * (options.kind == HeadKind::fc ? 1 : options.scale) > all.best;
-    results[sample] = {log_normaliser, label.slope * (smoothing - smoothing / classes - all.others / normaliser)};
+    const double share = smoothing / all.scored;
+    results[sample] = {log_normaliser, label.value, label.slope * (smoothing - share - all.others / normaliser), share};
   }
 };
 
@@ -214,8 +255,12 @@ template <class A>
 struct ShiftToNormaliser {
   const SampleResult* results;
   A* shifts;
+  A* floor;
 
-  TESSERA_HOST_DEVICE void operator()(int64_t sample) const { shifts[sample] = A(results[sample].log_normaliser); }
+  TESSERA_HOST_DEVICE void operator()(int64_t sample) const {
+    shifts[sample] = A(results[sample].log_normaliser);
+    if (sample == 0) *floor = A(results[0].smoothing_share);
+  }
 };
 
 /// The two numbers that carry the loss's gradient to a sample's scores: one multiplies its column of exponentials, and
@@ -230,6 +275,7 @@ struct SampleGradients {
   const A* shifts;
   double scale;
   const A* weight;
+  RowMap map;
   int64_t width;
   bool unit;
   A* mixture;  ///< Becomes the features' gradient; optional.
@@ -248,7 +294,7 @@ struct SampleGradients {
     }
     if (mixture == nullptr) return;
     A* dx = mixture + sample * width;
-    const A* w = weight + (row >= 0 ? row : 0) * width;
+    const A* w = weight + (row >= 0 ? map(row) : 0) * width;
     const A along = row >= 0 && unit ? label * unit_map(team, w, width).inverse : label;
     team.each(width, [&](int64_t i) { dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * w[i] : 0); });
   }

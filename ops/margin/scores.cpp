@@ -2,8 +2,7 @@
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/margin/kernels.h>
 #include <tessera/ops/margin/scores.h>
-#include <tessera/ops/matmul/matmul.h>
-#include <tessera/ops/shape/shape.h>
+#include <tessera/ops/ops.h>
 
 namespace tessera {
 namespace {
@@ -25,7 +24,7 @@ kernel::SampleStatistics* as_statistics(const Tensor& tensor) {
 }  // namespace
 
 Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, bool differentiable)
-    : rows_(std::move(rows)), features_(features.detach()) {
+    : rows_(std::move(rows)), features_(features.detach()), offsets_(rows_.offsets()), floor_(zeros({}, rows_.wide())) {
   const Device device = features.device();
   const int64_t padded = kernel::divide_up(samples(), kernel::pack_width) * kernel::pack_width;
   narrow_features_ = zeros({padded, rows_.width()}, rows_.narrow());
@@ -38,14 +37,16 @@ Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, boo
   }
 
   const ClassShard& shard = rows_.shard();
+  const Tensor scored =
+      rows_.sample().defined() ? sum(rows_.sample() >= 0) : full({}, rows_.places(), label_rows_.options());
   const auto in_range =
       kernel::range_check(device, shard.classes, "classify: the label {} is neither -1 nor in [0, {})");
   dispatch_wide(features.dtype(), [&]<class A>() {
-    kernel::for_each_row(
-        device, {samples(), rows_.width()},
-        kernel::ScoreLabels<A>{features_.data<A>(), labels.data<int64_t>(), shard.weight.data<A>(),
-                               shard.bias.data<A>(), rows_.width(), shard.first, rows_.count(), rows_.unit(), in_range,
-                               label_rows_.data<int64_t>(), as_statistics(statistics_)});
+    kernel::for_each_row(device, {samples(), rows_.width()},
+                         kernel::ScoreLabels<A>{features_.data<A>(), labels.data<int64_t>(), shard.weight.data<A>(),
+                                                shard.bias.data<A>(), rows_.width(), shard.first, shard.weight.size(0),
+                                                rows_.map({}), scored.data<int64_t>(), rows_.unit(), in_range,
+                                                label_rows_.data<int64_t>(), as_statistics(statistics_)});
   });
 }
 
@@ -61,11 +62,10 @@ Tensor Scores::measure(const Tensor& mixture) {
 }
 
 void Scores::smooth(const Tensor& results, const Tensor& mixture) {
-  floor_ = rows_.options().label_smoothing / static_cast<double>(rows_.shard().classes);
   dispatch_wide(shifts_.dtype(), [&]<class A>() {
-    kernel::for_each_index(
-        shifts_.device(), samples(),
-        kernel::ShiftToNormaliser<A>{static_cast<const kernel::SampleResult*>(results.raw()), shifts_.data<A>()});
+    kernel::for_each_index(shifts_.device(), samples(),
+                           kernel::ShiftToNormaliser<A>{static_cast<const kernel::SampleResult*>(results.raw()),
+                                                        shifts_.data<A>(), floor_.data<A>()});
   });
   if (kept_.defined() || mixture.defined()) sweep(false, {}, mixture);
 }
@@ -90,6 +90,12 @@ Tensor Scores::products(Chunk chunk, const Tensor& operand) const {
   const Tensor scores =
       kept_.defined() ? slice(kept_, 0, chunk.begin, chunk.end) : empty({chunk.size(), columns()}, rows_.narrow());
   multiply_into({scores}, operand, transpose(narrow_features_));
+  if (rows_.centres() == 1) return scores;
+  dispatch_floating(scores.dtype(), [&]<class T>() {
+    kernel::for_each_row(scores.device(), {chunk.size() / rows_.centres(), columns()},
+                         kernel::KeepClosestCentres<T>{scores.data<T>(), columns(), rows_.centres(), chunk.begin,
+                                                       label_rows_.data<int64_t>()});
+  });
   return scores;
 }
 
@@ -100,12 +106,11 @@ void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, 
   dispatch_floating(scores.dtype(), [&]<class T>() {
     using A = Wide<T>;
     const auto part = [&](int index) { return partials.data<A>() + index * columns() * cut.parts; };
-    const A* bias = rows_.shard().bias.data<A>();
-    kernel::for_each_column(
-        device, cut,
-        kernel::Exponentiate<T>{scores.data<T>(), measure_only, chunk.begin, label_rows_.data<int64_t>(),
-                                shifts_.data<A>(), bias != nullptr ? bias + chunk.begin : nullptr, A(rows_.scale()),
-                                A(floor_), part(0), part(1), part(2)});
+    const A* offsets = offsets_.defined() ? offsets_.data<A>() + chunk.begin : nullptr;
+    kernel::for_each_column(device, cut,
+                            kernel::Exponentiate<T>{scores.data<T>(), measure_only, chunk.begin,
+                                                    label_rows_.data<int64_t>(), shifts_.data<A>(), offsets,
+                                                    A(rows_.scale()), floor_.data<A>(), part(0), part(1), part(2)});
     if (!statistics.defined()) return;
     kernel::for_each_row(device, {samples(), cut.parts},
                          kernel::FoldChunk<A>{part(0), part(1), part(2), cut.parts, measure_only,

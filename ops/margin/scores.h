@@ -16,11 +16,11 @@ class Scores {
   int64_t samples() const { return features_.size(0); }
   /// The samples, padded to whole packs.
   int64_t columns() const { return shifts_.size(0); }
-  /// [columns] each: the label's row in the shard or -1, and the shift.
+  /// [columns] each: the label's scored row or -1, and the shift.
   const Tensor& label_rows() const { return label_rows_; }
   const Tensor& shifts() const { return shifts_; }
 
-  /// Goes through the classes, and returns a `kernel::SampleStatistics` per sample as float64 [1, samples, 5].
+  /// Goes through the classes, and returns a `kernel::SampleStatistics` per sample as float64 [1, samples, 6].
   /// If `mixture` [columns, D] is defined, it gets E^T times the class rows in the same pass.
   Tensor measure(const Tensor& mixture);
 
@@ -42,7 +42,8 @@ class Scores {
   Tensor shifts_;
   Tensor statistics_;
   Tensor kept_;
-  double floor_ = 0;
+  Tensor offsets_;
+  Tensor floor_;
 };
 
 }  // namespace tessera

@@ -6,12 +6,17 @@
 #include <tessera/ops/margin/gradient.h>
 #include <tessera/ops/margin/update.h>
 #include <tessera/ops/margin/update_kernels.h>
+#include <tessera/ops/rows.h>
 
 namespace tessera {
 namespace {
 
-const ClassGradient* as_class_gradient(const std::shared_ptr<const FactoredGradient>& factor) {
-  return dynamic_cast<const ClassGradient*>(factor.get());
+/// With a null for each factor of another kind.
+std::vector<const ClassGradient*> class_factors(const LeafGradient& gradient) {
+  std::vector<const ClassGradient*> parts;
+  parts.reserve(gradient.factors.size());
+  for (const auto& factor : gradient.factors) parts.push_back(dynamic_cast<const ClassGradient*>(factor.get()));
+  return parts;
 }
 
 template <class A>
@@ -25,35 +30,43 @@ void run(Device device, int64_t rows, const kernel::UpdateRows<A>& update) {
   kernel::for_each_row(device, {rows, update.width}, update);
 }
 
+/// `parts` all have the same rows.
+void update_chunks(const UpdateTarget& target, const std::vector<const ClassGradient*>& parts,
+                   const StepControl& control) {
+  const ClassGradient::Layout& layout = parts.front()->layout();
+  for (const Chunk chunk : layout.chunks) {
+    const Tensor tile = empty({chunk.size(), layout.width}, target.master.options());
+    for (const ClassGradient* part : parts) part->write_tile(chunk, {tile, part != parts.front()});
+    dispatch_wide(tile.dtype(), [&]<class A>() {
+      run(tile.device(), chunk.size(),
+          kernel::UpdateRows<A>{target.master.data<A>(), target.copy.data<bfloat16>(), layout.width, target.unit_copy,
+                                layout.map(chunk), tile.data<A>(), layout.unit, target.first.data<A>(),
+                                target.second.data<A>(), target.steps.data<int64_t>(), target.rule,
+                                control.lr.data<double>(), control.failed_step.data<int64_t>()});
+    });
+  }
+}
+
 }  // namespace
 
 bool has_only_class_factors(const LeafGradient& gradient) {
-  const auto& factors = gradient.factors;
-  return !gradient.written && !factors.empty() && std::all_of(factors.begin(), factors.end(), [&](const auto& factor) {
-    const ClassGradient* own = as_class_gradient(factor);
-    return own != nullptr && own->rows().unit() == as_class_gradient(factors.front())->rows().unit();
-  });
+  const auto parts = class_factors(gradient);
+  const auto fits = [&](const ClassGradient* part) {
+    return part != nullptr && part->layout().unit == parts.front()->layout().unit &&
+           part->layout().sample.defined() == parts.front()->layout().sample.defined();
+  };
+  return !gradient.written && !parts.empty() && std::all_of(parts.begin(), parts.end(), fits);
 }
 
 void update_class_rows(const UpdateTarget& target, const LeafGradient& gradient, const StepControl& control) {
   require(has_only_class_factors(gradient), "update_class_rows: the gradient of {} is not the head's", target.master);
-  for (const auto& factor : gradient.factors) as_class_gradient(factor)->require_current();
   const NoGrad no_grad;
-  const ClassRows& rows = as_class_gradient(gradient.factors.front())->rows();
-  for (const Chunk chunk : rows.chunks()) {
-    const Tensor tile = empty({chunk.size(), rows.width()}, rows.wide());
-    bool add = false;
-    for (const auto& factor : gradient.factors) {
-      as_class_gradient(factor)->write_tile(chunk, {tile, std::exchange(add, true)});
-    }
-    dispatch_wide(tile.dtype(), [&]<class A>() {
-      const auto from = [&](auto* data) { return data != nullptr ? data + chunk.begin * rows.width() : nullptr; };
-      run(tile.device(), chunk.size(),
-          kernel::UpdateRows<A>{from(target.master.data<A>()), from(target.copy.data<bfloat16>()), rows.width(),
-                                rows.unit(), tile.data<A>(), from(target.first.data<A>()),
-                                from(target.second.data<A>()), target.steps.data<int64_t>(), target.rule,
-                                control.lr.data<double>(), control.failed_step.data<int64_t>()});
-    });
+  const auto parts = class_factors(gradient);
+  for (const ClassGradient* part : parts) part->require_current();
+  if (parts.size() > 1 && parts.front()->layout().sample.defined()) {
+    update_chunks(target, {join_samples(parts, target.master.size(0), target.master.options()).get()}, control);
+  } else {
+    update_chunks(target, parts, control);
   }
   if (target.steps.defined()) store({target.steps, true}, control.failed_step == 0);
   target.master.mark_changed();
@@ -61,11 +74,10 @@ void update_class_rows(const UpdateTarget& target, const LeafGradient& gradient,
 }
 
 void write_unit_rows(const Tensor& copy, const Tensor& weight) {
-  require_rank("write_unit_rows", "the weight", weight, 2);
   require_exactly("write_unit_rows", "the copy", copy, weight.shape(), {DType::bfloat16, weight.device()});
   require(weight.is_contiguous() && copy.is_contiguous(), "write_unit_rows: needs contiguous rows");
-  run(weight.device(), weight.size(0),
-      kernel::UpdateRows<float>{weight.data<float>(), copy.data<bfloat16>(), weight.size(1), true});
+  run(weight.device(), rows_of(weight).count,
+      kernel::UpdateRows<float>{weight.data<float>(), copy.data<bfloat16>(), weight.size(-1), true});
   copy.mark_changed();
 }
 

@@ -43,13 +43,14 @@ template <bool SecondMoment>
 __global__ void __launch_bounds__(block_threads)
     update_rows(int64_t rows, const __grid_constant__ UpdateRows<float> u) {
   const int64_t row = on_cuda::thread_index() / 32;
-  if (row >= rows) return;
+  const int64_t weight_row = row < rows ? u.weight_row(row) : -1;
+  if (weight_row < 0) return;
   const int width = static_cast<int>(u.width);
-  const int64_t at = row * width;
+  const int64_t at = weight_row * width;
   LaneRow w(u.weight, at, width);
 
   if (u.gradient != nullptr) {
-    const LaneRow g(u.gradient, at, width);
+    const LaneRow g(u.gradient, row * width, width);
     LaneRow first(u.first, at, width);
     LaneRow second(SecondMoment ? u.second : nullptr, at, width);
     if (*u.failed_step != 0) return;
@@ -74,7 +75,7 @@ __global__ void __launch_bounds__(block_threads)
   }
 
   if (u.copy == nullptr) return;
-  const float inverse = u.unit ? UnitMap<float>(w.dot(w)).inverse : 1;
+  const float inverse = u.unit_copy ? UnitMap<float>(w.dot(w)).inverse : 1;
   LaneRow::each([&](int quad, int column) {
     Pack<bfloat16, 4> rounded;
     TESSERA_EACH_LANE

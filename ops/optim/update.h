@@ -17,6 +17,7 @@ struct UpdateTarget {
   Tensor second;  ///< For AdamW, like `steps`.
   Tensor steps;   ///< One int64.
   UpdateRule rule;
+  bool unit_copy = false;  ///< The copy holds normalised rows, which only `update_class_rows` can write.
 };
 
 /// What all the updates of a step share, each one value on the device.

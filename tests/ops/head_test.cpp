@@ -122,11 +122,11 @@ TEST_P(Head, ShardsTogetherGiveTheWholeResult) {
       };
       std::vector<Tensor> statistics;
       for (const ClassShard& part : {shard(0, 1), shard(1, 9)}) {
-        shard_loss(x, labels, part, options, [&](const Tensor& own) { return statistics.emplace_back(own); });
+        shard_loss(x, labels, part, options, {[&](const Tensor& own) { return statistics.emplace_back(own); }});
       }
       const auto gather = [&](const Tensor&) { return concatenate(statistics); };
-      const Tensor first = shard_loss(x, labels, shard(0, 1), options, gather).loss;
-      return first + shard_loss(x, labels, shard(1, 9), options, gather).loss - first.detach();
+      const Tensor first = shard_loss(x, labels, shard(0, 1), options, {gather}).loss;
+      return first + shard_loss(x, labels, shard(1, 9), options, {gather}).loss - first.detach();
     };
     const auto expected = problem.fused({DType::float64, device()}, options);
     const auto actual = problem.run({DType::float64, device()}, in_shards);

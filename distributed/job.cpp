@@ -1,0 +1,68 @@
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+
+#include <unistd.h>
+
+#include <tessera/core/log.h>
+#include <tessera/distributed/job.h>
+#include <tessera/distributed/transport.h>
+
+namespace tessera {
+namespace {
+
+struct StallHandler {
+  std::mutex mutex;
+  std::function<void(const std::string&)> call = [](const std::string& message) {
+    log_message(LogLevel::error, message);
+  };
+};
+
+StallHandler& stall_handler() {
+  static auto& handler = *new StallHandler;  // never destroyed: a watching thread may outlive `main`
+  return handler;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+GpuChoice choose_gpu(const Group& group) {
+  require(cuda_available(), "choose_gpu: {}", cuda_support().obstacle);
+  const Group host = group.split_by_host();
+  GpuChoice choice{Device::cuda(host.rank() % cuda_support().devices)};
+  std::string identity = to_string(choice.device);
+  if constexpr (TESSERA_WITH_NCCL)
+    identity = gpu_identity(choice.device);  // ranks may each see another GPU as number 0
+
+  const std::vector<std::string> chosen = host.all_gather_text(identity);
+  const auto gpus = std::ssize(std::set(chosen.begin(), chosen.end()));
+  const std::string own = text("{} has {} ranks but {} GPU{}", host_name(), host.size(), gpus, gpus == 1 ? "" : "s");
+  for (const std::string& crowding : group.all_gather_text(gpus < host.size() ? own : "")) {
+    if (choice.crowding.empty()) choice.crowding = crowding;
+  }
+  return choice;
+}
+
+void let_ranks_share_gpus(const Group& world) {
+  setenv("NCCL_HOSTID", text("{}-rank-{}", host_name(), world.rank()).c_str(), 1);
+  setenv("NCCL_IB_DISABLE", "1", 0);
+  if (world.split_by_host().size() == world.size()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+}
+
+void set_stall_handler(std::function<void(const std::string&)> handler) {
+  const std::scoped_lock lock(stall_handler().mutex);
+  stall_handler().call = std::move(handler);
+}
+
+void report_stall(const std::string& message) {
+  const std::scoped_lock lock(stall_handler().mutex);
+  if (stall_handler().call) stall_handler().call(message);
+}
+
+}  // namespace tessera

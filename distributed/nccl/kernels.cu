@@ -1,0 +1,8 @@
+#include <tessera/core/cuda/launch.cuh>
+#include <tessera/distributed/nccl/kernels.h>
+
+namespace tessera::kernel {
+
+TESSERA_COMPILE_KERNELS(IndexKernels<MarkLane>);
+
+}  // namespace tessera::kernel

@@ -1,0 +1,57 @@
+// The back ends under `Group`.
+#pragma once
+
+#include <memory>
+
+#include <tessera/distributed/group.h>
+
+namespace tessera {
+
+/// One checked call, on contiguous tensors. They are the same tensor for an all-reduce in place.
+struct Collective {
+  enum class Kind { all_reduce, broadcast, all_gather, reduce_scatter };
+
+  Kind kind;
+  Tensor input;
+  Tensor output;
+  ReduceOp op = ReduceOp::sum;
+  int root = 0;
+};
+
+/// "all_reduce (max) of float32[3] on a GPU": the same on every rank that makes the same call.
+std::string to_string(const Collective& call);
+
+/// Carries CPU tensors, and knows who is in the group.
+class HostTransport {
+ public:
+  virtual ~HostTransport() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  /// Whether it finished within `seconds`. If not, the transport is of no further use.
+  virtual bool run(const Collective& call, double seconds) = 0;
+  virtual std::unique_ptr<HostTransport> split(int color, int key) = 0;
+  virtual std::unique_ptr<HostTransport> split_by_host() = 0;
+};
+
+/// Carries CUDA tensors.
+class GpuTransport {
+ public:
+  virtual ~GpuTransport() = default;
+
+  /// Queues the call on the current stream. If it takes more than `seconds` there, the stall handler is told.
+  virtual void run(const Collective& call, double seconds) = 0;
+};
+
+/// MPI's world, if `launched` or if the program has started MPI; else null.
+std::unique_ptr<HostTransport> mpi_world(bool launched);
+
+class Communicator;
+std::unique_ptr<GpuTransport> start_nccl(Communicator& host, Device device);
+
+/// Tells apart the GPUs of a cluster.
+std::string gpu_identity(Device device);
+
+void report_stall(const std::string& message);
+
+}  // namespace tessera

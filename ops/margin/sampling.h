@@ -1,0 +1,12 @@
+#pragma once
+
+#include <tessera/ops/margin/head.h>
+
+namespace tessera {
+
+/// The classes that a shard scores under Partial FC, as int64 rows of the shard, each at most once. Its size is fixed:
+/// first a place per sample, for its label, and then one per block of classes that the shard meets. Unused places
+/// hold -1.
+Tensor sample_classes(const Tensor& labels, const ClassShard& shard, const Sampling& sampling);
+
+}  // namespace tessera
