@@ -31,7 +31,7 @@ void Communicator::run(const Collective& call) {
       require_host_access("a group's first collective on a GPU");
       gpu_ = start_nccl(*this, device);
     }
-    gpu_->run(call, timeout);
+    gpu_->run(call);
   } else {
     fail("{} needs NCCL, but Tessera was built without it", action);
   }
@@ -54,13 +54,13 @@ void Communicator::agree_on(const std::string& action) {
 
 void Communicator::run_on_host(const Collective& call, const std::string& action) {
   require(!timed_out_, "{} cannot run, since an earlier collective of its group timed out", action);
-  timed_out_ = !host_->run(call, timeout);
-  require(!timed_out_, "{} timed out after {:g} s: another rank has stalled", action, timeout);
+  timed_out_ = !host_->run(call, *timeout);
+  require(!timed_out_, "{} timed out after {:g} s: another rank has stalled", action, timeout->load());
 }
 
 std::shared_ptr<Communicator> Communicator::child(std::unique_ptr<HostTransport> host) const {
   auto made = std::make_shared<Communicator>(std::move(host));
-  made->timeout = timeout;
+  *made->timeout = timeout->load();
   return made;
 }
 

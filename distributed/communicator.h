@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include <tessera/distributed/transport.h>
@@ -26,7 +27,8 @@ class Communicator {
 
   const Stream& own_stream(Device device);
 
-  double timeout = 600;
+  /// In seconds. Shared with the thread that watches the GPU, which may outlive the group.
+  const std::shared_ptr<std::atomic<double>> timeout = std::make_shared<std::atomic<double>>(600);
 
  private:
   void run_on_host(const Collective& call, const std::string& action);

@@ -132,11 +132,11 @@ Group Group::split(int color, int key) const {
   return Group(communicator_->split(color, key));
 }
 
-double Group::timeout() const { return communicator_->timeout; }
+double Group::timeout() const { return *communicator_->timeout; }
 
 void Group::set_timeout(double seconds) const {
   require(seconds > 0, "set_timeout: got {} s, but needs a positive time", seconds);
-  communicator_->timeout = seconds;
+  *communicator_->timeout = seconds;
 }
 
 Tensor Group::all_reduce(const Tensor& x, ReduceOp op, const Tensor& out) const {

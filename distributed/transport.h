@@ -39,8 +39,8 @@ class GpuTransport {
  public:
   virtual ~GpuTransport() = default;
 
-  /// Queues the call on the current stream. If it takes more than `seconds` there, the stall handler is told.
-  virtual void run(const Collective& call, double seconds) = 0;
+  /// Queues the call on the current stream. If it outlasts the group's time-out there, the stall handler is told.
+  virtual void run(const Collective& call) = 0;
 };
 
 /// MPI's world, if `launched` or if the program has started MPI; else null.

@@ -10,15 +10,33 @@ set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS T
 target_compile_options(test_support PRIVATE -O1)
 target_link_libraries(test_support PUBLIC tessera::core GTest::gtest PRIVATE nlohmann_json::nlohmann_json)
 
+function(add_test_program name library)
+  add_executable(${name} ${ARGN})
+  tessera_compile_options(${name})
+  target_compile_options(${name} PRIVATE -O0) # builds three times sooner, and the work is in the libraries
+  target_link_libraries(${name} PRIVATE ${library} test_support GTest::gtest_main)
+endfunction()
+
 # One program per layer: test_core, test_ops and so on.
 foreach(layer IN LISTS TESSERA_LAYERS)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
-  add_executable(test_${layer} ${sources})
-  tessera_compile_options(test_${layer})
-  target_compile_options(test_${layer} PRIVATE -O0) # builds three times sooner, and the work is in the libraries
-  target_link_libraries(test_${layer} PRIVATE tessera::${layer} test_support GTest::gtest_main)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${layer}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "^distributed/ranks/")
+  add_test_program(test_${layer} tessera::${layer} ${sources})
   gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endforeach()
+
+# One more, which runs alone and as a job.
+file(GLOB sources CONFIGURE_DEPENDS distributed/ranks/*.cpp)
+add_test_program(test_ranks tessera::nn ${sources})
+add_test(NAME Ranks.Alone COMMAND test_ranks)
+if(TESSERA_WITH_MPI)
+  set(launch ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -np)
+  add_test(NAME Ranks.Of2 COMMAND ${launch} 2 $<TARGET_FILE:test_ranks>)
+  add_test(NAME Ranks.Of3 COMMAND ${launch} 3 $<TARGET_FILE:test_ranks>)
+  add_test(NAME Ranks.Of4 COMMAND ${launch} 4 $<TARGET_FILE:test_ranks> --gtest_filter=*/cpu)
+  add_test(NAME Ranks.Of8 COMMAND ${launch} 8 $<TARGET_FILE:test_ranks> --gtest_filter=*/cpu)
+  add_test(NAME Ranks.BenchChecksTheCollectives COMMAND ${launch} 2 $<TARGET_FILE:tessera_cli> bench collectives)
+endif()
 
 add_test(NAME Project.LayersIncludeOnlyLowerOnes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/layers.sh ${TESSERA_LAYERS})
 add_test(NAME Project.AnOutsideProjectUsesTheInstalledPackage

@@ -30,7 +30,7 @@ ncclRedOp_t native(ReduceOp op) {
 class NcclTransport final : public GpuTransport {
  public:
   NcclTransport(Communicator& host, Device device)
-      : own_stream_(host.own_stream(device)), watchdog_(std::make_unique<Watchdog>(device)) {
+      : own_stream_(host.own_stream(device)), watchdog_(std::make_unique<Watchdog>(device, host.timeout)) {
     if (deterministic()) setenv("NCCL_NVLS_ENABLE", "0", 1);  // sums inside the switch have no fixed order
     ncclUniqueId id{};
     if (host.rank() == 0) check(ncclGetUniqueId(&id), "starting");
@@ -56,7 +56,7 @@ class NcclTransport final : public GpuTransport {
     }
   }
 
-  void run(const Collective& call, double seconds) override {
+  void run(const Collective& call) override {
     cudaStream_t stream = cuda::stream_on(own_stream_.device());
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     cuda::check(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing");
@@ -64,7 +64,7 @@ class NcclTransport final : public GpuTransport {
 
     const int lane = stream == own_stream_.native() ? 1 : 0;
     const std::string name = to_string(call);
-    watchdog_->enter(lane, name, seconds);
+    watchdog_->enter(lane, name);
     check(enqueue(call, stream), name);
     watchdog_->leave(lane);
   }

@@ -8,13 +8,13 @@
 
 namespace tessera {
 
-Watchdog::Watchdog(Device device) : device_(device), marks_(empty_pinned({lanes, 2}, DType::int64, device)) {
+Watchdog::Watchdog(Device device, std::shared_ptr<const std::atomic<double>> timeout)
+    : device_(device), marks_(empty_pinned({lanes, 2}, DType::int64, device)), timeout_(std::move(timeout)) {
   marks_.fill(0);
   thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
 
-void Watchdog::enter(int lane, const std::string& name, double seconds) {
-  timeout_ = seconds;
+void Watchdog::enter(int lane, const std::string& name) {
   const std::scoped_lock lock(mutex_);
   mark(lane, numbers_.try_emplace(name, numbers_.size() + 1).first->second);
 }
@@ -36,11 +36,11 @@ void Watchdog::watch(const std::stop_token& stop) {
       const int64_t call = state[lane].call;
       const int64_t now = state[lane].changes;
       stuck[lane] = std::exchange(changes[lane], now) == now && call != 0 ? stuck[lane] + interval : 0;
-      if (stuck[lane] <= timeout_) continue;
+      if (stuck[lane] <= *timeout_) continue;
       const std::scoped_lock lock(mutex_);
       for (const auto& [name, number] : numbers_) {
         if (number == call)
-          report_stall(text("{} timed out after {:g} s: another rank has stalled", name, timeout_.load()));
+          report_stall(text("{} timed out after {:g} s: another rank has stalled", name, timeout_->load()));
       }
       stuck[lane] = 0;
     }

@@ -14,10 +14,10 @@ namespace tessera {
 /// tiny kernel before and after each notes it in host memory, where a thread looks a few times a second.
 class Watchdog {
  public:
-  explicit Watchdog(Device device);
+  Watchdog(Device device, std::shared_ptr<const std::atomic<double>> timeout);
 
   /// Brackets, on the current stream, the collective called `name`. The calls of one `lane` follow one another.
-  void enter(int lane, const std::string& name, double seconds);
+  void enter(int lane, const std::string& name);
   void leave(int lane);
 
   static constexpr int lanes = 2;
@@ -28,7 +28,7 @@ class Watchdog {
 
   Device device_;
   Tensor marks_;
-  std::atomic<double> timeout_ = 0;
+  std::shared_ptr<const std::atomic<double>> timeout_;
   std::mutex mutex_;
   std::map<std::string, int64_t> numbers_;
   std::jthread thread_;

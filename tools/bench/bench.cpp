@@ -1,5 +1,3 @@
-#include "bench.h"
-
 #include <algorithm>
 #include <array>
 
@@ -9,6 +7,7 @@
 #include <tessera/core/random.h>
 #include <tessera/core/threads.h>
 
+#include "bench.h"
 #include "measure.h"
 #include "workloads.h"
 
@@ -22,7 +21,7 @@ struct Workload {
 };
 
 constexpr std::array workloads{Workload{"ceilings", ceilings}, Workload{"head", head}, Workload{"step", step},
-                               Workload{"cpu", cpu, false}};
+                               Workload{"cpu", cpu, false}, Workload{"collectives", collectives, false}};
 
 std::string known_names() {
   std::string names;
@@ -35,7 +34,8 @@ std::vector<Workload> choose(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const auto* found =
         std::find_if(workloads.begin(), workloads.end(), [&](const Workload& one) { return one.name == name; });
-    require<InputError>(found != workloads.end(), "unknown benchmark '{}'. The benchmarks are {}.", name, known_names());
+    require<InputError>(found != workloads.end(), "unknown benchmark '{}'. The benchmarks are {}.", name,
+                        known_names());
     require<InputError>(!found->needs_gpu || cuda_available(), "the benchmark '{}' needs a GPU, but {}.", name,
                         cuda_support().obstacle);
     chosen.push_back(*found);

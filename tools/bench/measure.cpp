@@ -1,5 +1,3 @@
-#include "measure.h"
-
 #include <algorithm>
 #include <cstdio>
 #include <vector>
@@ -7,10 +5,14 @@
 #include <tessera/core/error.h>
 #include <tessera/core/graph.h>
 #include <tessera/core/stream.h>
+#include <tessera/distributed/group.h>
+
+#include "measure.h"
 
 namespace tessera::bench {
 
 void print_line(const std::string& json) {
+  if (Group::world().rank() != 0) return;
   std::puts(json.c_str());
   std::fflush(stdout);
 }

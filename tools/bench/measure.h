@@ -16,6 +16,7 @@ struct MeasureOptions {
 /// between runs and the most memory that tensors held.
 void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options = {});
 
+/// On rank 0 only.
 void print_line(const std::string& json);
 
 }  // namespace tessera::bench

@@ -1,11 +1,10 @@
-#include "workloads.h"
-
 #include <tessera/nn/classifier.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/nn/optimizer.h>
 #include <tessera/ops/ops.h>
 
 #include "measure.h"
+#include "workloads.h"
 
 namespace tessera::bench {
 namespace {
@@ -56,18 +55,22 @@ void ceilings() {
 }
 
 void head() {
-  for (const Shape& sizes : {Shape{1024, 250'000}, {1024, 2'000'000}, {128, 2'000'000}}) {
-    const nn::DistributedClassifier classifier({.classes = sizes[1], .features = 512, .compute = on_gpu()});
+  const std::tuple<int64_t, int64_t, double> cases[] = {
+      {1024, 250'000, 1}, {1024, 2'000'000, 1}, {128, 2'000'000, 1}, {1024, 2'000'000, 0.1}};
+  for (const auto& [batch, classes, rate] : cases) {
+    const nn::DistributedClassifier classifier(
+        {.classes = classes, .features = 512, .sample_rate = rate, .compute = on_gpu()});
     nn::Sgd optimizer(classifier, sgd);
-    const Tensor x = randn({sizes[0], 512}, {.device = Device::cuda()}).set_requires_grad();
-    const Tensor labels = random_labels(sizes[0], sizes[1], x.device());
+    const Tensor x = randn({batch, 512}, {.device = Device::cuda()}).set_requires_grad();
+    const Tensor labels = random_labels(batch, classes, x.device());
     const auto train = [&] {
       classifier.classify(x, labels).loss.backward();
       optimizer.step();
       optimizer.zero_grad();
       x.zero_grad();
     };
-    measure(text("head B={} C={}", sizes[0], sizes[1]), x.device(), train, {.repeats = 7});
+    const std::string sampling = rate < 1 ? text(" sample_rate={}", rate) : "";
+    measure(text("head B={} C={}{}", batch, classes, sampling), x.device(), train, {.repeats = 7});
     require_all_steps_made(optimizer);
   }
 }

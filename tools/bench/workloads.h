@@ -1,4 +1,4 @@
-// Each workload has a twin in torch_baselines.py, with the same case names.
+// Where a workload has a twin in torch_baselines.py, their cases have the same names.
 #pragma once
 
 namespace tessera::bench {
@@ -11,5 +11,7 @@ void head();
 void step();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
+/// The collectives, over the ranks that were launched.
+void collectives();
 
 }  // namespace tessera::bench
