@@ -20,9 +20,13 @@ struct Workload {
   bool needs_gpu = true;
 };
 
-constexpr std::array workloads{Workload{"ceilings", ceilings}, Workload{"head", head},
-                               Workload{"step", step},         Workload{"scan", scan},
-                               Workload{"cpu", cpu, false},    Workload{"cpu_scan", cpu_scan, false}};
+constexpr std::array workloads{Workload{"ceilings", ceilings},
+                               Workload{"head", head},
+                               Workload{"step", step},
+                               Workload{"scan", scan},
+                               Workload{"cpu", cpu, false},
+                               Workload{"cpu_scan", cpu_scan, false},
+                               Workload{"collectives", collectives, false}};
 
 std::string known_names() {
   std::string names;

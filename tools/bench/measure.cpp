@@ -5,12 +5,16 @@
 #include <tessera/core/error.h>
 #include <tessera/core/graph.h>
 #include <tessera/core/stream.h>
+#include <tessera/distributed/group.h>
+
+#include "measure.h"
 
 #include "measure.h"
 
 namespace tessera::bench {
 
 void print_line(const std::string& json) {
+  if (Group::world().rank() != 0) return;
   std::puts(json.c_str());
   std::fflush(stdout);
 }

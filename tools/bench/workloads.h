@@ -1,4 +1,4 @@
-// Each workload has a twin in torch_baselines.py, with the same case names.
+// Where a workload has a twin in torch_baselines.py, their cases have the same names.
 #pragma once
 
 namespace tessera::bench {
@@ -14,5 +14,7 @@ void scan();
 void cpu_scan();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
+/// The collectives, over the ranks that were launched.
+void collectives();
 
 }  // namespace tessera::bench
