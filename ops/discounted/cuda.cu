@@ -222,7 +222,7 @@ __device__ double carry_into(const Stretch& run, Post* posts) {
 
 /// Blocks and threads are numbered in the order of the scan, and tiles and runs in that of memory.
 template <class T, bool FromRight>
-__global__ void __launch_bounds__(block_threads, 6) scan_tiles(const __grid_constant__ Scan<T> scan, Post* posts) {
+__global__ void __launch_bounds__(block_threads, 5) scan_tiles(const __grid_constant__ Scan<T> scan, Post* posts) {
   using L = Layout<T>;
   __shared__ typename L::StagedRun runs[block_threads];
   const int64_t tile_first = int64_t{FromRight ? gridDim.x - 1 - blockIdx.x : blockIdx.x} * L::tile;
