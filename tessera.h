@@ -17,3 +17,4 @@
 #include <tessera/ops/ops.h>
 #include <tessera/train/cli.h>
 #include <tessera/train/trainer.h>
+#include <tessera/train/utilities/utilities.h>

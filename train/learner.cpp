@@ -3,12 +3,14 @@
 #include <tessera/train/memory_advice.h>
 #include <tessera/train/ranks/together.h>
 #include <tessera/train/run_config.h>
+#include <tessera/train/utilities/grad_norms.h>
 
 namespace tessera {
 
 Learner::Learner(const TaskContext& context)
     : group_(context.group),
       parts_(context.config.train.accumulate),
+      logs_grad_norms_(context.config.train.log_grad_norms),
       task_(make_task(context)),
       replicas_({task_, &task_->module()}, group_) {
   const RunConfig& config = context.config;
@@ -27,6 +29,7 @@ void Learner::learn_from(const Batch& batch) {
   };
   for (int64_t index = 0; index + 1 < parts_; ++index) objective_of(part(index)).backward();
   replicas_.backward(objective_of(part(parts_ - 1)));
+  if (logs_grad_norms_) log_grad_norms(module(), grad_norms_, "grad_norm/", group_);
   optimizer_->step();
   optimizer_->zero_grad();
 }

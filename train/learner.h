@@ -12,6 +12,8 @@ class Learner {
  public:
   explicit Learner(const TaskContext& context);
 
+  /// Tells the task where the run stands. It is no part of the graph.
+  void begin_step(int64_t done, int64_t total) { task_->begin_step(done, total); }
   /// One step on this rank's share of a batch, in `train.accumulate` parts. A graph can replay it.
   void learn_from(const Batch& batch);
   /// Judges the module, with rank 0's running statistics on every rank.
@@ -22,6 +24,8 @@ class Learner {
   TrainingState state() const { return training_state(module(), optimizer_->state()); }
   /// The means over all ranks since the last call.
   Metrics take_meters() { return meters_.take(group_); }
+  /// The same for the gradient norms, which all ranks share. There are none without `train.log_grad_norms`.
+  Metrics take_grad_norms() { return grad_norms_.take(); }
 
  private:
   /// Notes the loss of one part, and returns what this rank differentiates for it.
@@ -29,10 +33,12 @@ class Learner {
 
   Group group_;
   int64_t parts_;
+  bool logs_grad_norms_;
   std::shared_ptr<Task> task_;
   nn::DataParallel replicas_;
   std::unique_ptr<nn::Optimizer> optimizer_;
   Meters meters_;
+  Meters grad_norms_;
 };
 
 }  // namespace tessera

@@ -1,5 +1,6 @@
 #include <tessera/train/registry.h>
 #include <tessera/train/tasks/classify.h>
+#include <tessera/train/tasks/gaze/gaze.h>
 
 namespace tessera {
 
@@ -7,6 +8,10 @@ Registry builtin_registry() {
   Registry registry{.models = builtin_models()};
   registry.tasks.add<ClassifyOptions>("classify", "Trains `model` and `head` to tell the training set's classes apart.",
                                       make_classify_task);
+  registry.tasks.add<GazeOptions>("gaze",
+                                  "Learns which few patches of an image to classify it from. It has its own network, "
+                                  "and reads neither `model` nor `head`.",
+                                  make_gaze_task);
   registry.datasets.add<FolderOptions>("folder", "Image files in one folder per class, at any depth.", open_folder);
   registry.datasets.add<IdxOptions>("idx", "Images and labels in the format of MNIST.", open_idx);
   registry.datasets.add<SyntheticOptions>("synthetic", "Noisy copies of one random picture per class.", open_synthetic);

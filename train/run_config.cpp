@@ -31,6 +31,11 @@ static void describe(config::Section& section, TrainConfig& train) {
   section.key("max_time", train.max_time, "Saves and exits with status 75 once this command has run for so long.")
       .operational();
   section.key("log_every", train.log_every, "How often progress is reported.").operational();
+  section
+      .key("log_grad_norms", train.log_grad_norms,
+           "Adds each parameter's gradient norm to `metrics.jsonl`. It slows the step, and needs 8 more bytes per "
+           "class weight.")
+      .operational();
   section.key("checkpoint_every", train.checkpoint_every, "How often the run is saved, besides at its end.")
       .operational();
   section.key("keep_checkpoints", train.keep_checkpoints, "How many of the newest checkpoints are kept.")

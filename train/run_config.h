@@ -30,6 +30,7 @@ struct TrainConfig {
   config::Interval log_every{.steps = 50};
   config::Interval checkpoint_every{.seconds = 600};
   int64_t keep_checkpoints = 3;
+  bool log_grad_norms = false;
   bool graph = true;
 };
 

@@ -10,6 +10,7 @@
 #include <tessera/train/run/journal.h>
 #include <tessera/train/run/pace.h>
 #include <tessera/train/trainer.h>
+#include <tessera/train/utilities/average_meter.h>
 
 namespace tessera {
 namespace {
@@ -39,6 +40,7 @@ class Trainer {
                 {.capture = config_.train.graph});
     bool interrupted = false;
     while (step_ < last_step && !interrupted) {
+      learner_.begin_step(step_, total_steps_);
       ++step_;
       loader_.next();
       const Duties due = agree_on_duties();
@@ -121,7 +123,7 @@ class Trainer {
     const int64_t weights = sum_over_ranks(group_, {own_weights}).front();
     const Dataset& training = *context_.training;
     log_info("Data: {} samples in {} classes, from {}", training.size(), training.classes(), training.source());
-    log_info("Model: {} with {} parameters, in {} on {}", config_.model.type, weights, context_.compute.dtype,
+    log_info("Model: {} with {} parameters, in {} on {}", learner_.module().describe(), weights, context_.compute.dtype,
              device_name(context_.compute.device));
     log_info("Run: {} steps of {} samples, in {}", total_steps_, config_.data.shared.batch_size, config_.output.path);
     if (group_.size() > 1) {
@@ -153,6 +155,7 @@ class Trainer {
   void report() {
     require_finite();
     const Pace::Lap lap = pace_.lap(step_, loader_.seconds_waited());
+    seconds_per_step_.update({lap.seconds_per_step});
     const Progress progress{.step = step_,
                             .total_steps = total_steps_,
                             .epoch = static_cast<double>(step_) / loader_.steps_per_epoch(),
@@ -160,8 +163,9 @@ class Trainer {
                             .lr = learning_rate(),
                             .samples_per_second = config_.data.shared.batch_size / lap.seconds_per_step,
                             .data_wait = lap.data_wait,
-                            .seconds_left = (total_steps_ - step_) * lap.seconds_per_step};
+                            .seconds_left = (total_steps_ - step_) * seconds_per_step_.mean()};
     Metrics values = progress.meters;
+    values.merge(learner_.take_grad_norms());
     values.insert({{"epoch", progress.epoch},
                    {"lr", progress.lr},
                    {"samples_per_s", progress.samples_per_second},
@@ -211,6 +215,7 @@ class Trainer {
   Loader loader_;
   int64_t total_steps_;
   Pace pace_;
+  AverageScalarMeter seconds_per_step_{4};  // over a few reports, to steady the estimate of the time left
   Cadence reports_{config_.train.log_every};
   Cadence saves_{config_.train.checkpoint_every};
   Cadence evaluations_{config_.eval.every};

@@ -4,6 +4,14 @@
 
 namespace tessera {
 
+Batch Batch::to(Device device) const {
+  const auto moved = [&](const Tensor& tensor) { return tensor.defined() ? tensor.to(device) : tensor; };
+  Batch batch{moved(inputs), moved(labels)};
+  for (const auto& [name, tensor] : extras) batch.extras[name] = moved(tensor);
+  for (const Batch& inner : nested) batch.nested.push_back(inner.to(device));
+  return batch;
+}
+
 Tensor normalize_images(const Tensor& images, const std::vector<double>& mean, const std::vector<double>& deviation,
                         DType dtype) {
   require(images.dtype() == DType::uint8 && images.rank() == 4 && images.size(1) >= 1 &&

@@ -4,6 +4,7 @@
 #include <tessera/core/threads.h>
 #include <tessera/train/data/permutation.h>
 #include <tessera/train/data/prefetcher.h>
+#include <tessera/train/utilities/seed.h>
 
 namespace tessera {
 namespace {
@@ -83,7 +84,7 @@ void Prefetcher::read_piece(int64_t batch, int64_t piece) {
     const int64_t place =
         share.first + row / rows_per_part * (options_.batch_size / options_.parts) + row % rows_per_part;
     const int64_t index = options_.training ? order[place] : place;
-    RandomStream random({options_.seed, purpose("augment"), share.epoch}, index);
+    RandomStream random = seed_worker(options_.seed, index, share.epoch);
     const std::span input(static_cast<uint8_t*>(buffers.inputs.raw()) + row * sample_bytes, sample_bytes);
     buffers.labels.data<int64_t>()[row] = read_checked(*dataset_, index, random, input);
   }

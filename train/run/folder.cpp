@@ -1,18 +1,13 @@
-#include <tessera/train/config/yaml.h>
 #include <tessera/train/run/folder.h>
+#include <tessera/train/utilities/configs.h>
 
 namespace tessera {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view config_heading = "# Written by `tessera train`: this run's config, with every default.\n";
-
 /// A copy of a run may have lost its hidden file, and a run that failed at once has no config yet.
-bool holds_a_run(const RunPaths& paths) {
-  return fs::exists(paths.lock()) ||
-         (fs::is_regular_file(paths.config()) && read_whole_file(paths.config()).starts_with(config_heading));
-}
+bool holds_a_run(const RunPaths& paths) { return fs::exists(paths.lock()) || has_dumped_config(paths.folder); }
 
 }  // namespace
 
@@ -33,10 +28,6 @@ RunFolder::RunFolder(const config::Path& output) : paths_{output.path} {
   }
   output.place.require(lock_->try_lock(), "another run is writing to '{}'. Stop it, or choose another folder.",
                        paths_.folder);
-}
-
-void RunFolder::write_config(const config::Node& resolved) const {
-  replace_file(paths_.config(), text("{}{}\n", config_heading, config::to_yaml(resolved)));
 }
 
 }  // namespace tessera

@@ -27,8 +27,6 @@ class RunFolder {
   explicit RunFolder(const config::Path& output);
 
   const RunPaths& paths() const { return paths_; }
-  /// Writes `config.yaml`.
-  void write_config(const config::Node& resolved) const;
 
  private:
   RunPaths paths_;

@@ -1,5 +1,6 @@
 #include <tessera/train/ranks/together.h>
 #include <tessera/train/run/journal.h>
+#include <tessera/train/utilities/configs.h>
 #include <tessera/train/utilities/quiet.h>
 
 namespace tessera {
@@ -18,7 +19,7 @@ Journal::Journal(const config::Path& output, const Group& group, ProgressSink pr
 
 void Journal::begin(const config::Node& resolved, int64_t step, Split split) const {
   if (!folder_) return;
-  folder_->write_config(resolved);
+  dump_config(resolved, paths_.folder);
   drop_records_after(paths_.metrics(), step, split);
 }
 

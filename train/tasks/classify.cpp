@@ -13,9 +13,13 @@ namespace {
 class Classifier : public nn::Module {
  public:
   Classifier(const Model& model, const TaskContext& context)
-      : network(add_module("model", model.network)), head(add_module("head", make_head(model, context))) {
+      : network(add_module("model", model.network)),
+        head(add_module("head", make_head(model, context))),
+        type_(context.config.model.type) {
     to(context.compute);
   }
+
+  std::string describe() const override { return type_; }
 
   nn::Layer& network;
   nn::DistributedClassifier& head;
@@ -32,6 +36,8 @@ class Classifier : public nn::Module {
     options.compute = context.compute;
     return std::make_shared<nn::DistributedClassifier>(std::move(options), context.group);
   }
+
+  std::string type_;
 };
 
 /// The metrics that the config asks for, or else the one that suits the set. `evaluation` has the training labels.

@@ -4,14 +4,14 @@
 #include <tessera/train/ranks/together.h>
 #include <tessera/train/run_config.h>
 #include <tessera/train/tasks/task.h>
+#include <tessera/train/utilities/seed.h>
 
 namespace tessera {
 
 std::unique_ptr<Task> make_task(const TaskContext& context) {
   const auto seed = static_cast<uint64_t>(context.config.seed);
+  seed_everything(seed);
   set_deterministic(context.config.deterministic);
-  manual_seed(seed);
-  set_generator_part(0);
   std::unique_ptr<Task> task;
   together(context.group,
            [&] { task = with_memory_advice(model_advice, [&] { return context.config.task(context); }); });

@@ -30,6 +30,10 @@ class Task {
   /// All that is trained and saved, already on the device.
   virtual nn::Module& module() = 0;
 
+  /// Comes before each step, outside the graph, when `done` of the run's `total` steps are behind it. A task with a
+  /// schedule of its own writes the present values to the device here.
+  virtual void begin_step(int64_t /*done*/, int64_t /*total*/) {}
+
   /// The mean loss of this rank's samples, as one element. Other figures for the log go to `meters`. A graph replays
   /// this, so it must not read a value on the host, or depend on host state that changes.
   virtual Tensor loss(const Batch& batch, Meters& meters) = 0;

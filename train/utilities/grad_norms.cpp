@@ -1,0 +1,36 @@
+#include <tessera/ops/ops.h>
+#include <tessera/train/utilities/grad_norms.h>
+#include <tessera/train/utilities/quiet.h>
+
+namespace tessera {
+namespace {
+
+/// `grad()` would use the factors up, and so send the optimiser down another path, with other rounding.
+Tensor peek_at_gradient(const nn::Parameter& parameter) {
+  if (!parameter.trainable()) return {};
+  const LeafGradient& gradient = leaf_gradient(parameter.value());
+  if (gradient.factors.empty()) return gradient.written ? gradient.dense : Tensor{};
+  const Tensor whole = gradient.written ? gradient.dense.clone() : zeros_like(parameter.master());
+  for (const auto& factor : gradient.factors) factor->materialize({.tensor = whole, .add = true});
+  return whole;
+}
+
+}  // namespace
+
+void log_grad_norms(const nn::Module& module, Meters& sink, const std::string& prefix, const Group& group) {
+  const NoGrad no_grad;
+  for (const auto& [name, parameter] : module.named_parameters()) {
+    const Tensor gradient = peek_at_gradient(parameter);
+    if (!gradient.defined()) continue;
+    const Tensor squares = sum(square(gradient));
+    sink.add(prefix + name, sqrt(parameter.options().sharded ? group.all_reduce(squares) : squares));
+  }
+}
+
+void log_grad_norms(const nn::Module& module, const MetricSink& sink, const std::string& prefix, const Group& group) {
+  Meters norms;
+  log_grad_norms(module, norms, prefix, group);
+  if (!metrics_suppressed()) sink(norms.take());
+}
+
+}  // namespace tessera

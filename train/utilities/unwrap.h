@@ -1,0 +1,18 @@
+#pragma once
+
+#include <tessera/nn/data_parallel.h>
+
+namespace tessera {
+
+/// The module inside a `DataParallel`, or else `module` itself.
+inline const nn::Module& unwrap_model(const nn::Module& module) {
+  const auto* wrapper = dynamic_cast<const nn::DataParallel*>(&module);
+  return wrapper != nullptr ? unwrap_model(wrapper->module()) : module;
+}
+
+inline nn::Module& unwrap_model(nn::Module& module) {
+  const auto* wrapper = dynamic_cast<const nn::DataParallel*>(&module);
+  return wrapper != nullptr ? unwrap_model(wrapper->module()) : module;
+}
+
+}  // namespace tessera
