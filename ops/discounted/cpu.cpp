@@ -16,20 +16,28 @@ constexpr int64_t piece_length = 4 * on_cpu::grain;
 using Floats = float __attribute__((vector_size(32)));
 using Doubles = double __attribute__((vector_size(32)));
 
-/// Walks the sequence by position, which counts in the order of the scan. Unless it `Writes`, it only finds the carry.
-template <class T, bool FromRight, bool Writes>
+/// The lowest index in memory of `count` positions. Positions count in the order of the scan.
+template <bool FromRight>
+int64_t index_of(const auto& scan, int64_t position, int count = 1) {
+  return FromRight ? scan.count() - position - count : position;
+}
+
+/// The index a page further on, to be prefetched: the processor's own prefetching stops at the end of each page.
+template <bool FromRight, class T>
+int64_t page_ahead(const Scan<T>& scan, int64_t position) {
+  constexpr int64_t page = 4096 / sizeof(T);
+  return index_of<FromRight>(scan, std::min(position + page, scan.count() - 1));
+}
+
+/// Writes the sums of consecutive positions, from the carry that enters the first.
+template <class T, bool FromRight>
 class Walker {
  public:
   Walker(const Scan<T>& scan, double carry) : scan_(scan), carry_(carry) {}
 
-  /// What the positions walked so far do to a carry, if this walker began with none.
-  Stretch summary(int64_t steps) const {
-    return cut_ ? Stretch::ending_in(carry_) : Stretch{std::pow(gamma_, static_cast<double>(steps)), carry_};
-  }
-
   void walk(int64_t begin, int64_t end) {
     for (int64_t row = begin / scan_.length; begin < end; ++row) {
-      if (begin == row * scan_.length) cut();
+      if (begin == row * scan_.length) carry_ = 0;
       const int64_t row_end = std::min(end, (row + 1) * scan_.length);
       gamma_ = scan_.gamma_of(FromRight ? scan_.rows - 1 - row : row);
       const int64_t vectors_end = row_end - (row_end - begin) % width;
@@ -45,22 +53,13 @@ class Walker {
   static constexpr int width = sizeof(Vector) / sizeof(A);
 
   static constexpr int lane_of(int step) { return FromRight ? width - 1 - step : step; }
-  /// The lowest index in memory of `count` positions.
-  int64_t index_of(int64_t position, int count) const {
-    return FromRight ? scan_.count() - position - count : position;
-  }
-
-  void cut() {
-    carry_ = 0;
-    cut_ = true;
-  }
 
   void one_by_one(int64_t begin, int64_t end) {
     for (int64_t position = begin; position < end; ++position) {
-      const int64_t at = index_of(position, 1);
-      if (scan_.done != nullptr && scan_.done[at]) cut();
+      const int64_t at = index_of<FromRight>(scan_, position);
+      if (scan_.done != nullptr && scan_.done[at]) carry_ = 0;
       carry_ = static_cast<A>(scan_.x[at]) + gamma_ * carry_;
-      if (Writes) scan_.y[at] = static_cast<T>(static_cast<A>(carry_));
+      scan_.y[at] = static_cast<T>(static_cast<A>(carry_));
     }
   }
 
@@ -70,7 +69,9 @@ class Walker {
     for (int step = 0; step < width; ++step) powers[lane_of(step)] = static_cast<A>(across *= gamma_);
 
     for (int64_t position = begin; position < end; position += width) {
-      const int64_t at = index_of(position, width);
+      const int64_t at = index_of<FromRight>(scan_, position, width);
+      __builtin_prefetch(scan_.x + page_ahead<FromRight>(scan_, position));
+      __builtin_prefetch(scan_.y + page_ahead<FromRight>(scan_, position));
       if (any_done(at)) {
         one_by_one(position, position + width);
         continue;
@@ -79,10 +80,8 @@ class Walker {
       convert(reinterpret_cast<A*>(&sums), scan_.x + at);
       add_earlier<1>(sums, powers, std::make_integer_sequence<int, width>());
       const double handed_on = sums[lane_of(width - 1)] + across * carry_;
-      if (Writes) {
-        sums += powers * static_cast<A>(carry_);
-        convert(scan_.y + at, reinterpret_cast<const A*>(&sums));
-      }
+      sums += powers * static_cast<A>(carry_);
+      convert(scan_.y + at, reinterpret_cast<const A*>(&sums));
       carry_ = handed_on;
     }
   }
@@ -115,17 +114,39 @@ class Walker {
   Scan<T> scan_;
   double carry_;
   double gamma_ = 0;
-  bool cut_ = false;
 };
 
-/// What the piece [begin, end) hands on to the next. Only the row that they share matters.
+/// The last sum of positions that no cut divides. Each lane gathers every 32nd term, so no lane waits for another.
+template <class T, bool FromRight>
+double last_sum(const Scan<T>& scan, int64_t begin, int64_t end, double gamma) {
+  constexpr int width = 32;
+  const double across = std::pow(gamma, width);
+  double lanes[width] = {};
+  for (; begin + width <= end; begin += width) {
+    for (int line = 0; line < width; line += 64 / sizeof(T)) {
+      __builtin_prefetch(scan.x + page_ahead<FromRight>(scan, begin + line));
+    }
+    const T* const terms = scan.x + index_of<FromRight>(scan, begin, width);
+    TESSERA_EACH_LANE
+    for (int lane = 0; lane < width; ++lane) lanes[lane] = static_cast<Wide<T>>(terms[lane]) + across * lanes[lane];
+  }
+  double sum = 0;
+  for (int step = 0; step < width; ++step) sum = lanes[FromRight ? width - 1 - step : step] + gamma * sum;
+  for (; begin < end; ++begin) sum = static_cast<Wide<T>>(scan.x[index_of<FromRight>(scan, begin)]) + gamma * sum;
+  return sum;
+}
+
+/// What the piece [begin, end) hands on to the next. Only what follows its last cut matters.
 template <class T, bool FromRight>
 Stretch summarise(const Scan<T>& scan, int64_t begin, int64_t end) {
-  const int64_t row_begin = end - end % scan.length;
-  if (row_begin == end) return Stretch::ending_in(0);
-  Walker<T, FromRight, false> walker(scan, 0);
-  walker.walk(std::max(begin, row_begin), end);
-  return walker.summary(end - begin);
+  int64_t cut = end - end % scan.length;
+  if (cut == end) return Stretch::ending_in(0);
+  for (int64_t position = end - 1; scan.done != nullptr && position >= std::max(begin, cut); --position) {
+    if (scan.done[index_of<FromRight>(scan, position)]) cut = position;
+  }
+  const double gamma = scan.gamma_of(index_of<FromRight>(scan, end) / scan.length);
+  const double sum = last_sum<T, FromRight>(scan, std::max(begin, cut), end, gamma);
+  return cut >= begin ? Stretch::ending_in(sum) : Stretch{std::pow(gamma, end - begin), sum};
 }
 
 template <class T, bool FromRight>
@@ -138,7 +159,7 @@ void scan_in_pieces(const Scan<T>& scan) {
   std::vector<double> carries{0};
   for (const Stretch& stretch : stretches) carries.push_back(stretch.apply(carries.back()));
   on_cpu::in_pieces(scan.count(), piece_length, [&](int64_t begin, int64_t end) {
-    Walker<T, FromRight, true>(scan, carries[begin / piece_length]).walk(begin, end);
+    Walker<T, FromRight>(scan, carries[begin / piece_length]).walk(begin, end);
   });
 }
 
