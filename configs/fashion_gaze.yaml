@@ -3,7 +3,16 @@
 output: runs/fashion_gaze
 precision: fp32
 
-task: {type: gaze, patch: 4, glimpses: 6, width: 512, samples: 8, cost: 0.005}
+task:
+  type: gaze
+  patch: 4
+  glimpses: 6
+  width: 512
+  samples: 8
+  cost: 0.01
+  gamma: 0.5
+  entropy: 0.015
+  temperature: {mode: exp, temp_start: 2, temp_end: 0.25}
 
 data:
   train: {type: idx, path: /usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz}
@@ -14,6 +23,6 @@ data:
   std: 0.353
   batch_size: 256
 
-optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.05}
+optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.1}
 schedule: {type: cosine, warmup: 0.05}
-train: {epochs: 20, clip_norm: 5, log_every: 200}
+train: {epochs: 25, clip_norm: 5, log_every: 200}

@@ -13,10 +13,10 @@ struct GazeOptions {
   int64_t width = 512;
   int64_t depth = 1;
   int64_t samples = 8;
-  double cost = 0.005;
-  double gamma = 0.95;
-  double entropy = 0.02;
-  TemperatureSchedule temperature{.temp_start = 2, .temp_end = 0.5};
+  double cost = 0.01;
+  double gamma = 0.5;
+  double entropy = 0.015;
+  TemperatureSchedule temperature{.temp_start = 2, .temp_end = 0.25};
 
   config::Place patch_place;
   config::Place glimpses_place;
