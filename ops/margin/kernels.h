@@ -231,18 +231,18 @@ struct FinishSamples {
       all.scored += one.scored;
     }
     const LabelLogit label(all.label_score, options, std::is_same_v<A, double> ? 1e-7 : 1e-3);
-    const double top = Larger{}(all.best, label.value);
+    const bool valid = labels[sample] >= 0;
+    const double top = valid ? Larger{}(all.best, label.value) : all.best;
     for (int64_t shard = 0; shard < shards; ++shard) {
       const SampleStatistics& one = statistics[shard * samples + sample];
       if (one.others != 0) all.others += one.others * std::exp(one.shift - top);
     }
-    const double normaliser = all.others + std::exp(label.value - top);
+    const double normaliser = all.others + (valid ? std::exp(label.value - top) : 0);
     const double log_normaliser = top + std::log(normaliser);
 
     const double smoothing = options.label_smoothing;
     double loss = log_normaliser - label.value;
     if (smoothing > 0) loss += smoothing * (label.value - (all.total + label.value) / all.scored);
-    const bool valid = labels[sample] >= 0;
     losses[sample] = valid ? A(loss) : 0;
     correct[sample] = valid && all.label_score * (options.kind == HeadKind::fc ? 1 : options.scale) > all.best;
     const double share = smoothing / all.scored;
