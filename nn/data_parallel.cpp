@@ -15,18 +15,19 @@ struct Bucket {
 };
 
 /// Last parameters first, which is the order in which a backward pass finishes them.
-std::vector<Bucket> make_buckets(const std::vector<Parameter>& parameters, int64_t bytes) {
+std::vector<Bucket> make_buckets(std::vector<Parameter> parameters, int64_t bytes) {
+  std::reverse(parameters.begin(), parameters.end());
   std::vector<Bucket> buckets;
-  for (auto parameter = parameters.rbegin(); parameter != parameters.rend(); ++parameter) {
-    if (parameter->options().sharded || !parameter->trainable()) continue;
-    const FlatPart& own = parameter->flat_gradient();
+  for (const Parameter& parameter : parameters) {
+    if (parameter.options().sharded || !parameter.trainable()) continue;
+    const FlatPart& own = parameter.flat_gradient();
     const FlatPart* last = buckets.empty() ? nullptr : &buckets.back().span;
     if (last == nullptr || last->buffer.raw() != own.buffer.raw() || last->begin != own.end ||
         (last->end - last->begin) * size_of(own.buffer.dtype()) >= bytes) {
       buckets.push_back({.span = own});
     }
     buckets.back().span.begin = own.begin;
-    buckets.back().parameters.push_back(*parameter);
+    buckets.back().parameters.push_back(parameter);
     ++buckets.back().awaited;
   }
   return buckets;

@@ -4,7 +4,9 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 cd "$root"
 
-install_packages git clang-format-19 clang-tidy-19 python3-venv
+# From version 22 clang-tidy skips the system headers, which makes it five times faster. Ubuntu 24.04 gets it from
+# LLVM's own repository.
+install_packages git clang-format-19 clang-tidy-22 python3-venv
 python=build/lint-venv/bin
 if [[ ! -x $python/mypy ]]; then
   python3 -m venv build/lint-venv
@@ -23,6 +25,6 @@ $python/mypy
 # Only what this build compiles. CUDA files have nvcc's warnings instead.
 matching '\.cpp$' | while read -r file; do
   if grep -qF "\"$root/$file\"" build/compile_commands.json; then echo "$file"; fi
-done | xargs -r -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet \
+done | xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet \
   --extra-arg=-Wno-ignored-optimization-argument --extra-arg=-w
 echo "Formatting and lints are clean."

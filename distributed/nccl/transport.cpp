@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <cstring>
+#include <tuple>
 
 #include <nccl.h>
 
@@ -49,8 +50,7 @@ class NcclTransport final : public GpuTransport {
   /// NCCL would wait for ever for a graph that still holds the communicator, so a captured one lives on.
   ~NcclTransport() override {
     if (captured_) {
-      static auto& kept = *new std::vector<std::unique_ptr<Watchdog>>;
-      kept.push_back(std::move(watchdog_));
+      std::ignore = watchdog_.release();  // the graph's kernels still write to it
     } else {
       ncclCommDestroy(comm_);
     }

@@ -119,7 +119,7 @@ Tensor compare(std::string_view name, Comparison relation, const Operand& a, con
   return y;
 }
 
-const Tensor& boolean(std::string_view name, const Tensor& x) {
+Tensor boolean(std::string_view name, const Tensor& x) {
   require(x.defined() && x.dtype() == DType::boolean, "{}: needs a bool tensor, but got {}", name, x);
   return x;
 }

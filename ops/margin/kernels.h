@@ -190,10 +190,10 @@ struct FoldChunk {
 /// The label's logit as a function of its score.
 struct LabelLogit {
   double value;
-  double slope;
+  double slope = 1;
 
   /// At cos = +-1 the slope is infinite, and the cosine's own gradient 0. `least_sine` keeps their product finite.
-  TESSERA_HOST_DEVICE LabelLogit(double score, const HeadOptions& options, double least_sine) : value(score), slope(1) {
+  TESSERA_HOST_DEVICE LabelLogit(double score, const HeadOptions& options, double least_sine) : value(score) {
     if (options.kind == HeadKind::fc) return;
     const double cosine = Smaller{}(Larger{}(score, -1.0), 1.0);
     const double sine = std::sqrt(1 - cosine * cosine);

@@ -32,7 +32,7 @@ Tensor reduce(const Tensor& x, const Shape& kept) {
 
   Tensor totals = dispatch(x.dtype(), [&]<class T>() {
     using Total = kernel::Total<T>;
-    const Tensor out = empty({pieces, results.count}, {dtype_of<Total>(), x.device()});
+    Tensor out = empty({pieces, results.count}, {dtype_of<Total>(), x.device()});
     kernel::for_each_row(
         x.device(), {pieces * results.count, std::min(piece, terms.count), adjacent},
         kernel::Reduce<T, Combine>{out.data<Total>(), x.data<T>(), results, terms, piece, identity<Combine, Total>()});

@@ -14,7 +14,10 @@ void each_index(const Shape& shape, const std::function<void(const Index&)>& vis
   Index index(shape.size());
   for (int64_t left = element_count(shape); left > 0; --left) {
     visit(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

@@ -18,7 +18,7 @@ using test::same;
 using test::SmallRun;
 using test::succeeded;
 using test::Words;
-using test::operator+;
+using test::operator+;  // NOLINT(misc-unused-using-decls): it is used through operator syntax
 
 TESSERA_DEVICE_SUITE(Gaze);
 

@@ -23,7 +23,7 @@ using test::Outcome;
 using test::SmallRun;
 using test::succeeded;
 using test::Words;
-using test::operator+;
+using test::operator+;  // NOLINT(misc-unused-using-decls): it is used through operator syntax
 
 /// 20 steps that any of 1 to 4 ranks can make. The gradient is clipped, and the 9 classes split unevenly.
 const Words exact{"precision=fp64",
