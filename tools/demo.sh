@@ -20,4 +20,4 @@ build build-demo -DTESSERA_TESTS=OFF -DTESSERA_CUDA=$cuda
 
 run=runs/demo-$recipe
 build-demo/bin/tessera train "configs/${recipe}_arcface.yaml" "output=$run" "$@"
-echo "The run folder is $root/$run"
+echo "The run folder is $root/$run, and the command is $root/build-demo/bin/tessera"

@@ -23,8 +23,18 @@ pid_t spawn(Words words, const std::filesystem::path& output, const std::filesys
   posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&streams, STDOUT_FILENO, output.c_str(), O_WRONLY, 0);
   posix_spawn_file_actions_addopen(&streams, STDERR_FILENO, log.c_str(), O_WRONLY, 0);
+  // Whatever runs the tests may have blocked or ignored signals, which a child would inherit.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, argv[0], &streams, nullptr, argv.data(), environ);
+  const int error = posix_spawnp(&child, argv[0], &streams, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&streams);
   require(error == 0, "cannot start {}: {}", words[0], std::generic_category().message(error));
   return child;

@@ -8,7 +8,8 @@ namespace {
 /// `grad()` would use the factors up, and so send the optimiser down another path, with other rounding.
 Tensor peek_at_gradient(const nn::Parameter& parameter) {
   if (!parameter.trainable()) return {};
-  const LeafGradient& gradient = leaf_gradient(parameter.value());
+  const Tensor leaf = parameter.value();
+  const LeafGradient& gradient = leaf_gradient(leaf);
   if (gradient.factors.empty()) return gradient.written ? gradient.dense : Tensor{};
   const Tensor whole = gradient.written ? gradient.dense.clone() : zeros_like(parameter.master());
   for (const auto& factor : gradient.factors) factor->materialize({.tensor = whole, .add = true});
