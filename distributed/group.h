@@ -70,7 +70,8 @@ class Group {
   Transfer start_all_gather(const Tensor& x) const;
   Transfer start_reduce_scatter(const Tensor& x) const;
 
-  /// Makes the group's stream wait for the current one, and the current stream for the group's. Neither blocks the host.
+  /// Makes the group's stream wait for the current one, and the current stream for the group's. Neither blocks the
+  /// host.
   void sync_compute_stream(Device device) const;
   void sync_comm_stream(Device device) const;
 

@@ -79,7 +79,8 @@ TEST(Cli, ABadConfigGivesOneLineAndNoRunFolder) {
 TEST(Cli, RefusesWhatTheTaskCannotDoBeforeTraining) {
   const SmallRun run;
   EXPECT_TRUE(failed(run.train({"eval.metrics=recall_at1"}), 2, "Did you mean 'recall_at_1'?"));
-  EXPECT_TRUE(failed(run.train({"eval.metrics=top1", "data.eval.classes=7"}), 2, "also has '6'. Use recall_at_1."));
+  EXPECT_TRUE(failed(run.train({"eval.metrics=top1", "data.eval.classes=7"}), 2,
+                     "also has '6'. Use eval.metrics=recall_at_1."));
   EXPECT_TRUE(failed(run.train({"optimizer.groups={match: backbone.*}"}), 2, "'backbone.*' matches no parameter"));
   EXPECT_TRUE(failed(run.train({"data.batch_size=1"}), 2, "data.batch_size must be at least 2"));
   EXPECT_FALSE(std::filesystem::exists(run.output() / "metrics.jsonl"));

@@ -9,8 +9,6 @@
 
 #include "measure.h"
 
-#include "measure.h"
-
 namespace tessera::bench {
 
 void print_line(const std::string& json) {

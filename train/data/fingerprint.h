@@ -21,7 +21,9 @@ class Fingerprint {
     return add(bytes.size());
   }
 
-  Fingerprint& add(std::string_view name) { return add(std::span(reinterpret_cast<const uint8_t*>(name.data()), name.size())); }
+  Fingerprint& add(std::string_view name) {
+    return add(std::span(reinterpret_cast<const uint8_t*>(name.data()), name.size()));
+  }
 
   uint64_t value() const { return hash_; }
 

@@ -49,8 +49,9 @@ std::vector<std::string> choose_metrics(const EvalConfig& eval, const Dataset& t
     node.place = eval.metrics_place;
     config::read_scalar(node, {.choices = {"top1", "top5", "recall_at_1"}}, name);
     if (all_seen || name == "recall_at_1") continue;
-    eval.metrics_place.fail("{} needs the training set's classes, but '{}' also has '{}'. Use recall_at_1.", name,
-                            evaluation.source(), evaluation.class_name(training.classes()));
+    eval.metrics_place.fail(
+        "{} needs the training set's classes, but '{}' also has '{}'. Use eval.metrics=recall_at_1.", name,
+        evaluation.source(), evaluation.class_name(training.classes()));
   }
   return eval.metrics;
 }

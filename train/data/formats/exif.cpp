@@ -41,8 +41,9 @@ Image upright(Image image, Bytes exif) {
     for (int64_t column = 0; column < result.width; ++column) {
       const int64_t down = transposed ? column : row;
       const int64_t across = transposed ? row : column;
-      std::copy_n(image.at(from_bottom ? image.height - 1 - down : down, from_right ? image.width - 1 - across : across),
-                  image.channels, result.at(row, column));
+      std::copy_n(
+          image.at(from_bottom ? image.height - 1 - down : down, from_right ? image.width - 1 - across : across),
+          image.channels, result.at(row, column));
     }
   }
   return result;
