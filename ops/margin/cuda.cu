@@ -5,7 +5,8 @@
 namespace tessera::kernel {
 
 template <class T>
-using OverScores = Joined<ColumnKernels<Exponentiate<T>>, RowKernels<KeepClosestCentres<T>>>;
+using OverScores = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>>, IndexKernels<HideLabels<T>>,
+                          RowKernels<KeepClosestCentres<T>>>;
 template <class A>
 using OverSamples =
     Joined<RowKernels<ScoreLabels<A>, FoldChunk<A>, SampleGradients<A>, AddLabelTerms<A>, AddToRows<A>, JoinPlaces<A>>,

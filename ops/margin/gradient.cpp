@@ -57,7 +57,8 @@ void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
   const int64_t samples = scores_->samples();
   const int64_t width = layout().width;
   dispatch_wide(labels_.dtype(), [&]<class A>() {
-    kernel::for_each_row(labels_.device(), {samples, samples + width},
+    // Few samples have work in a chunk, so each gets the largest team.
+    kernel::for_each_row(labels_.device(), {samples, samples * width},
                          kernel::AddLabelTerms<A>{scores_->label_rows().data<int64_t>(), labels_.data<A>(), samples,
                                                   width, chunk.begin, chunk.size(), tile.tensor.data<A>()});
   });

@@ -99,15 +99,29 @@ struct KeepClosestCentres {
   }
 };
 
-/// Replaces a chunk of scores by exp(logit - shift) - floor, and sums over its classes. The labels' become 0, and so do
-/// those that are hidden by a logit of minus infinity.
+/// Hides the labels' own scores in a chunk, so that no later pass has to look for them.
 template <class T>
+struct HideLabels {
+  T* scores;
+  int64_t columns;
+  int64_t first_row;
+  int64_t rows;
+  const int64_t* label_rows;
+
+  TESSERA_HOST_DEVICE void operator()(int64_t sample) const {
+    const int64_t row = label_rows[sample] - first_row;
+    if (0 <= row && row < rows) scores[row * columns + sample] = T(-infinity<Wide<T>>);
+  }
+};
+
+/// Replaces a chunk of scores by exp(logit - shift) - floor, and sums over its classes. A logit of minus infinity is
+/// hidden, and becomes 0. `Plain` is the usual case, which has neither a shift nor smoothing: so little arithmetic is
+/// left that the pass runs at the speed of memory.
+template <class T, bool Plain>
 struct Exponentiate {
   using A = Wide<T>;
   T* scores;
   bool measure_only;  ///< Leave the scores as they are.
-  int64_t first_row;
-  const int64_t* label_rows;
   const A* shifts;
   const A* offsets;  ///< From the chunk's first row on; optional.
   A scale;
@@ -118,44 +132,45 @@ struct Exponentiate {
 
   TESSERA_HOST_DEVICE static A power(A x) {
 #ifdef __CUDA_ARCH__
-    if constexpr (std::is_same_v<T, bfloat16>) return __expf(x);  // far finer than the scores
-#endif
+    if constexpr (std::is_same_v<T, bfloat16>) {  // one instruction, and far finer than the scores
+      asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * std::numbers::log2e_v<float>));
+    } else {
+      x = exponential(x);
+    }
+    return x;
+#else
     return exponential(x);
+#endif
   }
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
     constexpr int width = Sweep::width;
-    const auto shift = load<width>(shifts + sweep.column);
-    const A least = *floor;
-    Pack<int, width> label;
+    const auto shift = load_optional<width>(Plain ? nullptr : shifts, sweep.column);
+    const A least = Plain ? 0 : *floor;
     Pack<A, width> sums{};
     Pack<A, width> largest;
     Pack<A, width> totals{};
-    for (int i = 0; i < width; ++i) {
-      const int64_t row = label_rows[sweep.column + i] - first_row;
-      label[i] = 0 <= row && row < sweep.end ? static_cast<int>(row) : -1;
-      largest[i] = -infinity<A>;
-    }
+    for (int i = 0; i < width; ++i) largest[i] = -infinity<A>;
     const auto fetch = [&](int64_t row) { return load<width>(scores + row * sweep.columns + sweep.column); };
     sweep.template rows<4>(fetch, [&](int64_t row, const auto& in) {
       const A offset = offsets != nullptr ? offsets[row] : 0;
       Pack<T, width> out;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const A logit = choose(label[i] == static_cast<int>(row), -infinity<A>, scale * A(in[i]) + offset);
-        const bool other = logit != -infinity<A>;
-        const A value = choose<A>(other, power(logit - shift[i]) - least, 0);
+        const A logit = scale * A(in[i]) + offset;
+        const bool seen = logit != -infinity<A>;
+        const A value = Plain ? power(logit) : choose<A>(seen, power(logit - shift[i]) - least, 0);
         sums[i] += value;
         largest[i] = choose(logit > largest[i], logit, largest[i]);
-        totals[i] += choose<A>(other, logit, 0);
+        if (!Plain) totals[i] += choose<A>(seen, logit, 0);
         out[i] = T(value);
       }
       if (!measure_only) save(scores + row * sweep.columns + sweep.column, out);
     });
     sweep.reduce(sums, Add{}, others);
     sweep.reduce(largest, Larger{}, best);
-    sweep.reduce(totals, Add{}, total);
+    if constexpr (!Plain) sweep.reduce(totals, Add{}, total);
   }
 };
 
@@ -164,7 +179,7 @@ template <class A>
 struct FoldChunk {
   const A* others;
   const A* best;
-  const A* total;
+  const A* total;  ///< Null where it was not taken.
   int64_t parts;
   bool measured_only;
   SampleStatistics* statistics;
@@ -174,7 +189,8 @@ struct FoldChunk {
     const int64_t at = sample * parts;
     const A largest = team.reduce(parts, -infinity<A>, Larger{}, [&](int64_t i) { return best[at + i]; });
     const double sum = team.template sum<double>(parts, [&](int64_t i) { return others[at + i]; });
-    const double logits = team.template sum<double>(parts, [&](int64_t i) { return total[at + i]; });
+    const double logits =
+        team.template sum<double>(total != nullptr ? parts : 0, [&](int64_t i) { return total[at + i]; });
     if (!team.leads()) return;
     SampleStatistics& own = statistics[sample];
     own.best = Larger{}(own.best, double(largest));

@@ -10,6 +10,8 @@ namespace {
 /// Up to this scale e^logit, and a sum of billions of them, fits a float unshifted, so no pass looks for a maximum.
 constexpr double largest_unshifted_scale = 64;
 
+bool needs_shift(const ClassRows& rows) { return !rows.unit() || rows.scale() > largest_unshifted_scale; }
+
 bool worth_keeping(const ClassRows& rows, int64_t bytes) {
   if (rows.chunks().size() == 1) return true;
   const int64_t tile = rows.chunks().front().size() * rows.width() * size_of(rows.wide().dtype);
@@ -51,13 +53,12 @@ Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, boo
 }
 
 Tensor Scores::measure(const Tensor& mixture) {
-  const bool needs_shift = !rows_.unit() || rows_.scale() > largest_unshifted_scale;
-  if (needs_shift) {
+  if (needs_shift(rows_)) {
     for (const Chunk chunk : rows_.chunks()) {
       exponentiate(chunk, products(chunk, rows_.operand(chunk)), /*measure_only=*/true, statistics_);
     }
   }
-  sweep(needs_shift && kept_.defined(), statistics_, mixture);
+  sweep(needs_shift(rows_) && kept_.defined(), statistics_, mixture);
   return statistics_;
 }
 
@@ -90,11 +91,16 @@ Tensor Scores::products(Chunk chunk, const Tensor& operand) const {
   const Tensor scores =
       kept_.defined() ? slice(kept_, 0, chunk.begin, chunk.end) : empty({chunk.size(), columns()}, rows_.narrow());
   multiply_into({scores}, operand, transpose(narrow_features_));
-  if (rows_.centres() == 1) return scores;
+  const int64_t* labels = label_rows_.data<int64_t>();
   dispatch_floating(scores.dtype(), [&]<class T>() {
-    kernel::for_each_row(scores.device(), {chunk.size() / rows_.centres(), columns()},
-                         kernel::KeepClosestCentres<T>{scores.data<T>(), columns(), rows_.centres(), chunk.begin,
-                                                       label_rows_.data<int64_t>()});
+    if (rows_.centres() == 1) {
+      kernel::for_each_index(scores.device(), samples(),
+                             kernel::HideLabels<T>{scores.data<T>(), columns(), chunk.begin, chunk.size(), labels});
+    } else {
+      kernel::for_each_row(
+          scores.device(), {chunk.size() / rows_.centres(), columns()},
+          kernel::KeepClosestCentres<T>{scores.data<T>(), columns(), rows_.centres(), chunk.begin, labels});
+    }
   });
   return scores;
 }
@@ -103,17 +109,21 @@ void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, 
   const Device device = scores.device();
   const auto cut = kernel::cut_columns(device, chunk.size(), columns(), {scores.raw()});
   const Tensor partials = empty({3, columns(), cut.parts}, rows_.wide());
+  const bool plain = !needs_shift(rows_) && rows_.options().label_smoothing == 0;
   dispatch_floating(scores.dtype(), [&]<class T>() {
     using A = Wide<T>;
     const auto part = [&](int index) { return partials.data<A>() + index * columns() * cut.parts; };
-    const A* offsets = offsets_.defined() ? offsets_.data<A>() + chunk.begin : nullptr;
-    kernel::for_each_column(device, cut,
-                            kernel::Exponentiate<T>{scores.data<T>(), measure_only, chunk.begin,
-                                                    label_rows_.data<int64_t>(), shifts_.data<A>(), offsets,
-                                                    A(rows_.scale()), floor_.data<A>(), part(0), part(1), part(2)});
+    const auto run = [&]<bool Plain>(std::bool_constant<Plain>) {
+      const A* offsets = offsets_.defined() ? offsets_.data<A>() + chunk.begin : nullptr;
+      kernel::for_each_column(
+          device, cut,
+          kernel::Exponentiate<T, Plain>{scores.data<T>(), measure_only, shifts_.data<A>(), offsets, A(rows_.scale()),
+                                         floor_.data<A>(), part(0), part(1), part(2)});
+    };
+    plain ? run(std::true_type{}) : run(std::false_type{});
     if (!statistics.defined()) return;
     kernel::for_each_row(device, {samples(), cut.parts},
-                         kernel::FoldChunk<A>{part(0), part(1), part(2), cut.parts, measure_only,
+                         kernel::FoldChunk<A>{part(0), part(1), plain ? nullptr : part(2), cut.parts, measure_only,
                                               as_statistics(statistics), shifts_.data<A>()});
   });
 }
