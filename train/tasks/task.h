@@ -10,6 +10,7 @@
 
 namespace tessera {
 
+struct Figures;
 struct RunConfig;
 
 /// What a task is made from. The config outlives the task.
@@ -44,6 +45,10 @@ class Task {
 
   /// Judges the module, which is in evaluation mode, on the whole evaluation set. Rank 0's result is recorded.
   virtual Metrics evaluate() = 0;
+
+  /// Adds curves and pictures to the run's report; see train/report/figures.h. It follows each `evaluate` of a
+  /// training, in the same mode, but on rank 0 alone: so it must call no collective.
+  virtual void draw(Figures& /*figures*/) {}
 };
 
 using TaskMaker = std::unique_ptr<Task>(const TaskContext&);

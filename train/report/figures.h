@@ -1,0 +1,42 @@
+// What a task can offer to the run's report, beyond its metrics. All text is shown as it is, whatever it holds.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <tessera/train/data/image.h>
+
+namespace tessera {
+
+struct Axis {
+  std::string label;
+  bool logarithmic = false;  ///< Points that are not positive are then left out.
+};
+
+/// A line through the points (x[i], y[i]), in their order. There may be any number: the report thins them.
+struct Curve {
+  std::string name;
+  std::vector<double> x;
+  std::vector<double> y;
+};
+
+/// Curves on shared axes, such as the ROC curve of each verification set.
+struct Plot {
+  std::string title;
+  Axis x;
+  Axis y;
+  std::vector<Curve> curves;
+};
+
+struct Picture {
+  std::string name;  ///< Of letters, digits, '_' and '-'. The run folder also gets the picture as NAME.png.
+  std::string caption;
+  Image image;
+};
+
+struct Figures {
+  std::vector<Plot> plots;
+  std::vector<Picture> pictures;
+};
+
+}  // namespace tessera
