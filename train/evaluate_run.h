@@ -12,8 +12,8 @@ struct EvaluateOptions {
   std::vector<std::string> overrides;  ///< Of the run's config, such as "data.eval.path=photos".
 };
 
-/// Evaluates the run in `folder`, with its own config. It needs no training data and writes nothing, so the run may be
-/// in progress. Every rank of `Group::world()` calls it, and takes a share of the samples.
+/// Evaluates the run in `folder`, with its own config. It needs no training data but for a `split`, and writes nothing,
+/// so the run may be in progress. Every rank of `Group::world()` calls it, and takes a share of the samples.
 MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOptions& options = {},
                            const Registry& registry = builtin_registry());
 

@@ -42,9 +42,9 @@ Tensor Learner::objective_of(const Batch& part) {
   return means * parts_ == 1 ? loss : loss / static_cast<double>(means * parts_);
 }
 
-Metrics Learner::evaluate() {
+std::vector<Metrics> Learner::evaluate(std::span<const EvaluationSet> sets) {
   replicas_.broadcast_buffers();
-  return tessera::evaluate(*task_);
+  return tessera::evaluate(*task_, sets);
 }
 
 }  // namespace tessera

@@ -16,8 +16,8 @@ class Learner {
   void begin_step(int64_t done, int64_t total) { task_->begin_step(done, total); }
   /// One step on this rank's share of a batch, in `train.accumulate` parts. A graph can replay it.
   void learn_from(const Batch& batch);
-  /// Judges the module, with rank 0's running statistics on every rank.
-  Metrics evaluate();
+  /// Judges the module on each set, with rank 0's running statistics on every rank.
+  std::vector<Metrics> evaluate(std::span<const EvaluationSet> sets);
 
   const nn::Module& module() const { return task_->module(); }
   const nn::Optimizer& optimizer() const { return *optimizer_; }

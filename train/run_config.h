@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <span>
 
+#include <tessera/train/evaluation_config.h>
 #include <tessera/train/head_config.h>
 #include <tessera/train/optimizer_config.h>
 #include <tessera/train/registry.h>
@@ -15,7 +16,7 @@ enum class Precision { automatic, bf16, fp32, fp64 };
 
 struct DataConfig {
   config::Component<DatasetMaker> train;
-  std::optional<config::Component<DatasetMaker>> eval;
+  std::vector<EvaluationSetConfig> eval;
   DataOptions shared;
 };
 
@@ -67,9 +68,10 @@ struct RunConfig {
   /// The keys as they were read, with every default filled in: what a run records, and compares when it resumes.
   config::Node resolved;
 
+  /// `data.train`, less what `data.eval` holds out of it.
   DatasetPointer open_training_set() const;
-  /// Null if there is none.
-  DatasetPointer open_evaluation_set() const;
+  /// The sets of `data.eval`, in its order. `training` is what the run trains on, or its outline in a checkpoint.
+  std::vector<EvaluationSet> open_evaluation_sets(const Dataset& training) const;
 };
 
 /// Reads and checks a YAML file, with overrides such as "train.epochs=3". Any fault is an `InputError`.

@@ -190,13 +190,18 @@ class Trainer {
   }
 
   void evaluate_now() {
-    if (!context_.evaluation) return;
+    if (context_.evaluation.empty()) return;
     require_finite();
     const Stopwatch watch;
     const RandomKey key = generator_key(context_.compute.device);
-    record(Split::eval, learner_.evaluate());
+    Metrics all;
+    for (Metrics& metrics : learner_.evaluate(context_.evaluation)) {
+      record(Split::eval, metrics);
+      log_info("Evaluation at step {}: {}", step_, to_string(metrics));
+      all.merge(metrics);
+    }
+    latest_.values = std::move(all);
     seed_generators(key);  // when evaluations happen is no part of the recipe, even if they draw numbers
-    log_info("Evaluation at step {}: {}", step_, to_string(latest_.values));
     pace_.exclude(watch.seconds());
     evaluations_.done();
   }
@@ -244,9 +249,8 @@ TrainResult train(const RunConfig& config, const TrainOptions& options) {
   const Group world = Group::world();
   const TensorOptions compute = join_ranks(config, world);
   together(world, [&] { require_even_shares(config, world.size()); });
-  const TaskContext context{config, open_on_every_rank(world, "data.train", [&] { return config.open_training_set(); }),
-                            open_on_every_rank(world, "data.eval", [&] { return config.open_evaluation_set(); }),
-                            compute, world};
+  const DatasetPointer training = open_training_set(config, world);
+  const TaskContext context{config, training, open_evaluation_sets(config, *training, world), compute, world};
   const Journal journal(config.output, world, options.progress);
   try {
     return Trainer(context, journal, stop_requested).run();

@@ -15,7 +15,8 @@ struct TrainOptions {
 };
 
 struct TrainResult {
-  /// The final evaluation; or, if there is no evaluation set or the run stopped early, the last training figures.
+  /// The final evaluation, of all sets; or, if there is no evaluation set or the run stopped early, the last training
+  /// figures.
   MetricsRecord latest;
   bool interrupted = false;  ///< It stopped on request or at `train.max_time`, with steps left to do.
 };

@@ -287,7 +287,7 @@ class MeanLabelTask : public Task, nn::Module {
   Tensor loss(const Batch& batch, Meters&) override {
     return mean(square(weight_.value() - batch.labels.to(DType::float64)));
   }
-  Metrics evaluate() override { return {}; }
+  Metrics evaluate(size_t) override { return {}; }
 
  private:
   nn::Parameter weight_;

@@ -51,7 +51,7 @@ class ProbeTask : public Task, nn::Module {
     return loss;
   }
 
-  Metrics evaluate() override { return {{"weight", weight_.master().item()}}; }
+  Metrics evaluate(size_t) override { return {{"weight", weight_.master().item()}}; }
 
  private:
   ProbeOptions options_;

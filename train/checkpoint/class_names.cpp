@@ -30,6 +30,7 @@ class Outline : public Dataset {
   int64_t size() const override { return 0; }
   SampleLayout layout() const override { return data_.layout; }
   int64_t classes() const override { return data_.classes; }
+  bool has_numbered_classes() const override { return names_.empty(); }
   uint64_t fingerprint() const override { return data_.fingerprint; }
 
   std::string class_name(int64_t label) const override {
@@ -49,6 +50,7 @@ class Outline : public Dataset {
 }  // namespace
 
 bool has_class_names(const Dataset& dataset) {
+  if (dataset.has_numbered_classes()) return false;
   for (int64_t label = 0; label < dataset.classes(); ++label) {
     if (dataset.class_name(label) != std::to_string(label)) return true;
   }

@@ -26,7 +26,8 @@ struct DataOptions {
   std::vector<double> background{1};  ///< Likewise: what shows through transparency, and around a padded image.
   int64_t max_pixels = int64_t{1} << 27;
   int64_t batch_size = 128;
-  int64_t workers = 0;  ///< 0 chooses from the cores that this process may use.
+  int64_t workers = 0;    ///< 0 chooses from the cores that this process may use.
+  bool augmented = true;  ///< No key: whether a set heeds its `augment`, which the held-out part of one does not.
 
   /// Where the keys that later checks look at were written.
   struct Places {
@@ -57,6 +58,9 @@ struct DatasetContext {
   std::string key = "data.train";  ///< The set's place in the config, for messages.
   uint64_t seed = 0;
   bool training = true;
+  /// Where a set may keep what it derives, such as an index; empty if there is no run. The folder may not exist yet,
+  /// and all ranks open their sets at once, so write aside and rename.
+  std::filesystem::path run_folder;
 };
 
 struct IdxOptions {

@@ -1,3 +1,4 @@
+#include <charconv>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -8,44 +9,76 @@
 namespace tessera {
 namespace {
 
-class Relabelled final : public Dataset {
+/// The label of the class `name` among `classes` numbered ones, or `no_label`. "007" is not "7".
+int64_t numbered_label(const std::string& name, int64_t classes) {
+  int64_t label = Dataset::no_label;
+  std::from_chars(name.data(), name.data() + name.size(), label);
+  return 0 <= label && label < classes && std::to_string(label) == name ? label : Dataset::no_label;
+}
+
+/// For each class of `samples`, the label of its name in `training`, or `no_label`.
+std::vector<int64_t> match_names(const Dataset& training, const Dataset& samples) {
+  std::vector<int64_t> labels(samples.classes(), Dataset::no_label);
+  if (training.has_numbered_classes()) {
+    for (int64_t own = 0; own < samples.classes(); ++own) {
+      labels[own] = numbered_label(samples.class_name(own), training.classes());
+    }
+    return labels;
+  }
+  std::unordered_map<std::string, int64_t> by_name;
+  for (int64_t own = 0; own < samples.classes(); ++own) by_name.emplace(samples.class_name(own), own);
+  for (int64_t label = 0; label < training.classes(); ++label) {
+    const auto found = by_name.find(training.class_name(label));
+    if (found != by_name.end()) labels[found->second] = label;
+  }
+  return labels;
+}
+
+class Relabelled final : public DatasetView {
  public:
   Relabelled(DatasetPointer training, DatasetPointer samples)
-      : training_(std::move(training)), samples_(std::move(samples)), labels_(samples_->classes(), no_label) {
-    std::unordered_map<std::string, int64_t> by_name;
-    for (int64_t own = 0; own < samples_->classes(); ++own) by_name.emplace(samples_->class_name(own), own);
-    for (int64_t label = 0; label < training_->classes(); ++label) {
-      const auto found = by_name.find(training_->class_name(label));
-      if (found != by_name.end()) labels_[found->second] = label;
-    }
-    for (int64_t own = 0; own < samples_->classes(); ++own) {
+      : DatasetView(std::move(samples)), training_(std::move(training)), labels_(match_names(*training_, inner())) {
+    for (int64_t own = 0; own < inner().classes(); ++own) {
       if (labels_[own] != no_label) continue;
       labels_[own] = training_->classes() + std::ssize(unseen_);
       unseen_.push_back(own);
     }
   }
 
-  std::string source() const override { return samples_->source(); }
-  int64_t size() const override { return samples_->size(); }
-  SampleLayout layout() const override { return samples_->layout(); }
   int64_t classes() const override { return training_->classes() + std::ssize(unseen_); }
-  uint64_t fingerprint() const override { return samples_->fingerprint(); }
+  bool has_numbered_classes() const override { return false; }
 
   std::string class_name(int64_t label) const override {
     const int64_t known = training_->classes();
-    return label < known ? training_->class_name(label) : samples_->class_name(unseen_[label - known]);
+    return label < known ? training_->class_name(label) : inner().class_name(unseen_[label - known]);
   }
 
+  int64_t label(int64_t index) const override { return relabelled(index, inner().label(index)); }
+
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
-    const int64_t own = read_checked(*samples_, index, random, input);
-    return own == no_label ? no_label : labels_[own];
+    return relabelled(index, inner().read(index, random, input));
   }
 
  private:
+  int64_t relabelled(int64_t index, int64_t own) const {
+    return checked_label(inner(), index, own) == no_label ? no_label : labels_[own];
+  }
+
   DatasetPointer training_;
-  DatasetPointer samples_;
   std::vector<int64_t> labels_;  ///< By the set's own label.
   std::vector<int64_t> unseen_;  ///< The set's own labels of the classes that training lacks.
+};
+
+/// Numbered classes, and more of them than the set uses.
+class Widened final : public DatasetView {
+ public:
+  Widened(DatasetPointer samples, int64_t classes) : DatasetView(std::move(samples)), classes_(classes) {}
+
+  int64_t classes() const override { return classes_; }
+  std::string class_name(int64_t label) const override { return std::to_string(label); }
+
+ private:
+  int64_t classes_;
 };
 
 bool same_classes(const Dataset& a, const Dataset& b) {
@@ -58,8 +91,14 @@ bool same_classes(const Dataset& a, const Dataset& b) {
 
 }  // namespace
 
-int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random, std::span<uint8_t> input) {
-  const int64_t label = dataset.read(index, random, input);
+int64_t Dataset::label(int64_t index) const {
+  const auto [shape, dtype] = layout();
+  std::vector<uint8_t> input(element_count(shape) * size_of(dtype));
+  RandomStream random(RandomKey{});
+  return read(index, random, input);
+}
+
+int64_t checked_label(const Dataset& dataset, int64_t index, int64_t label) {
   if (label < Dataset::no_label || label >= dataset.classes()) {
     fail<InputError>("{}: sample {} has the label {}, but the labels run from 0 to {}", dataset.source(), index, label,
                      dataset.classes() - 1);
@@ -67,7 +106,15 @@ int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random
   return label;
 }
 
+int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random, std::span<uint8_t> input) {
+  return checked_label(dataset, index, dataset.read(index, random, input));
+}
+
 DatasetPointer with_classes_of(DatasetPointer training, DatasetPointer evaluation) {
+  if (training->has_numbered_classes() && evaluation->has_numbered_classes()) {
+    if (evaluation->classes() >= training->classes()) return evaluation;
+    return std::make_shared<Widened>(std::move(evaluation), training->classes());
+  }
   if (same_classes(*training, *evaluation)) return evaluation;  // spares a table, which for millions of classes counts
   return std::make_shared<Relabelled>(std::move(training), std::move(evaluation));
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include <tessera/core/dtype.h>
 #include <tessera/core/philox.h>
@@ -33,18 +34,53 @@ class Dataset {
   virtual int64_t classes() const = 0;
   /// Unless overridden, the label in decimal.
   virtual std::string class_name(int64_t label) const { return std::to_string(label); }
+  /// A promise that each class is named by its label in decimal, which spares looking at millions of names.
+  virtual bool has_numbered_classes() const { return false; }
+  /// If the inputs are tokens: their names, by number.
+  virtual std::span<const std::string> vocabulary() const { return {}; }
 
   /// Changes when the samples or their order do, but not when the files are moved. A run resumes only on the same one.
   virtual uint64_t fingerprint() const = 0;
 
   /// Fills `input`, which has the layout's size, and returns the label. All chance must come from `random`.
   virtual int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const = 0;
+  /// The label alone. Unless overridden, it costs a `read`.
+  virtual int64_t label(int64_t index) const;
 };
 
-/// `dataset.read`, which throws `InputError` if the label is neither a class nor `no_label`.
-int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random, std::span<uint8_t> input);
-
 using DatasetPointer = std::shared_ptr<const Dataset>;
+
+/// A base for sets that are another set, but for what they override.
+class DatasetView : public Dataset {
+ public:
+  std::string source() const override { return inner_->source(); }
+  int64_t size() const override { return inner_->size(); }
+  SampleLayout layout() const override { return inner_->layout(); }
+  int64_t classes() const override { return inner_->classes(); }
+  std::string class_name(int64_t label) const override { return inner_->class_name(label); }
+  bool has_numbered_classes() const override { return inner_->has_numbered_classes(); }
+  std::span<const std::string> vocabulary() const override { return inner_->vocabulary(); }
+  uint64_t fingerprint() const override { return inner_->fingerprint(); }
+  int64_t label(int64_t index) const override { return inner_->label(index); }
+
+  int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
+    return inner_->read(index, random, input);
+  }
+
+ protected:
+  explicit DatasetView(DatasetPointer inner) : inner_(std::move(inner)) {}
+
+  const Dataset& inner() const { return *inner_; }
+
+ private:
+  DatasetPointer inner_;
+};
+
+/// `label`, which `dataset` gave for the sample `index`. Throws `InputError` if it is neither a class nor `no_label`.
+int64_t checked_label(const Dataset& dataset, int64_t index, int64_t label);
+
+/// `dataset.read`, with its label so checked.
+int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random, std::span<uint8_t> input);
 
 /// `evaluation`, with each class under the label that `training` gives to that name. Classes that `training` lacks
 /// follow its own, so the result has more `classes()` than `training` exactly if some are unseen.

@@ -47,7 +47,7 @@ void copy_moved(const Image& image, Move move, uint8_t* to) {
 }  // namespace
 
 Preprocessor::Preprocessor(DataOptions data, const AugmentOptions& augment)
-    : data_(std::move(data)), augment_(augment) {
+    : data_(std::move(data)), augment_(data_.augmented ? augment : AugmentOptions{}) {
   data_.check();
   decoding_ = {.background = to_colour(data_.background), .max_pixels = data_.max_pixels};
 }

@@ -38,7 +38,7 @@ class ImageDataset : public Dataset {
 
   /// The sample as it is stored, of any size, grey or in colour.
   virtual Image image(int64_t index) const = 0;
-  virtual int64_t label(int64_t index) const = 0;
+  int64_t label(int64_t index) const override = 0;
 
  protected:
   ImageDataset(const DataOptions& data, const AugmentOptions& augment) : preprocessor_(data, augment) {}

@@ -24,14 +24,14 @@ class SyntheticDataset final : public ImageDataset {
   SyntheticDataset(const SyntheticOptions& options, const DatasetContext& context)
       : ImageDataset(context.data, options.augment),
         options_(options),
-        key_(context.key),
         shape_(layout().shape),
         prototypes_{.seed = context.seed, .purpose = purpose("synthetic prototypes")},
         noise_{.seed = context.seed, .purpose = purpose("synthetic noise"), .step = context.training ? 0U : 1U} {}
 
-  std::string source() const override { return key_ + " (synthetic)"; }
+  std::string source() const override { return "synthetic"; }
   int64_t size() const override { return options_.samples; }
   int64_t classes() const override { return options_.classes; }
+  bool has_numbered_classes() const override { return true; }
   int64_t label(int64_t index) const override { return index % options_.classes; }
 
   uint64_t fingerprint() const override {
@@ -61,7 +61,6 @@ class SyntheticDataset final : public ImageDataset {
   }
 
   SyntheticOptions options_;
-  std::string key_;
   Shape shape_;  ///< [C, H, W]
   RandomKey prototypes_;
   RandomKey noise_;

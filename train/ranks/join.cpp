@@ -3,6 +3,7 @@
 #include <tessera/distributed/job.h>
 #include <tessera/train/compute.h>
 #include <tessera/train/config/recipe.h>
+#include <tessera/train/config/spelling.h>
 #include <tessera/train/ranks/binding.h>
 #include <tessera/train/ranks/join.h>
 #include <tessera/train/ranks/together.h>
@@ -47,6 +48,10 @@ config::Recipe common_keys(const config::Node& resolved) {
   return keys;
 }
 
+std::string summary(const Dataset& set) {
+  return text("{} samples in {} classes with the fingerprint {:016x}", set.size(), set.classes(), set.fingerprint());
+}
+
 Device take_gpu(const DistributedConfig& config, const Group& group) {
   const GpuChoice choice = choose_gpu(group);
   if (choice.crowding.empty()) return choice.device;
@@ -78,16 +83,24 @@ TensorOptions join_ranks(const RunConfig& config, const Group& group) {
   return compute;
 }
 
-DatasetPointer open_on_every_rank(const Group& group, const std::string& key,
-                                  const std::function<DatasetPointer()>& open) {
+DatasetPointer open_training_set(const RunConfig& config, const Group& group) {
   DatasetPointer set;
-  together(group, [&] { set = open(); });
-  if (group.size() == 1) return set;
-  const std::string summary = set ? text("{} samples in {} classes with the fingerprint {:016x}", set->size(),
-                                         set->classes(), set->fingerprint())
-                                  : "absent";
-  require_agreement(group, "data", {{key, summary}});
+  together(group, [&] { set = config.open_training_set(); });
+  if (group.size() > 1) require_agreement(group, "data", {{"data.train", summary(*set)}});
   return set;
+}
+
+std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group) {
+  std::vector<EvaluationSet> sets;
+  together(group, [&] { sets = config.open_evaluation_sets(training); });
+  if (group.size() == 1) return sets;
+  std::string all;
+  for (const EvaluationSet& set : sets) {
+    all += text("{}{}{}{}", all.empty() ? "" : "; ", set.name.empty() ? "" : set.name + ": ", summary(*set.samples),
+                set.metrics.empty() ? "" : " for " + config::join(set.metrics));
+  }
+  require_agreement(group, "data", {{"data.eval", sets.empty() ? "absent" : all}});
+  return sets;
 }
 
 }  // namespace tessera

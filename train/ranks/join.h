@@ -10,8 +10,8 @@ namespace tessera {
 /// and deals out the GPUs. Throws `InputError` on every rank if their configs differ, or if GPUs are too few.
 TensorOptions join_ranks(const RunConfig& config, const Group& group);
 
-/// Opens a set, or none, on every rank. Throws `InputError`, naming the config's `key`, unless all got the same one.
-DatasetPointer open_on_every_rank(const Group& group, const std::string& key,
-                                  const std::function<DatasetPointer()>& open);
+/// The config's sets, opened on every rank. Each throws `InputError` unless all ranks got the same.
+DatasetPointer open_training_set(const RunConfig& config, const Group& group);
+std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group);
 
 }  // namespace tessera

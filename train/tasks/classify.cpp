@@ -40,20 +40,31 @@ class Classifier : public nn::Module {
   std::string type_;
 };
 
-/// The metrics that the config asks for, or else the one that suits the set. `evaluation` has the training labels.
-std::vector<std::string> choose_metrics(const EvalConfig& eval, const Dataset& training, const Dataset& evaluation) {
-  const bool all_seen = evaluation.classes() <= training.classes();
-  if (eval.metrics.empty()) return {all_seen ? "top1" : "recall_at_1"};
-  for (std::string name : eval.metrics) {
+/// The set under the training labels, with the metrics that the config asks for, or else the one that suits it.
+EvaluationSet prepared(EvaluationSet set, const DatasetPointer& training) {
+  set.samples = with_classes_of(training, set.samples);
+  const bool all_seen = set.samples->classes() <= training->classes();
+  if (set.metrics.empty()) set.metrics = {all_seen ? "top1" : "recall_at_1"};
+  for (std::string name : set.metrics) {
     config::Node node = config::Node::scalar(name);
-    node.place = eval.metrics_place;
+    node.place = set.metrics_place;
     config::read_scalar(node, {.choices = {"top1", "top5", "recall_at_1"}}, name);
     if (all_seen || name == "recall_at_1") continue;
-    eval.metrics_place.fail(
-        "{} needs the training set's classes, but '{}' also has '{}'. Use eval.metrics=recall_at_1.", name,
-        evaluation.source(), evaluation.class_name(training.classes()));
+    set.metrics_place.fail("{} needs the training set's classes, but {} also has '{}'. Use {}.metrics=recall_at_1.",
+                           name, set.place.key, set.samples->class_name(training->classes()),
+                           set.name.empty() && set.metrics_place.key == "eval.metrics" ? "eval" : set.place.key);
   }
-  return eval.metrics;
+  return set;
+}
+
+std::vector<EvaluationSet> prepared_sets(const TaskContext& context) {
+  std::vector<EvaluationSet> sets = context.evaluation;
+  for (EvaluationSet& set : sets) set = prepared(set, context.training);
+  return sets;
+}
+
+bool wants(const EvaluationSet& set, std::string_view metric) {
+  return std::ranges::find(set.metrics, metric) != set.metrics.end();
 }
 
 int64_t samples_per_pass(const RunConfig& config) {
@@ -75,8 +86,7 @@ class ClassifyTask : public Task {
       : config_(context.config),
         compute_(context.compute),
         group_(context.group),
-        evaluation_(context.evaluation ? with_classes_of(context.training, context.evaluation) : nullptr),
-        metrics_(evaluation_ ? choose_metrics(config_.eval, *context.training, *evaluation_) : config_.eval.metrics),
+        evaluation_(prepared_sets(context)),
         classifier_(make_model(context), context) {}
 
   nn::Module& module() override { return classifier_; }
@@ -89,12 +99,13 @@ class ClassifyTask : public Task {
 
   bool loss_spans_ranks() const override { return true; }
 
-  Metrics evaluate() override {
-    const Outputs outputs = run_evaluation_set();
+  Metrics evaluate(size_t index) override {
+    const EvaluationSet& set = evaluation_[index];
+    const Outputs outputs = run_evaluation_set(set);
     Metrics metrics;
-    if (wants("top1")) metrics["top1"] = top_k_accuracy(outputs.guesses, outputs.labels, 1);
-    if (wants("top5")) metrics["top5"] = top_k_accuracy(outputs.guesses, outputs.labels, 5);
-    if (wants("recall_at_1"))
+    if (wants(set, "top1")) metrics["top1"] = top_k_accuracy(outputs.guesses, outputs.labels, 1);
+    if (wants(set, "top5")) metrics["top5"] = top_k_accuracy(outputs.guesses, outputs.labels, 5);
+    if (wants(set, "recall_at_1"))
       metrics["recall_at_1"] = recall_at_1(outputs.embeddings, outputs.labels, {.group = group_});
     return metrics;
   }
@@ -107,8 +118,6 @@ class ClassifyTask : public Task {
     Tensor embeddings;
   };
 
-  bool wants(std::string_view metric) const { return std::ranges::find(metrics_, metric) != metrics_.end(); }
-
   Tensor embed(const Tensor& inputs) {
     const DataOptions& data = config_.data.shared;
     const bool pixels = inputs.dtype() == DType::uint8;
@@ -116,11 +125,11 @@ class ClassifyTask : public Task {
                                       : inputs.to(compute_.dtype));
   }
 
-  Outputs run_evaluation_set() {
-    const int64_t samples = evaluation_->size();
+  Outputs run_evaluation_set(const EvaluationSet& set) {
+    const int64_t samples = set.samples->size();
     const int64_t batch_size = std::min(config_.eval.batch_size.value_or(samples_per_pass(config_)), samples);
-    const int64_t guesses = std::min<int64_t>(wants("top5") ? 5 : 1, classifier_.head.options().classes);
-    Loader loader(evaluation_, {.batch_size = batch_size,
+    const int64_t guesses = std::min<int64_t>(wants(set, "top5") ? 5 : 1, classifier_.head.options().classes);
+    Loader loader(set.samples, {.batch_size = batch_size,
                                 .device = compute_.device,
                                 .training = false,
                                 .rank = group_.rank(),
@@ -139,8 +148,9 @@ class ClassifyTask : public Task {
       // would need new convolution plans.
       const Tensor features = embed(loader.batch().inputs);
       keep(outputs.labels, loader.batch().labels);
-      if (wants("top1") || wants("top5")) keep(outputs.guesses, classifier_.head.predict(features, guesses).indices);
-      if (wants("recall_at_1")) keep(outputs.embeddings, features);
+      if (wants(set, "top1") || wants(set, "top5"))
+        keep(outputs.guesses, classifier_.head.predict(features, guesses).indices);
+      if (wants(set, "recall_at_1")) keep(outputs.embeddings, features);
     }
     // Each row was filled by one rank, and is 0 on the others.
     for (const Tensor& all : {outputs.labels, outputs.guesses, outputs.embeddings}) {
@@ -152,8 +162,7 @@ class ClassifyTask : public Task {
   const RunConfig& config_;
   TensorOptions compute_;
   Group group_;
-  DatasetPointer evaluation_;
-  std::vector<std::string> metrics_;
+  std::vector<EvaluationSet> evaluation_;
   Classifier classifier_;
 };
 

@@ -21,12 +21,29 @@ std::unique_ptr<Task> make_task(const TaskContext& context) {
   return task;
 }
 
-Metrics evaluate(Task& task) {
+std::vector<Metrics> evaluate(Task& task, std::span<const EvaluationSet> sets) {
   const NoGrad no_grad;
   task.module().eval();
-  Metrics metrics = with_memory_advice("Lower eval.batch_size.", [&] { return task.evaluate(); });
+  std::vector<Metrics> results(sets.size());
+  for (size_t set = 0; set < sets.size(); ++set) {
+    const Metrics metrics = with_memory_advice("Lower eval.batch_size.", [&] { return task.evaluate(set); });
+    for (const auto& [metric, value] : metrics) results[set][sets[set].metric_name(metric)] = value;
+  }
   task.module().train();
-  return metrics;
+  return results;
+}
+
+DatasetPointer checked_for_top1(const EvaluationSet& set, const TaskContext& context) {
+  const std::string& task = context.config.task.type;
+  for (const std::string& name : set.metrics) {
+    set.metrics_place.require(name == "top1", "the {} task measures top1, and not '{}'", task, name);
+  }
+  DatasetPointer samples = with_classes_of(context.training, set.samples);
+  if (const int64_t known = context.training->classes(); samples->classes() > known) {
+    set.place.fail("{} needs the training set's classes, but '{}' also has '{}'", task, samples->source(),
+                   samples->class_name(known));
+  }
+  return samples;
 }
 
 }  // namespace tessera

@@ -4,6 +4,7 @@
 
 #include <tessera/distributed/group.h>
 #include <tessera/nn/module.h>
+#include <tessera/train/config/place.h>
 #include <tessera/train/data/batch.h>
 #include <tessera/train/data/dataset.h>
 #include <tessera/train/metrics/meters.h>
@@ -13,12 +14,24 @@ namespace tessera {
 struct Figures;
 struct RunConfig;
 
+/// One set of `data.eval`, opened. It has its own labels, which `with_classes_of` turns into the training set's.
+struct EvaluationSet {
+  std::string name;  ///< Empty if the config gives a single set, without a name.
+  DatasetPointer samples;
+  config::Place place;
+  std::vector<std::string> metrics;  ///< Its own, or else `eval.metrics`. If there are none, the task chooses.
+  config::Place metrics_place;
+
+  /// The name under which a run records this set's `metric`: "top1", or "indoor/top1" for the set "indoor".
+  std::string metric_name(const std::string& metric) const { return name.empty() ? metric : name + "/" + metric; }
+};
+
 /// What a task is made from. The config outlives the task.
 struct TaskContext {
   const RunConfig& config;
   /// Gives the layout and the classes. When a saved run is only evaluated, it has no samples.
   DatasetPointer training;
-  DatasetPointer evaluation;  ///< Null if the config has none.
+  std::vector<EvaluationSet> evaluation;
   TensorOptions compute;
   Group group;  ///< Each of its ranks makes the task, and they call it in step.
 };
@@ -43,8 +56,9 @@ class Task {
   /// sharded classifier's does.
   virtual bool loss_spans_ranks() const { return false; }
 
-  /// Judges the module, which is in evaluation mode, on the whole evaluation set. Rank 0's result is recorded.
-  virtual Metrics evaluate() = 0;
+  /// Judges the module, which is in evaluation mode, on the whole of the context's `evaluation[set]`. Rank 0's result
+  /// is recorded.
+  virtual Metrics evaluate(size_t set) = 0;
 
   /// Adds curves and pictures to the run's report; see train/report/figures.h. It follows each `evaluate` of a
   /// training, in the same mode, but on rank 0 alone: so it must call no collective.
@@ -56,7 +70,12 @@ using TaskMaker = std::unique_ptr<Task>(const TaskContext&);
 /// The config's task, with the first weights that its seed gives. Also seeds the generators for the steps to come.
 std::unique_ptr<Task> make_task(const TaskContext& context);
 
-/// `task.evaluate()`, in evaluation mode and without gradients.
-Metrics evaluate(Task& task);
+/// Judges the task on each of its context's `sets`, in evaluation mode and without gradients. The figures have their
+/// `metric_name`s, so those of all sets can be joined.
+std::vector<Metrics> evaluate(Task& task, std::span<const EvaluationSet> sets);
+
+/// For a task that measures top1 alone: the set under the training set's labels. Throws `InputError` if it asks for
+/// another metric, or has other classes.
+DatasetPointer checked_for_top1(const EvaluationSet& set, const TaskContext& context);
 
 }  // namespace tessera

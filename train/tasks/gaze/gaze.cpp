@@ -31,21 +31,6 @@ Grid grid_of(const GazeOptions& options, const TaskContext& context) {
   return grid;
 }
 
-/// The evaluation set, under the training set's labels.
-DatasetPointer checked_evaluation_set(const TaskContext& context) {
-  const RunConfig& config = context.config;
-  for (const std::string& name : config.eval.metrics) {
-    config.eval.metrics_place.require(name == "top1", "the gaze task measures top1, and not '{}'", name);
-  }
-  if (!context.evaluation) return nullptr;
-  DatasetPointer set = with_classes_of(context.training, context.evaluation);
-  if (const int64_t known = context.training->classes(); set->classes() > known) {
-    config.data.eval->place.fail("gaze needs the training set's classes, but '{}' also has '{}'", set->source(),
-                                 set->class_name(known));
-  }
-  return set;
-}
-
 /// The mean of `values` over all elements, of which those outside `mask` count as 0. A divisor that does not depend on
 /// the data keeps the gradient the same however a batch is split.
 Tensor masked_mean(const Tensor& values, const Tensor& mask) { return mean(where(mask, values, 0)); }
@@ -56,9 +41,9 @@ class GazeTask : public Task {
       : options_(options),
         context_(context),
         grid_(grid_of(options, context)),
-        evaluation_(checked_evaluation_set(context)),
         network_({grid_, options.width, options.depth, context.training->classes()}),
         temperature_(full({}, options.temperature.temp_start, {wide(context.compute.dtype), context.compute.device})) {
+    for (const EvaluationSet& set : context.evaluation) evaluation_.push_back(checked_for_top1(set, context));
     network_.to(context.compute);
   }
 
@@ -97,10 +82,10 @@ class GazeTask : public Task {
     return masked_mean(after, episodes.picked) + random_loss / options_.samples - masked_mean(gain, acted);
   }
 
-  Metrics evaluate() override {
+  Metrics evaluate(size_t set) override {
     const RunConfig& config = context_.config;
     const Group& group = context_.group;
-    Loader loader(evaluation_, in_order(config.eval.batch_size.value_or(config.data.shared.batch_size), group));
+    Loader loader = in_order(evaluation_[set], config.eval.batch_size.value_or(config.data.shared.batch_size), group);
     Meters meters;
     for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
       const Batch batch = loader.next();
@@ -117,20 +102,21 @@ class GazeTask : public Task {
       meters.add("top1_random", sum(is_correct(embeddings, random_patches(lots), batch)), labelled);
     }
     const bool trains = context_.training->size() > 0;  // evaluating a saved run leaves its folder as it is
-    if (trains) on_first_rank(group, [this] { save_sheet(); });
+    if (trains && set == 0) on_first_rank(group, [this] { save_sheet(); });
     return meters.take(group);
   }
 
  private:
   TensorOptions on_device() const { return {.device = context_.compute.device}; }
 
-  LoaderOptions in_order(int64_t batch_size, const Group& group) const {
-    return {.batch_size = std::min(batch_size, evaluation_->size()),
-            .device = context_.compute.device,
-            .training = false,
-            .rank = group.rank(),
-            .ranks = group.size(),
-            .workers = context_.config.data.shared.workers};
+  Loader in_order(const DatasetPointer& samples, int64_t batch_size, const Group& group) const {
+    return {samples,
+            {.batch_size = std::min(batch_size, samples->size()),
+             .device = context_.compute.device,
+             .training = false,
+             .rank = group.rank(),
+             .ranks = group.size(),
+             .workers = context_.config.data.shared.workers}};
   }
 
   Tensor normalized(const Batch& batch) const {
@@ -161,7 +147,7 @@ class GazeTask : public Task {
 
   void save_sheet() {
     const RunConfig& config = context_.config;
-    Loader loader(evaluation_, in_order(images_on_sheet, Group()));
+    Loader loader = in_order(evaluation_.front(), images_on_sheet, Group());
     const Batch batch = loader.next();
     const Tensor images = normalized(batch);
     const Tensor embeddings = network_.embed(images);
@@ -175,7 +161,7 @@ class GazeTask : public Task {
   GazeOptions options_;
   TaskContext context_;
   Grid grid_;
-  DatasetPointer evaluation_;
+  std::vector<DatasetPointer> evaluation_;
   Network network_;
   Tensor temperature_;  // on the device, where a replayed step finds each new value
 };
