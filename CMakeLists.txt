@@ -18,6 +18,7 @@ include(GNUInstallDirs)
 include(TesseraCuda)
 include(TesseraRanks)
 include(TesseraLayer)
+include(TesseraOptional)
 
 # Lowest first. A layer includes and links only those before it.
 set(TESSERA_LAYERS core ops distributed nn train)

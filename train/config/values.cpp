@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
@@ -8,6 +7,7 @@
 
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/config/values.h>
+#include <tessera/train/files/unicode.h>
 
 namespace tessera::config {
 namespace {
@@ -24,12 +24,6 @@ constexpr Unit byte_units[] = {{"TiB", 0x1p40}, {"TB", 1e12},    {"GiB", 0x1p30}
 
 /// Up to here every integer is a double.
 constexpr double largest_exact_integer = 0x1p53;
-
-std::string lowercase(std::string_view word) {
-  std::string lower(word);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
-}
 
 bool is_digit(char letter) { return '0' <= letter && letter <= '9'; }
 

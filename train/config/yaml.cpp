@@ -1,6 +1,5 @@
 // yaml-cpp's own tree keeps repeated keys silently and lets aliases form cycles, so ours is built from its events.
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <sstream>
@@ -11,6 +10,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <tessera/train/config/yaml.h>
+#include <tessera/train/files/text_file.h>
 
 namespace tessera::config {
 namespace {
@@ -47,25 +47,10 @@ std::string hide_variables(const std::string& yaml) {
 
 /// UTF-8 with plain line ends.
 std::string decode(std::string bytes, const Place& origin) {
-  const bool little_endian = bytes.starts_with("\xFF\xFE");
-  if (little_endian || bytes.starts_with("\xFE\xFF")) {
-    std::u16string units;
-    for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-      const auto low = static_cast<uint8_t>(bytes[little_endian ? i : i + 1]);
-      const auto high = static_cast<uint8_t>(bytes[little_endian ? i + 1 : i]);
-      units += static_cast<char16_t>(high << 8 | low);
-    }
-    try {
-      bytes = std::filesystem::path(units).string();  // the one conversion that the standard has not deprecated
-    } catch (const std::system_error&) {
-      origin.fail("not valid UTF-16; save it as UTF-8");
-    }
-  }
-  origin.require(bytes.find('\0') == std::string::npos, "not a text file; a config is YAML, saved as UTF-8");
-  if (bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
-  replace_all(bytes, "\r\n", "\n");
-  replace_all(bytes, "\r", "\n");
-  return bytes;
+  const TextFile file = TextFile::from_bytes(origin.source, std::move(bytes));
+  std::string yaml;
+  for (LineReader lines(file); lines.next();) yaml.append(lines.line()).push_back('\n');
+  return yaml;
 }
 
 Place at_line(const Place& origin, int line) { return {origin.source, origin.key.empty() ? line : 0, origin.key}; }

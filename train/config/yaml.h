@@ -9,7 +9,7 @@ namespace tessera::config {
 /// How deep sections and lists may nest.
 inline constexpr int max_nesting = 32;
 
-/// The one document in `bytes`, which are UTF-8, or UTF-16 with a byte-order mark. The root gets the place `origin`,
+/// The one document in `bytes`, in any encoding that `TextFile` tells. The root gets the place `origin`,
 /// and the other nodes extend its key; they count lines unless it has a key. Any fault is an `InputError`.
 Node parse_yaml(std::string bytes, const Place& origin);
 

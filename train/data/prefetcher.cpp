@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <tessera/core/kernel/geometry.h>
 #include <tessera/core/threads.h>
 #include <tessera/train/data/permutation.h>
 #include <tessera/train/data/prefetcher.h>
@@ -9,7 +10,7 @@
 namespace tessera {
 namespace {
 
-int64_t divide_up(int64_t count, int64_t by) { return (count + by - 1) / by; }
+using kernel::divide_up;
 
 /// Beside a GPU, every core but the one that launches the steps. On the CPU the step itself needs most of them.
 int64_t default_workers(Device device) {

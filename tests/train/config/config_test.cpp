@@ -188,7 +188,7 @@ TEST_F(Config, NamesTheLineAndCauseOfEachFault) {
       {"path: !include other.yaml", "main.yaml:1: the tag '!include' is not supported"},
       {"- 1", "main.yaml: a config needs lines of the form 'key: value'"},
       {",", "main.yaml: not valid YAML"},
-      {std::string("a\0b", 3), "main.yaml: not a text file"},
+      {std::string("a\0b", 3), "main.yaml:1: not a text file"},
   };
   for (const auto& [yaml, message] : faults) EXPECT_TRUE(refused(yaml, message)) << yaml;
 }

@@ -1,0 +1,154 @@
+#include <cmath>
+
+#include <tessera/train/files/npy.h>
+#include <tessera/train/files/rows.h>
+#include <tessera/train/files/unicode.h>
+
+#include "npy_sample.h"
+#include "support/support.h"
+
+namespace tessera::test {
+namespace {
+
+using namespace std::string_literals;
+using Words = std::vector<std::string>;
+
+Words lines_of(const std::string& bytes, const TextOptions& options = {}) {
+  const TemporaryFolder folder;
+  const TextFile file(folder.write("a.txt", bytes), options);
+  Words lines;
+  for (LineReader reader(file); reader.next_filled();) lines.push_back(text("{}:{}", reader.number(), reader.line()));
+  return lines;
+}
+
+/// Each row as its line number and its fields, joined by '|'.
+Words rows_of(const std::string& content, char separator) {
+  const TextFile file = TextFile::from_bytes("a.csv", content);
+  Words rows;
+  for (RowReader reader(file, separator); reader.next();) {
+    rows.push_back(std::to_string(reader.number()));
+    for (const std::string& field : reader.fields()) rows.back() += '|' + field;
+  }
+  return rows;
+}
+
+TEST(MappedFile, HoldsTheBytesAndNamesWhatItCannotOpen) {
+  const TemporaryFolder folder;
+  EXPECT_EQ(MappedFile(folder.write("a", "abc")).letters(), "abc");
+  EXPECT_TRUE(MappedFile(folder.write("empty", "")).bytes().empty());
+  EXPECT_TRUE(throws<InputError>([] { MappedFile("absent", {"a.yaml", 3, "path"}); },
+                                 "a.yaml:3: path: cannot open 'absent': No such file"));
+  EXPECT_TRUE(throws<InputError>([&] { MappedFile{folder.path()}; }, "it is a folder"));
+}
+
+TEST(TextFile, ReadsEveryUsualEncodingAndLineEnd) {
+  for (const std::string& bytes : {
+           "é\n \nzz"s,
+           "\uFEFFé\r\n\t\r\nzz\r\n"s,
+           "é\r\rzz\r\r"s,
+           "é\r\r\n\r\r\n\uFEFFzz\r\n\x1A"s,
+           "\xE9\n\nzz"s,
+           "\xFF\xFE\xE9\0\n\0\n\0z\0z\0"s,
+           "\xFE\xFF\0\xE9\0\n\0\n\0z\0z"s,
+           "\xE9\0\n\0\n\0z\0z\0"s,
+           "\0\xE9\0\n\0\n\0z\0z"s,
+           "\xFF\xFE\0\0\xE9\0\0\0\n\0\0\0\n\0\0\0z\0\0\0z\0\0\0"s,
+       }) {
+    EXPECT_EQ(lines_of(bytes), (Words{"1:é", "3:zz"})) << ::testing::PrintToString(bytes);
+  }
+  EXPECT_EQ(lines_of("\xCA\xEE\xF2", {.encoding = "cp1251"}), Words{"1:Кот"});
+  EXPECT_EQ(lines_of("\uFEFFé", {.encoding = "cp1251"}), Words{"1:é"});
+  EXPECT_EQ(lines_of(std::string(5000, '\xE9')).front().size(), 10002);
+  EXPECT_EQ(lines_of(""), Words{});
+}
+
+TEST(TextFile, NamesTheLineOfAFault) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"é\r\nb\r\n\xE9", "a.txt:3: this line is not UTF-8, but the file begins so"},
+      {"\uFEFFa\n\xC0\x80", "a.txt:2: this line is not UTF-8"},
+      {"\uFEFF\xED\xA0\x80", "a.txt:1: this line is not UTF-8"},
+      {"a\n\x81", "a.txt:2: not valid Windows-1252. Save it as UTF-8, or set x.encoding."},
+      {"\xFF\xFEz\0\n\0z"s, "a.txt:2: not valid UTF-16LE"},
+      {"one\ntwo\0"s, "a.txt:2: not a text file"},
+      {"PK\3\4", "a spreadsheet or a zip archive. Save it as CSV"},
+      {"a\n" + std::string(max_line_bytes + 1, 'b'), "a.txt:2: the line is longer than the limit of 1.00 MiB"},
+  };
+  for (const auto& fault : cases) {
+    EXPECT_TRUE(throws<InputError>([&] { lines_of(fault.first, {.encoding_key = "x.encoding"}); }, fault.second));
+  }
+  EXPECT_TRUE(throws<InputError>([] { lines_of("a", {.encoding = "klingon"}); }, "the encoding 'klingon' is unknown"));
+}
+
+TEST(RowReader, SplitsFieldsAsSpreadsheetsQuoteThem) {
+  EXPECT_EQ(rows_of("a, b ,,c,,\n,,,\n\n \"d,\"\"e\"\"\" ,\"f\r\ng\"\n5\" disk,\"Weird Al\" Y", ','),
+            (Words{"1|a|b||c", "4|d,\"e\"|f\ng", "6|5\" disk|\"Weird Al\" Y"}));
+  EXPECT_EQ(rows_of("\ta b\t\"c\"\t\td", '\t'), Words{"1||a b|c||d"});
+  EXPECT_EQ(rows_of("  a \t b \"c d\"  e ", blanks), Words{"1|a|b|c d|e"});
+  EXPECT_TRUE(
+      throws<InputError>([] { rows_of("a\nb,\"c\nd\n", ','); }, "a.csv:2: a quote opens in this row and is not"));
+  EXPECT_TRUE(throws<InputError>([] { rows_of("\"a\nb,\"c\"\n", ','); }, "in the middle of a field on line 2"));
+  EXPECT_TRUE(
+      throws<InputError>([] { rows_of('"' + std::string(max_line_bytes + 9, '\n') + '"', ','); }, "not closed"));
+}
+
+TEST(Unicode, JoinsAndSplitsAccents) {
+  if (with_split_accents("é") == "é") GTEST_SKIP() << "built without utf8proc";
+  EXPECT_EQ(with_split_accents("Zoë"), "Zoe\u0308");
+  EXPECT_EQ(with_joined_accents("Zoe\u0308"), "Zoë");
+  EXPECT_EQ(with_joined_accents("\xE9"), "\xE9");
+}
+
+TEST(NpyFile, ReadsEveryTypeAndOrder) {
+  const TemporaryFolder folder;
+  const std::pair<std::string, Words> cases[] = {
+      {to_npy("'<f4'", "(2,)", bytes_of<float>({1.5, -2})), {"1.5", "-2"}},
+      {to_npy("'<f8'", "()", bytes_of<double>({0.1})), {"0.1"}},
+      {to_npy("'<f2'", "(4,)", bytes_of<uint16_t>({0x3E00, 0xFBFF, 0x0200, 0x7C00})),
+       {"1.5", "-65504", "3.0517578125e-05", "inf"}},
+      {to_npy("'>f4'", "(1L,)", "\x3F\xC0\0\0"s), {"1.5"}},
+      {to_npy("'>i2'", "(2,)", "\xFF\xFE\1\0"s), {"-2", "256"}},
+      {to_npy("'|u1'", "(1,)", "\xFF"), {"255"}},
+      {to_npy("'|b1'", "(1,)", "\1"), {"1"}},
+      {to_npy("'<i8'", "(1,)", bytes_of<int64_t>({INT64_MAX})), {"9223372036854775807"}},
+      {to_npy("'|i1'", "(2, 3)", "\1\4\2\5\3\6", true), {"1", "2", "3", "4", "5", "6"}},
+      {to_npy("'<U2'", "(2,)", bytes_of<char32_t>({U'é', 0, U'火', U'a'})), {"é", "火a"}},
+      {to_npy("'|S3'", "(1,)", "07\0"s), {"07"}},
+      {to_npy("'<f4'", "(0, 99999999999999)", ""), {}},
+  };
+  for (const auto& [bytes, expected] : cases) {
+    const NpyFile file(folder.write("a.npy", bytes));
+    Words elements;
+    for (int64_t index = 0; index < file.size(); ++index) elements.push_back(file.spelled(index));
+    EXPECT_EQ(elements, expected) << file.summary();
+  }
+  for (const std::string& bytes : {to_npy("'<f4'", "(2, 2)", bytes_of<float>({1, 2, 3, 4})),
+                                   to_npy("'<f8'", "(2, 2)", bytes_of<double>({1, 3, 2, 4}), true)}) {
+    std::vector<float> row(2);
+    NpyFile(folder.write("a.npy", bytes)).read(2, row);
+    EXPECT_EQ(row, (std::vector<float>{3, 4}));
+  }
+}
+
+TEST(NpyFile, SaysWhyItRefusesAFile) {
+  const TemporaryFolder folder;
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "it is not a .npy file"},
+      {"PK\3\4", "as numpy.savez and torch.save write"},
+      {"\x93NUMPY\4\0\0\0\0\0"s, "version 4"},
+      {"\x93NUMPY\2\0\0\0\0\1"s, "larger than the limit of 64.00 KiB"},
+      {"\x93NUMPY\1\0\2\0{}"s, "its header has no 'descr'"},
+      {to_npy("'|O'", "(1,)", ""), "pickled Python objects"},
+      {to_npy("[('a', '<i4')]", "(1,)", ""), "it holds records"},
+      {to_npy("'<c8'", "(1,)", ""), "its type '<c8'"},
+      {to_npy("'<f4'", "(-1,)", ""), "its shape has '-1'"},
+      {to_npy("'<f4'", "(2,)", "1234"), "cut short: 4 bytes are too few for '<f4' [2]"},
+      {to_npy("'<f4'", "(4294967296, 4294967296)", ""), "cut short"},
+      {to_npy("'|u1'", "(1,)", "12"), "several arrays"},
+  };
+  for (const auto& fault : cases) {
+    EXPECT_TRUE(throws<InputError>([&] { NpyFile{folder.write("a.npy", fault.first)}; }, fault.second));
+  }
+}
+
+}  // namespace
+}  // namespace tessera::test

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include <tessera/train/config/place.h>
+
+namespace tessera {
+
+/// A whole file as read-only memory, which the system pages in and out as it is used. Copies share the mapping.
+/// The file must not be cut shorter meanwhile.
+class MappedFile {
+ public:
+  MappedFile() = default;
+  /// Throws `InputError`, which begins with `named_at`.
+  explicit MappedFile(const std::filesystem::path& path, const config::Place& named_at = {});
+
+  std::span<const uint8_t> bytes() const { return {start_.get(), size_}; }
+  std::string_view letters() const { return {reinterpret_cast<const char*>(start_.get()), size_}; }
+
+  /// Says that reads will jump about, so that the system fetches no pages ahead of them.
+  void expect_random_access() const;
+  /// Starts to fetch `part` of the bytes from the disk in one request, and does not wait.
+  void prefetch(std::span<const uint8_t> part) const;
+
+ private:
+  std::shared_ptr<const uint8_t> start_;
+  size_t size_ = 0;
+};
+
+}  // namespace tessera

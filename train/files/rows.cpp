@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <charconv>
+
+#include <tessera/train/files/rows.h>
+
+namespace tessera {
+
+bool RowReader::next() {
+  while (lines_.next()) {
+    first_ = lines_;
+    split();
+    while (!fields_.empty() && fields_.back().empty()) fields_.pop_back();
+    if (!fields_.empty()) return true;
+  }
+  return false;
+}
+
+void RowReader::split() {
+  size_t count = 0;  // the strings of the row before are reused, which spares an allocation for each field
+  for (std::string_view rest = lines_.line();; rest.remove_prefix(1)) {
+    std::string& field = count < fields_.size() ? fields_[count] : fields_.emplace_back();
+    ++count;
+    rest = after_padding(rest);
+    if (!rest.starts_with('"') || !take_quoted(rest, field)) {
+      const size_t length = std::ranges::find_if(rest, [&](char letter) { return separates(letter); }) - rest.begin();
+      field = trimmed(rest.substr(0, length));
+      rest.remove_prefix(length);
+    }
+    if (rest.empty()) break;
+  }
+  fields_.resize(count);
+}
+
+std::string_view RowReader::after_padding(std::string_view rest) const {
+  return rest.substr(std::min(rest.find_first_not_of(separator_ == '\t' ? " " : " \t"), rest.size()));
+}
+
+/// Moves `rest` past the quoted field that it begins with. Returns false, and leaves it, if the quotes enclose only
+/// the field's start, as in `"Weird Al" Yankovic`.
+bool RowReader::take_quoted(std::string_view& rest, std::string& field) {
+  const int opening_line = lines_.number();
+  std::string_view inside = rest.substr(1);
+  field.clear();
+  while (true) {
+    const size_t quote = inside.find('"');
+    field += inside.substr(0, quote);
+    if (quote == std::string_view::npos) {
+      if (!lines_.next() || lines_.line().data() - line().data() > static_cast<int64_t>(max_line_bytes)) {
+        place().fail("a quote opens in this row and is not closed");
+      }
+      field += '\n';
+      inside = lines_.line();
+      continue;
+    }
+    inside.remove_prefix(quote + 1);
+    if (!inside.starts_with('"')) break;
+    field += '"';
+    inside.remove_prefix(1);
+  }
+  if (separator_ != blanks) inside = after_padding(inside);
+  if (inside.empty() || separates(inside.front())) {
+    field = std::string(trimmed(field));
+    rest = inside;
+    return true;
+  }
+  if (lines_.number() == opening_line) return false;
+  place().fail("a quote opens in this row, and closes in the middle of a field on line {}", lines_.number());
+}
+
+std::optional<int64_t> to_integer(std::string_view word) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  if (error != std::errc() || end != word.data() + word.size()) return std::nullopt;
+  return value;
+}
+
+}  // namespace tessera

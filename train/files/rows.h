@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tessera/train/files/text_file.h>
+
+namespace tessera {
+
+/// As a separator, any run of spaces and tabs.
+inline constexpr char blanks = ' ';
+
+/// The rows of a delimited text that outlives this. A copy reads on by itself.
+///
+/// Fields lose the blanks around them. One in double quotes may hold separators, line breaks, and "" for a quote, as
+/// in RFC 4180; a quote anywhere else is a plain letter.
+class RowReader {
+ public:
+  RowReader(const TextFile& file, char separator) : lines_(file), separator_(separator) {}
+
+  /// Moves to the next row that has anything in a field, and returns whether there is one. Throws `InputError` if a
+  /// quote is not closed.
+  bool next();
+
+  /// Up to the last one that is not empty.
+  const std::vector<std::string>& fields() const { return fields_; }
+  /// The row's first line as it was written, with its number and place.
+  std::string_view line() const { return first_.line(); }
+  int number() const { return first_.number(); }
+  config::Place place() const { return first_.place(); }
+
+ private:
+  void split();
+  bool separates(char letter) const { return letter == separator_ || (separator_ == blanks && letter == '\t'); }
+  std::string_view after_padding(std::string_view rest) const;
+  bool take_quoted(std::string_view& rest, std::string& field);
+
+  LineReader lines_;
+  LineReader first_ = lines_;
+  char separator_;
+  std::vector<std::string> fields_;
+};
+
+/// All of `word` as a decimal integer, or nothing.
+std::optional<int64_t> to_integer(std::string_view word);
+
+}  // namespace tessera

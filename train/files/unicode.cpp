@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <memory>
+
+#include <iconv.h>
+#if TESSERA_WITH_UTF8PROC
+#include <utf8proc.h>
+#endif
+
+#include <tessera/core/error.h>
+#include <tessera/train/files/unicode.h>
+
+namespace tessera {
+namespace {
+
+/// The length of the character that `bytes` begin with, which is not ASCII; 0 if it is ill-formed.
+size_t character_length(std::string_view bytes) {
+  const auto first = static_cast<uint8_t>(bytes[0]);
+  const size_t length = first < 0xC2 || first > 0xF4 ? 0 : first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
+  if (length == 0 || length > bytes.size()) return 0;
+  uint32_t code = first & (0x7F >> length);
+  for (const char next : bytes.substr(1, length - 1)) {
+    if ((next & 0xC0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3F);
+  }
+  const bool overlong = code < (length == 4 ? 0x10000U : length == 3 ? 0x800U : 0x80U);
+  const bool surrogate = 0xD800 <= code && code <= 0xDFFF;
+  return overlong || surrogate || code > 0x10FFFF ? 0 : length;
+}
+
+std::string normalized(std::string_view utf8, [[maybe_unused]] bool join) {
+#if TESSERA_WITH_UTF8PROC
+  if (is_ascii(utf8)) return std::string(utf8);
+  utf8proc_uint8_t* letters = nullptr;
+  const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(utf8.data()), std::ssize(utf8),
+                                             &letters, join ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
+  const std::unique_ptr<void, void (*)(void*)> owner(letters, std::free);
+  if (size >= 0) return std::string(letters, letters + size);
+#endif
+  return std::string(utf8);
+}
+
+}  // namespace
+
+size_t valid_utf8_prefix(std::string_view bytes) {
+  size_t valid = 0;
+  while (valid < bytes.size()) {
+    const size_t length = (bytes[valid] & 0x80) == 0 ? 1 : character_length(bytes.substr(valid));
+    if (length == 0) break;
+    valid += length;
+  }
+  return valid;
+}
+
+bool is_ascii(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](char byte) { return (byte & 0x80) == 0; });
+}
+
+Converted to_utf8(std::string_view bytes, const std::string& encoding) {
+  iconv_t opened = ::iconv_open("UTF-8", encoding.c_str());
+  require<InputError>(reinterpret_cast<intptr_t>(opened) != -1,
+                      "the encoding '{}' is unknown. `iconv -l` lists the known ones.", encoding);
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, ::iconv_close);
+
+  std::string utf8;
+  char* from = const_cast<char*>(bytes.data());
+  size_t left = bytes.size();
+  for (bool piece_full = left > 0; piece_full;) {
+    char piece[4096];
+    char* to = piece;
+    size_t room = sizeof piece;
+    piece_full = ::iconv(opened, &from, &left, &to, &room) == SIZE_MAX && errno == E2BIG;
+    if (!piece_full && left == 0) ::iconv(opened, nullptr, nullptr, &to, &room);  // it may hold a last letter back
+    utf8.append(piece, to);
+  }
+  return {std::move(utf8), left == 0};
+}
+
+std::string with_joined_accents(std::string_view utf8) { return normalized(utf8, true); }
+std::string with_split_accents(std::string_view utf8) { return normalized(utf8, false); }
+
+std::string lowercase(std::string_view word) {
+  std::string lower(word);
+  for (char& letter : lower) letter = 'A' <= letter && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return lower;
+}
+
+}  // namespace tessera
