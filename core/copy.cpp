@@ -7,6 +7,7 @@
 #include <tessera/core/graph.h>
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/stream.h>
+#include <tessera/core/trace.h>
 
 namespace tessera {
 namespace {
@@ -49,6 +50,7 @@ void transfer(const Tensor& to, const Tensor& from) {
 
 /// A copy that gradients flow through.
 Tensor copy_into(const Tensor& target, const Tensor& source) {
+  if (tracing()) return traced("copy", {source}, {}, [&] { return copy_into(target, source); });
   store({target}, source);
   if (is_floating(target.dtype())) record({target}, {source}, {}, [](Backward& b) { b.give(0, b.grad(0)); });
   return target;

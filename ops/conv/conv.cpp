@@ -1,4 +1,5 @@
 #include <tessera/core/autograd.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/conv/conv.h>
 #include <tessera/ops/conv/kernels.h>
@@ -72,6 +73,10 @@ Shape output_shape(const Tensor& x, const Tensor& weight, const ConvOptions& opt
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+  if (tracing())
+    return traced("conv2d", {x, weight},
+                  {{"stride", options.stride}, {"padding", options.padding}, {"dilation", options.dilation}},
+                  [&] { return conv2d(x, weight, options); });
   require_floating("conv2d", x);
   require_alike("conv2d", x, weight);
   require_rank("conv2d", "the input", x, 4);

@@ -1,5 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/elementwise/kernels.h>
@@ -63,8 +64,8 @@ kernel::Source<T> source(const Operand& operand) {
 }
 
 /// What a gradient closure keeps of an operand.
-struct Trace {
-  explicit Trace(const Operand& operand)
+struct Remembered {
+  explicit Remembered(const Operand& operand)
       : number(operand.number), shape(operand.is_number ? Shape{} : operand.tensor.shape()) {}
 
   Operand restore(const Tensor& saved) const { return saved.defined() ? Operand(saved) : Operand(number); }
@@ -83,6 +84,9 @@ Tensor partial(Binary function, bool is_first, const Operand& own, const Operand
 }
 
 Tensor apply(std::string_view name, Binary function, const Operand& a, const Operand& b) {
+  if (tracing())
+    return traced(name, {a.tensor, b.tensor}, {{"numbers", std::array{a.number, b.number}}},
+                  [&] { return apply(name, function, a, b); });
   const Operands operands(name, a, b);
   const bool arithmetic = function != Binary::maximum && function != Binary::minimum;
   require(!arithmetic || operands.dtype() != DType::boolean, "{}: needs numbers, but got {}", name, operands.model());
@@ -98,18 +102,21 @@ Tensor apply(std::string_view name, Binary function, const Operand& a, const Ope
       (function == Binary::multiply && (a.is_number || b.is_number)) || (function == Binary::divide && b.is_number);
   const bool linear = scales || function == Binary::add || function == Binary::subtract;
   record({y}, {a.tensor, b.tensor}, {linear ? Tensor{} : a.tensor, linear ? Tensor{} : b.tensor},
-         [function, traces = std::array{Trace(a), Trace(b)}](Backward& back) {
+         [function, kept = std::array{Remembered(a), Remembered(b)}](Backward& back) {
            for (const size_t i : {0, 1}) {
              if (!back.needs(i)) continue;
-             const Operand own = traces[i].restore(back.saved(i));
-             const Operand other = traces[1 - i].restore(back.saved(1 - i));
-             back.give(i, sum_to(partial(function, i == 0, own, other, back.grad(0)), traces[i].shape));
+             const Operand own = kept[i].restore(back.saved(i));
+             const Operand other = kept[1 - i].restore(back.saved(1 - i));
+             back.give(i, sum_to(partial(function, i == 0, own, other, back.grad(0)), kept[i].shape));
            }
          });
   return y;
 }
 
 Tensor compare(std::string_view name, Comparison relation, const Operand& a, const Operand& b) {
+  if (tracing())
+    return traced(name, {a.tensor, b.tensor}, {{"numbers", std::array{a.number, b.number}}},
+                  [&] { return compare(name, relation, a, b); });
   const Operands operands(name, a, b);
   const Tensor y = operands.allocate(DType::boolean);
   dispatch(operands.dtype(), [&]<class T>() {
@@ -146,6 +153,9 @@ Tensor operator|(const Tensor& a, const Tensor& b) { return apply("or", Binary::
 Tensor operator!(const Tensor& x) { return boolean("not", x) == 0; }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  if (tracing())
+    return traced("where", {condition, a.tensor, b.tensor}, {{"numbers", std::array{a.number, b.number}}},
+                  [&] { return where(condition, a, b); });
   Operands operands("where", a, b);
   require(boolean("where", condition).device() == operands.model().device(),
           "where: needs one device, but got {} and {}", condition, operands.model());
@@ -158,7 +168,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
     kernel::for_each_element(y.device(), walk,
                              kernel::Select<T>{y.data<T>(), condition.data<bool>(), source<T>(a), source<T>(b)});
   });
-  record({y}, {a.tensor, b.tensor}, {condition}, [first = Trace(a), second = Trace(b)](Backward& back) {
+  record({y}, {a.tensor, b.tensor}, {condition}, [first = Remembered(a), second = Remembered(b)](Backward& back) {
     if (back.needs(0)) back.give(0, sum_to(where(back.saved(0), back.grad(0), 0), first.shape));
     if (back.needs(1)) back.give(1, sum_to(where(back.saved(0), 0, back.grad(0)), second.shape));
   });
@@ -166,6 +176,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 }
 
 Tensor clamp(const Tensor& x, double low, double high) {
+  if (tracing()) return traced("clamp", {x}, {{"low", low}, {"high", high}}, [&] { return clamp(x, low, high); });
   require(low <= high, "clamp: the range [{}, {}] is empty", low, high);
   const Tensor y = apply("clamp", Binary::minimum, apply("clamp", Binary::maximum, x.detach(), low), high);
   record({y}, {x}, {x},

@@ -1,6 +1,7 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/random.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/elementwise/kernels.h>
@@ -21,6 +22,7 @@ Tensor gradient(Unary function, double exponent, const Tensor& x, const Tensor& 
 }
 
 Tensor apply(std::string_view name, Unary function, const Tensor& x, double exponent = 0) {
+  if (tracing()) return traced(name, {x}, {{"exponent", exponent}}, [&] { return apply(name, function, x, exponent); });
   require_floating(name, x);
   const Tensor y = empty_like(x);
   dispatch_floating(x.dtype(), [&]<class T>() {

@@ -1,5 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/loss/kernels.h>
@@ -55,11 +56,13 @@ Tensor sample_losses(const Tensor& logits, const Tensor& labels, double smoothin
 }  // namespace
 
 Tensor softmax(const Tensor& x, int64_t axis) {
+  if (tracing()) return traced("softmax", {x}, {{"axis", axis}}, [&] { return softmax(x, axis); });
   require_floating("softmax", x);
   return along_axis("softmax", x, axis, [](const Tensor& rows) { return softmax_of_rows(rows, false); });
 }
 
 Tensor log_softmax(const Tensor& x, int64_t axis) {
+  if (tracing()) return traced("log_softmax", {x}, {{"axis", axis}}, [&] { return log_softmax(x, axis); });
   require_floating("log_softmax", x);
   return along_axis("log_softmax", x, axis, [](const Tensor& rows) { return softmax_of_rows(rows, true); });
 }

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/matmul/kernels.h>
@@ -104,6 +105,7 @@ void multiply_into(const Destination& destination, const Tensor& a, const Tensor
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (tracing()) return traced("matmul", {a, b}, {}, [&] { return matmul(a, b); });
   require_floating("matmul", a);
   require_alike("matmul", a, b);
   require(a.rank() > 0 && b.rank() > 0 && a.size(-1) == b.size(b.rank() > 1 ? -2 : 0),
@@ -117,6 +119,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  if (tracing()) return traced("linear", {x, weight, bias}, {}, [&] { return linear(x, weight, bias); });
   require_floating("linear", x);
   require_alike("linear", x, weight);
   require_rank("linear", "the weight", weight, 2);

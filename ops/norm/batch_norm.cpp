@@ -1,5 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/norm/batch_norm.h>
 #include <tessera/ops/norm/batch_norm_kernels.h>
@@ -159,6 +160,12 @@ void require_channels(std::string_view operation, const Tensor& x) {
 }  // namespace
 
 Tensor batch_norm(const Tensor& x, const BatchNormTensors& tensors, const BatchNormOptions& options) {
+  if (tracing())
+    return traced("batch_norm",
+                  {x, tensors.weight, tensors.bias, tensors.running_mean, tensors.running_var, options.then.residual,
+                   options.then.slope},
+                  {{"training", options.training}, {"eps", options.eps}, {"relu", options.then.relu}},
+                  [&] { return batch_norm(x, tensors, options); });
   require_channels("batch_norm", x);
   const auto check = [&](std::string_view name, const Tensor& tensor, bool needed = false) {
     if (needed || tensor.defined()) require_exactly("batch_norm", name, tensor, {x.size(1)}, wide_options(x));
@@ -189,6 +196,7 @@ Tensor batch_norm(const Tensor& x, const BatchNormTensors& tensors, const BatchN
 }
 
 Tensor prelu(const Tensor& x, const Tensor& slope) {
+  if (tracing()) return traced("prelu", {x, slope}, {}, [&] { return prelu(x, slope); });
   require_channels("prelu", x);
   const bool shared = slope.defined() && slope.shape() == Shape{1};
   require_exactly("prelu", "the slope", slope, {shared ? 1 : x.size(1)}, wide_options(x));

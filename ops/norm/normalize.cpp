@@ -1,5 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/norm/normalize.h>
 #include <tessera/ops/norm/normalize_kernels.h>
@@ -8,6 +9,7 @@
 namespace tessera {
 
 Tensor normalize(const Tensor& x, int64_t axis) {
+  if (tracing()) return traced("normalize", {x}, {{"axis", axis}}, [&] { return normalize(x, axis); });
   require_floating("normalize", x);
   return along_axis("normalize", x, axis, [](const Tensor& rows) {
     const Tensor y = empty(rows.shape(), rows.options());

@@ -2,6 +2,7 @@
 
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/reduce/kernels.h>
@@ -71,6 +72,9 @@ Axes every_axis(const Tensor& x) {
 
 template <class Combine>
 Tensor extreme(std::string_view name, const Tensor& x, const Axes& axes, bool keepdim) {
+  if (tracing())
+    return traced(name, {x}, {{"axes", axes}, {"keepdim", keepdim}},
+                  [&] { return extreme<Combine>(name, x, axes, keepdim); });
   const Reduction shapes(name, x, axes, keepdim);
   require(shapes.terms > 0, "{}: {} has no elements along the axes {}", name, x, axes);
   const Tensor y = reshape(reduce<Combine>(x, shapes.kept).to(x.dtype()), shapes.output);
@@ -87,6 +91,8 @@ Tensor extreme(std::string_view name, const Tensor& x, const Axes& axes, bool ke
 }  // namespace
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
+  if (tracing())
+    return traced("sum", {x}, {{"axes", axes}, {"keepdim", keepdim}}, [&] { return sum(x, axes, keepdim); });
   const Reduction shapes("sum", x, axes, keepdim);
   const Tensor total = reduce<kernel::Add>(x, shapes.kept);
   const Tensor y = reshape(is_floating(x.dtype()) ? total.to(x.dtype()) : total, shapes.output);
@@ -95,6 +101,8 @@ Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
+  if (tracing())
+    return traced("mean", {x}, {{"axes", axes}, {"keepdim", keepdim}}, [&] { return mean(x, axes, keepdim); });
   require_floating("mean", x);
   const Reduction shapes("mean", x, axes, keepdim);
   const auto count = static_cast<double>(shapes.terms);

@@ -1,5 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/shape/gather.h>
 #include <tessera/ops/shape/kernels.h>
@@ -23,6 +24,7 @@ Tensor scatter_add(const Shape& shape, int64_t axis, const Tensor& index, const 
 }  // namespace
 
 Tensor gather(const Tensor& x, int64_t axis, const Tensor& index) {
+  if (tracing()) return traced("gather", {x, index}, {{"axis", axis}}, [&] { return gather(x, axis, index); });
   axis = resolve_axis("gather", axis, x.shape());
   require_rank("gather", "the index", index, x.rank());
   Shape shape = x.shape();
@@ -43,6 +45,8 @@ Tensor gather(const Tensor& x, int64_t axis, const Tensor& index) {
 }
 
 Tensor index_select(const Tensor& x, int64_t axis, const Tensor& index) {
+  if (tracing())
+    return traced("index_select", {x, index}, {{"axis", axis}}, [&] { return index_select(x, axis, index); });
   axis = resolve_axis("index_select", axis, x.shape());
   require_rank("index_select", "the index", index, 1);
   Shape shape = x.shape();

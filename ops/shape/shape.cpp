@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/reduce/reduce.h>
 #include <tessera/ops/shape/shape.h>
@@ -9,6 +10,7 @@
 namespace tessera {
 
 Tensor reshape(const Tensor& x, Shape shape) {
+  if (tracing()) return traced("reshape", {x}, {}, [&] { return reshape(x, shape); });
   const Shape asked = shape;
   if (const auto open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
     *open = 1;
@@ -32,6 +34,7 @@ Tensor flatten(const Tensor& x, int64_t first) {
 }
 
 Tensor unsqueeze(const Tensor& x, int64_t axis) {
+  if (tracing()) return traced("unsqueeze", {x}, {{"axis", axis}}, [&] { return unsqueeze(x, axis); });
   require(-x.rank() - 1 <= axis && axis <= x.rank(), "unsqueeze: {} has no place for an axis {}", x, axis);
   if (axis < 0) axis += x.rank() + 1;
   Shape shape = x.shape();
@@ -44,6 +47,7 @@ Tensor unsqueeze(const Tensor& x, int64_t axis) {
 }
 
 Tensor squeeze(const Tensor& x, int64_t axis) {
+  if (tracing()) return traced("squeeze", {x}, {{"axis", axis}}, [&] { return squeeze(x, axis); });
   axis = resolve_axis("squeeze", axis, x.shape());
   require(x.size(axis) == 1, "squeeze: axis {} of {} must have one element", axis, x);
   Shape shape = x.shape();
@@ -56,6 +60,7 @@ Tensor squeeze(const Tensor& x, int64_t axis) {
 }
 
 Tensor permute(const Tensor& x, Axes order) {
+  if (tracing()) return traced("permute", {x}, {{"order", order}}, [&] { return permute(x, order); });
   Shape shape;
   Strides strides;
   Axes inverse(x.rank(), -1);
@@ -80,6 +85,7 @@ Tensor transpose(const Tensor& x, int64_t first, int64_t second) {
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
+  if (tracing()) return traced("expand", {x}, {}, [&] { return expand(x, shape); });
   if (shape == x.shape()) return x;
   const Tensor y = x.as_strided(shape, broadcast_strides("expand", x.shape(), x.strides(), shape));
   record({y}, {x}, {}, [original = x.shape()](Backward& b) { b.give(0, sum_to(b.grad(0), original)); });
@@ -87,6 +93,9 @@ Tensor expand(const Tensor& x, const Shape& shape) {
 }
 
 Tensor slice(const Tensor& x, int64_t axis, int64_t begin, int64_t end, int64_t step) {
+  if (tracing())
+    return traced("slice", {x}, {{"axis", axis}, {"begin", begin}, {"end", end}, {"step", step}},
+                  [&] { return slice(x, axis, begin, end, step); });
   axis = resolve_axis("slice", axis, x.shape());
   require(step > 0, "slice: the step is {}, but must be positive", step);
   const int64_t size = x.size(axis);
@@ -105,6 +114,7 @@ Tensor slice(const Tensor& x, int64_t axis, int64_t begin, int64_t end, int64_t 
 }
 
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
+  if (tracing()) return traced("concatenate", parts, {{"axis", axis}}, [&] { return concatenate(parts, axis); });
   require(!parts.empty(), "concatenate: needs at least one tensor");
   const Tensor& first = parts.front();
   axis = resolve_axis("concatenate", axis, first.shape());
