@@ -11,10 +11,14 @@
 #include <tessera/nn/classifier.h>
 #include <tessera/nn/data_parallel.h>
 #include <tessera/nn/layers.h>
+#include <tessera/nn/models/deep_ten.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/nn/optimizer.h>
 #include <tessera/nn/sharded_linear.h>
+#include <tessera/ops/encoding/encoding.h>
+#include <tessera/ops/norm/moments.h>
 #include <tessera/ops/ops.h>
+#include <tessera/ops/pool/pool.h>
 #include <tessera/train/cli.h>
 #include <tessera/train/trainer.h>
 #include <tessera/train/utilities/utilities.h>

@@ -1,17 +1,11 @@
 #include <algorithm>
-#include <numeric>
 
+#include <tessera/core/axes.h>
 #include <tessera/core/error.h>
 #include <tessera/core/shape.h>
 
 namespace tessera {
 namespace {
-
-Axes every_axis(const Shape& shape) {
-  Axes axes(shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
 
 Strides strides_in_order(const Shape& shape, const Axes& outermost_first) {
   element_count(shape);  // rules out an overflow below

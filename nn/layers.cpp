@@ -56,9 +56,12 @@ BatchNorm::BatchNorm(int64_t channels, BatchNormLayerOptions options)
 }
 
 Tensor BatchNorm::forward(const Tensor& x, const Epilogue& then) {
-  return batch_norm(
-      x, {weight_.value(), bias_.value(), running_mean_, running_var_},
-      {.training = training(), .momentum = options_.momentum, .eps = options_.eps, .then = then, .gather = gather_});
+  return batch_norm(x, {weight_.value(), bias_.value(), running_mean_, running_var_},
+                    {.training = training() && !frozen_,
+                     .momentum = options_.momentum,
+                     .eps = options_.eps,
+                     .then = then,
+                     .gather = gather_});
 }
 
 void BatchNorm::synchronize(const Group& group) {

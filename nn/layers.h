@@ -63,6 +63,8 @@ class BatchNorm : public Layer {
   Tensor forward(const Tensor& x, const Epilogue& then);
   /// Takes the training statistics over all the ranks of `group`, whose batches may differ in size.
   void synchronize(const Group& group);
+  /// Uses the running statistics in training too, and leaves them as they are.
+  void freeze_statistics() { frozen_ = true; }
   std::string describe() const override;
 
   const Parameter& weight() const { return weight_; }
@@ -75,6 +77,7 @@ class BatchNorm : public Layer {
   Tensor running_mean_;
   Tensor running_var_;
   std::function<Tensor(const Tensor&)> gather_;
+  bool frozen_ = false;
 };
 
 class PReLU : public Layer {

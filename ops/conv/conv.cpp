@@ -1,6 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/trace.h>
-#include <tessera/ops/checks.h>
+#include <tessera/ops/channels.h>
 #include <tessera/ops/conv/conv.h>
 #include <tessera/ops/conv/kernels.h>
 #include <tessera/ops/shape/shape.h>
@@ -11,10 +11,6 @@ namespace {
 using kernel::ConvPass;
 
 constexpr int64_t tensor_core_channels = 8;
-
-Tensor empty_channels_last(const Shape& shape, TensorOptions options) {
-  return empty_strided(shape, channels_last_strides(shape), options);
-}
 
 /// Channels-last, and aligned as cuDNN is told that it is.
 Tensor prepared(const Tensor& x) {

@@ -1,7 +1,7 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/trace.h>
-#include <tessera/ops/checks.h>
+#include <tessera/ops/channels.h>
 #include <tessera/ops/norm/batch_norm.h>
 #include <tessera/ops/norm/batch_norm_kernels.h>
 #include <tessera/ops/shape/shape.h>
@@ -13,13 +13,7 @@ using Gather = std::function<Tensor(const Tensor&)>;
 
 enum Input { x_input, residual_input, weight_input, bias_input, slope_input };
 
-int64_t row_count(const Tensor& x) { return x.numel() == 0 ? 0 : x.numel() / x.size(1); }
-
 Tensor dense_or_none(const Tensor& x) { return x.defined() ? x.channels_last() : x; }
-
-Tensor empty_channels_last(const Tensor& model) {
-  return empty_strided(model.shape(), channels_last_strides(model.shape()), model.options());
-}
 
 /// Calls `body.operator()<T, Activated>()`.
 void dispatch_passes(DType dtype, bool activated, const auto& body) {
@@ -150,11 +144,6 @@ Tensor normalise_and_activate(const Tensor& input, BatchNormTensors tensors, con
   record({y}, {x, residual, tensors.weight, tensors.bias, slope}, {x, activated ? residual : Tensor{}, table},
          Gradient(options.training, activated, options.gather));
   return y;
-}
-
-void require_channels(std::string_view operation, const Tensor& x) {
-  require_floating(operation, x);
-  require(x.rank() >= 2, "{}: needs a batch and a channel axis, but got {}", operation, x);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
-#include <numeric>
+#include <limits>
+#include <utility>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/axes.h>
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
@@ -64,12 +66,6 @@ struct Reduction {
   int64_t terms = 1;
 };
 
-Axes every_axis(const Tensor& x) {
-  Axes axes(x.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 template <class Combine>
 Tensor extreme(std::string_view name, const Tensor& x, const Axes& axes, bool keepdim) {
   if (tracing())
@@ -116,10 +112,10 @@ Tensor min(const Tensor& x, const Axes& axes, bool keepdim) {
   return extreme<kernel::Smaller>("min", x, axes, keepdim);
 }
 
-Tensor sum(const Tensor& x) { return sum(x, every_axis(x)); }
-Tensor mean(const Tensor& x) { return mean(x, every_axis(x)); }
-Tensor max(const Tensor& x) { return max(x, every_axis(x)); }
-Tensor min(const Tensor& x) { return min(x, every_axis(x)); }
+Tensor sum(const Tensor& x) { return sum(x, every_axis(x.shape())); }
+Tensor mean(const Tensor& x) { return mean(x, every_axis(x.shape())); }
+Tensor max(const Tensor& x) { return max(x, every_axis(x.shape())); }
+Tensor min(const Tensor& x) { return min(x, every_axis(x.shape())); }
 
 Tensor sum_to(const Tensor& gradient, const Shape& shape) {
   if (gradient.shape() == shape) return gradient;

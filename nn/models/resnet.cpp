@@ -1,0 +1,127 @@
+#include <algorithm>
+
+#include <tessera/nn/models/resnet.h>
+#include <tessera/ops/pool/pool.h>
+
+namespace tessera::nn {
+namespace {
+
+constexpr Conv2dOptions keeping_size(int64_t window, int64_t stride) {
+  return {.stride = stride, .padding = window / 2, .bias = false};
+}
+
+/// Convolutions, each with its batch norm, beside a shortcut. In a bottleneck the 3x3 one has the stride.
+class Block : public Layer {
+ public:
+  Block(int64_t inputs, int64_t width, int64_t outputs, int64_t stride) {
+    if (outputs == width) {
+      add_step(inputs, width, 3, stride);
+      add_step(width, outputs, 3, 1);
+    } else {
+      add_step(inputs, width, 1, 1);
+      add_step(width, width, 3, stride);
+      add_step(width, outputs, 1, 1);
+    }
+    if (stride == 1 && inputs == outputs) return;
+    downsample_ = &add_module("downsample", std::make_shared<Sequential>());
+    downsample_->add<Conv2d>(inputs, outputs, 1, keeping_size(1, stride));
+    downsample_->add<BatchNorm>(outputs);
+  }
+
+  Tensor forward(const Tensor& x) override {
+    const Tensor shortcut = downsample_ != nullptr ? downsample_->forward(x) : x;
+    Tensor y = x;
+    for (const Step& step : steps_) {
+      y = step.norm.forward(step.conv(y), {.residual = &step == &steps_.back() ? shortcut : Tensor{}, .relu = true});
+    }
+    return y;
+  }
+
+  std::string describe() const override { return steps_.size() == 2 ? "BasicBlock" : "Bottleneck"; }
+
+ private:
+  struct Step {
+    Conv2d& conv;
+    BatchNorm& norm;
+  };
+
+  void add_step(int64_t inputs, int64_t outputs, int64_t window, int64_t stride) {
+    const size_t number = steps_.size() + 1;
+    const auto conv = std::make_shared<Conv2d>(inputs, outputs, window, keeping_size(window, stride));
+    steps_.push_back({add_module(text("conv{}", number), conv),
+                      add_module(text("bn{}", number), std::make_shared<BatchNorm>(outputs))});
+  }
+
+  std::vector<Step> steps_;
+  Sequential* downsample_ = nullptr;
+};
+
+ResNetOptions checked(ResNetOptions options) {
+  const Shape& depths = options.depths;
+  require(!depths.empty() && depths.size() <= 8 && std::ranges::min(depths) > 0,
+          "resnet: the depths {} need a positive value for each of 1 to 8 stages", depths);
+  require(options.width > 0 && options.channels > 0, "resnet: the width {} and the channels {} must be positive",
+          options.width, options.channels);
+  return options;
+}
+
+}  // namespace
+
+ResNetOptions resnet_options(int64_t layers) {
+  if (layers == 18) return {};
+  if (layers == 34 || layers == 50) return {.depths = {3, 4, 6, 3}, .bottleneck = layers == 50};
+  if (layers == 101) return {.depths = {3, 4, 23, 3}, .bottleneck = true};
+  if (layers == 152) return {.depths = {3, 8, 36, 3}, .bottleneck = true};
+  fail("resnet: has 18, 34, 50, 101 or 152 layers, not {}", layers);
+}
+
+ResNetBackbone::ResNetBackbone(ResNetOptions options)
+    : options_(checked(std::move(options))),
+      conv1_(add_module("conv1", std::make_shared<Conv2d>(options_.channels, options_.width, 7, keeping_size(7, 2)))),
+      bn1_(add_module("bn1", std::make_shared<BatchNorm>(options_.width))),
+      feature_channels_(options_.width) {
+  for (size_t index = 0; index < options_.depths.size(); ++index) {
+    Sequential& stage = add_module(text("layer{}", index + 1), std::make_shared<Sequential>());
+    const int64_t width = options_.width << index;
+    const int64_t outputs = options_.bottleneck ? 4 * width : width;
+    for (int64_t block = 0; block < options_.depths[index]; ++block) {
+      stage.add<Block>(std::exchange(feature_channels_, outputs), width, outputs, index > 0 && block == 0 ? 2 : 1);
+    }
+    stages_.push_back(&stage);
+  }
+  backbone_parameters_ = parameters();
+}
+
+Tensor ResNetBackbone::feature_maps(const Tensor& images) {
+  require(images.rank() == 4 && images.size(1) == options_.channels,
+          "resnet: needs a batch of images with {} channels, but got {}", options_.channels, images);
+  Tensor x = bn1_.forward(conv1_(images), {.relu = true});
+  x = max_pool2d(x, {.window = {3, 3}, .stride = {2, 2}, .padding = {1, 1}});
+  for (Sequential* stage : stages_) x = stage->forward(x);
+  return x;
+}
+
+std::string ResNetBackbone::describe() const {
+  return text("ResNet(depths {} => {} channels)", options_.depths, feature_channels_);
+}
+
+ResNet::ResNet(ResNetOptions options, int64_t classes)
+    : ResNetBackbone(std::move(options)),
+      fc_(add_module("fc", std::make_shared<Linear>(feature_channels(), classes))) {}
+
+Tensor ResNet::forward(const Tensor& images) { return fc_(global_avg_pool2d(feature_maps(images))); }
+
+ResNetEmbedder::ResNetEmbedder(ResNetOptions options, int64_t embedding) : ResNetBackbone(std::move(options)) {
+  if (embedding == 0) return;
+  projection_ =
+      &add_module("projection", std::make_shared<Linear>(feature_channels(), embedding, LinearOptions{.bias = false}));
+  features_ = &add_module("features", std::make_shared<BatchNorm>(embedding));
+}
+
+Tensor ResNetEmbedder::forward(const Tensor& images) {
+  const Tensor pooled = global_avg_pool2d(feature_maps(images));
+  const DType dtype = wide(pooled.dtype());
+  return projection_ != nullptr ? features_->forward(projection_->forward(pooled).to(dtype)) : pooled.to(dtype);
+}
+
+}  // namespace tessera::nn
