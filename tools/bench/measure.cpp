@@ -2,8 +2,9 @@
 #include <cstdio>
 #include <vector>
 
-#include <tessera/core/error.h>
+#include <tessera/core/autograd.h>
 #include <tessera/core/graph.h>
+#include <tessera/core/random.h>
 #include <tessera/core/stream.h>
 #include <tessera/distributed/group.h>
 
@@ -39,6 +40,23 @@ void measure(const std::string& name, Device device, const std::function<void()>
   const std::string rate = options.samples > 0 ? text(R"(, "images_per_s": {:.0f})", options.samples / median) : "";
   print_line(text(R"({{"case": "{}", "mode": "tessera", "ms": {:.4f}, "gib": {:.2f}{}}})", name, 1e3 * median,
                   static_cast<double>(memory_stats(device).peak) / (1 << 30), rate));
+}
+
+void measure_both_passes(const std::string& name, const std::vector<Tensor>& inputs,
+                         const std::function<Tensor(const std::vector<Tensor>&)>& compute, MeasureOptions options) {
+  const Tensor result = compute(inputs);
+  const Tensor cotangent = empty_like(result);
+  cotangent.copy_from(randn(result.shape(), result.options()));
+  const Tensor source = zeros({}).set_requires_grad();
+  const auto both_passes = [&] {
+    std::vector<Tensor> tracked;
+    for (const Tensor& input : inputs) {
+      tracked.push_back(input.detach());
+      record({tracked.back()}, {source}, {}, [](Backward&) {});
+    }
+    compute(tracked).backward(cotangent);
+  };
+  measure(name, result.device(), both_passes, options);
 }
 
 }  // namespace tessera::bench

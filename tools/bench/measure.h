@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include <tessera/core/device.h>
+#include <tessera/core/tensor.h>
 
 namespace tessera::bench {
 
@@ -16,6 +16,11 @@ struct MeasureOptions {
 /// Times `work` as a training step runs it, replayed as a graph on a GPU. Prints one JSON line with the median time
 /// between runs and the most memory that tensors held.
 void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options = {});
+
+/// Times an operator and its gradient for a fixed random cotangent. As with `torch.autograd.grad`, the gradients are
+/// computed and then dropped.
+void measure_both_passes(const std::string& name, const std::vector<Tensor>& inputs,
+                         const std::function<Tensor(const std::vector<Tensor>&)>& compute, MeasureOptions options = {});
 
 /// On rank 0 only.
 void print_line(const std::string& json);

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The PyTorch side of `tessera bench`.
 
-    python3 torch_baselines.py ceilings head step scan cpu cpu_scan
+    python3 torch_baselines.py ceilings head step scan attention encoding router cpu cpu_scan
 
 Prints one JSON line per case: median milliseconds from CUDA events, and peak GiB allocated.
 Modes: `eager`; `compile` (torch.compile); `graph` (torch.compile, then the whole step replayed as
@@ -9,6 +9,7 @@ one CUDA graph). Tessera is compared with the fastest mode.
 """
 
 import json
+import math
 import statistics
 import sys
 import time
@@ -184,6 +185,107 @@ def scan() -> None:
         report(f"scan {shape} plain cumsum", "graph", lambda: torch.cumsum(x, 1, out=y), inner=3)
 
 
+def both_passes(function: Function, inputs: Sequence[Tensor]) -> Step:
+    seed: list[Tensor] = []
+
+    def run() -> None:
+        out = function(*inputs)
+        if not seed:
+            seed.append(torch.randn_like(out))
+        torch.autograd.grad(out, inputs, seed[0])
+
+    return run
+
+
+def geometric_weights(logits: Tensor, normalize: bool = True) -> Tensor:
+    n = logits.shape[-1]
+    query, key = torch.arange(n, device=logits.device)[:, None], torch.arange(n, device=logits.device)
+    distance = (key - query).abs()
+    last = (query + distance - (key > query).long()).clamp(max=n - 1).expand_as(logits)
+    before = (query - distance).expand_as(logits)
+    total = F.logsigmoid(-logits).cumsum(-1)
+    closer = total.gather(-1, last) - total.gather(-1, before.clamp(min=0)) * (before >= 0)
+    weights = (closer * (distance > 0) + F.logsigmoid(logits)).exp()
+    return F.normalize(weights, 1, -1) if normalize else weights
+
+
+def geometric_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    logits = (q @ k.transpose(-1, -2)).float() / math.sqrt(q.shape[-1])
+    own = torch.eye(q.shape[-2], dtype=torch.bool, device=q.device)
+    return geometric_weights(logits.masked_fill(own, -math.inf)).to(v.dtype) @ v
+
+
+def attention() -> None:
+    """Forward and backward, in a time that does not depend on the logits. Flash attention is a yardstick."""
+    logits = torch.randn(256, 512, 512, requires_grad=True)
+    for mode, function in modes(geometric_weights, ("eager", "compile")):
+        report("activation 256x512x512 fp32", mode, both_passes(function, [logits]))
+    for batch, length in [(32, 512), (2, 4096)]:
+        qkv = [torch.randn(batch, 8, length, 64, dtype=torch.bfloat16, requires_grad=True) for _ in range(3)]
+        case = f"attention B={batch} H=8 N={length} d=64"
+        for mode, function in modes(geometric_attention, ("eager", "compile")):
+            report(case, mode, both_passes(function, qkv))
+        report(case + " softmax flash", "graph", both_passes(F.scaled_dot_product_attention, qkv))
+
+
+def encode(x: Tensor, codewords: Tensor, smoothing: Tensor) -> Tensor:
+    with bf16():
+        cross = x @ codewords.T
+        distance = x.float().square().sum(-1, keepdim=True) - 2 * cross + codewords.square().sum(-1)
+        assignment = torch.softmax(smoothing * distance, -1)
+        return assignment.transpose(1, 2) @ x - assignment.sum(1)[..., None] * codewords
+
+
+def encoding() -> None:
+    """Forward and backward of the Encoding layer, written as matrix products; x is bf16."""
+    for batch, length, depth, words in [(64, 121, 128, 32), (16, 3600, 512, 32)]:
+        x = torch.randn(batch, length, depth, dtype=torch.bfloat16)
+        inputs = [t.requires_grad_() for t in (x, 0.01 * torch.randn(words, depth), -torch.rand(words))]
+        for mode, function in modes(encode):
+            report(f"encoding B={batch} N={length} D={depth} K={words}", mode, both_passes(function, inputs), inner=5)
+
+
+class RouterLayer(nn.Module):
+    def __init__(self, width: int = 256, hidden: int = 512, dropout: float = 0.5) -> None:
+        super().__init__()
+        self.qkv, self.direction = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, 2)
+        self.merge, self.norm, self.drop = nn.Linear(width, width), nn.LayerNorm(width), nn.Dropout(dropout)
+        self.update = nn.Sequential(
+            nn.Linear(width, hidden), nn.ReLU(), self.drop, nn.Linear(hidden, width), nn.LayerNorm(width)
+        )
+        self.gate = nn.Sequential(nn.Linear(width, width), nn.ReLU(), self.drop, nn.Linear(width, width), nn.Sigmoid())
+
+    def forward(self, x: Tensor) -> Tensor:
+        with bf16():
+            q, k, v = self.qkv(x).chunk(3, -1)
+            back, front = self.direction(x).float().split(1, -1)
+            place = torch.arange(x.shape[1], device=x.device)
+            logits = (q @ k.transpose(1, 2)).float() / 16 + torch.where(place > place[:, None], front, back)
+            weights = geometric_weights(logits.masked_fill(place == place[:, None], -math.inf))
+            mixed = self.norm(x + self.drop(self.merge(weights @ v)))
+            return torch.lerp(x, self.update(mixed).float(), self.gate(mixed).float())
+
+
+def router() -> None:
+    """Neural Data Router step at its table-lookup size: one layer applied 14 times, 512 x 8 tokens, AdamW."""
+    table, layer, out = nn.Embedding(20, 256), RouterLayer(), nn.Linear(256, 8)
+    parameters = [*table.parameters(), *layer.parameters(), *out.parameters()]
+    optimizer = torch.optim.AdamW(parameters, 1.5e-4, fused=True, capturable=True)
+    tokens, label = torch.randint(20, (512, 8)), torch.randint(8, (512,))
+    for mode, block in modes(layer):
+
+        def train() -> None:
+            x = table(tokens)
+            for _ in range(14):
+                x = block(x)
+            F.cross_entropy(out(x[:, -1]), label).backward()
+            nn.utils.clip_grad_norm_(parameters, 5)
+            optimizer.step()
+            optimizer.zero_grad()
+
+        report("router step", mode, train)
+
+
 def cpu_scan() -> None:
     """The same two on the CPU."""
     for shape in [(8192, 8192), (1, 2**26)]:
@@ -220,7 +322,7 @@ if __name__ == "__main__":
     if gpu:
         torch.set_default_device("cuda")
     workloads: dict[str, Step] = {"ceilings": ceilings, "head": head, "step": step, "scan": scan}
-    workloads |= {"cpu": cpu, "cpu_scan": cpu_scan}
+    workloads |= {"attention": attention, "encoding": encoding, "router": router, "cpu": cpu, "cpu_scan": cpu_scan}
     print(json.dumps({"gpu": gpu, "cpu_threads": torch.get_num_threads(), "torch": torch.__version__}), flush=True)
     for name in sys.argv[1:] or (workloads if gpu else ["cpu", "cpu_scan"]):
         workloads[name]()

@@ -12,6 +12,8 @@ void step();
 /// The discounted cumulative sum in float32, beside a copy of the same bytes: on the GPU, and on the CPU.
 void scan();
 void cpu_scan();
+/// Geometric attention and its activation, forward and backward, with and without an early stop of the scan.
+void attention();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
 /// The collectives, over the ranks that were launched.

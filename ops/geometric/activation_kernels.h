@@ -1,0 +1,185 @@
+// The activation and its gradient, each as one kernel. A row is scanned outward from its query, by a warp on a GPU.
+// Running products and sums are doubles, so their error does not grow with the row.
+#pragma once
+
+#include <tessera/core/kernel/pack.h>
+#include <tessera/ops/geometric/match.h>
+
+namespace tessera::kernel {
+
+/// The threads that scan a row together: a warp, or on the CPU one thread.
+struct Scanners {
+#ifdef __CUDA_ARCH__
+  static constexpr int count = 32;
+  int lane = static_cast<int>(threadIdx.x) % count;
+#else
+  static constexpr int count = 1;
+  int lane = 0;
+#endif
+
+  /// Returns `running` combined with the values of the lanes before this one, and combines it with those of all.
+  TESSERA_HOST_DEVICE double scan(double& running, double value, const auto& combine) const {
+    double before = running;
+#ifdef __CUDA_ARCH__
+#pragma unroll
+    for (int distance = 1; distance < count; distance *= 2) {
+      const double earlier = __shfl_up_sync(~0U, value, distance);
+      if (lane >= distance) value = combine(earlier, value);
+    }
+    const double earlier = __shfl_up_sync(~0U, value, 1);
+    if (lane > 0) before = combine(running, earlier);
+    value = __shfl_sync(~0U, value, count - 1);
+#endif
+    running = combine(running, value);
+    return before;
+  }
+
+  TESSERA_HOST_DEVICE double sum(double value) const {
+    double total = 0;
+    scan(total, value, Add{});
+    return total;
+  }
+};
+
+/// Rows of logits, [..., queries, keys].
+template <class T>
+struct Logits {
+  const T* values;
+  const bool* mask;  ///< Null, or one per value.
+  int64_t queries;
+  int64_t keys;
+  int64_t offset;
+  bool normalize;
+};
+
+/// One row's keys in the order of their turns.
+template <class T>
+class Outward {
+ public:
+  using A = Wide<T>;
+
+  /// A key's turn. Past the row's last one, `key` is -1 and the rest is 0.
+  struct Turn {
+    int key;
+    A hit;
+    A weight;
+  };
+
+  TESSERA_HOST_DEVICE Outward(const Logits<T>& logits, int64_t row)
+      : values_(logits.values + row * logits.keys),
+        mask_(logits.mask != nullptr ? logits.mask + row * logits.keys : nullptr),
+        keys_(static_cast<int>(logits.keys)),
+        place_(static_cast<int>(row % logits.queries + logits.offset)),
+        paired_(2 * (place_ < keys_ - 1 - place_ ? place_ : keys_ - 1 - place_)) {}
+
+  /// Calls `visit` with two consecutive turns for each lane, until the weights are spent. Returns the turns taken.
+  TESSERA_HOST_DEVICE int scan(const auto& visit) const {
+    double unmatched = 1;
+    int taken = 0;
+    for (; taken < keys_ && !is_spent<A>(unmatched); taken += 2 * Scanners::count) {
+      const int first_key = key_at(taken + 2 * lanes.lane);
+      const int second_key = key_at(taken + 2 * lanes.lane + 1);
+      const Match<A> first(logit(first_key));
+      const Match<A> second(logit(second_key));
+      const double both_miss = first.exact_miss() * second.exact_miss();
+      const A before = A(lanes.scan(unmatched, both_miss, [](double a, double b) { return a * b; }));
+      visit(Turn{first_key, first.hit, before * first.hit},
+            Turn{second_key, second.hit, before * first.miss * second.hit});
+    }
+    return taken;
+  }
+
+  /// Writes zeros for the keys from turn `taken` on, which are the two ends of the row.
+  TESSERA_HOST_DEVICE void clear_from(int taken, T* row) const {
+    if (taken >= keys_) return;
+    const int left_of_query = taken <= paired_        ? (taken - 1) / 2
+                              : 2 * place_ == paired_ ? place_
+                                                      : taken - keys_ + place_;
+    const int begin = place_ - left_of_query;
+    for (int key = lanes.lane; key < begin; key += Scanners::count) row[key] = T(0);
+    for (int key = begin + taken + lanes.lane; key < keys_; key += Scanners::count) row[key] = T(0);
+  }
+
+  Scanners lanes;
+
+ private:
+  /// The sides alternate until one ends.
+  TESSERA_HOST_DEVICE int key_at(int turn) const {
+    if (turn >= keys_) return -1;
+    if (turn <= paired_) return turn % 2 == 1 ? place_ + (turn + 1) / 2 : place_ - turn / 2;
+    return 2 * place_ == paired_ ? turn : keys_ - 1 - turn;
+  }
+
+  TESSERA_HOST_DEVICE A logit(int key) const {
+    return key < 0 || (mask_ != nullptr && mask_[key]) ? -infinity<A> : A(values_[key]);
+  }
+
+  const T* values_;
+  const bool* mask_;
+  int keys_;
+  int place_;
+  int paired_;  ///< The last turn at which both sides still have keys.
+};
+
+template <class T>
+struct GeometricActivation {
+  Logits<T> logits;
+  T* weights;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& /*team*/, int64_t row) const {
+    using A = Wide<T>;
+    const Outward<T> keys(logits, row);
+    T* const out = weights + row * logits.keys;
+    const auto write = [&](A factor) {
+      double total = 0;
+      const int taken = keys.scan([&](const auto& first, const auto& second) {
+        if (first.key >= 0) out[first.key] = T(first.weight * factor);
+        if (second.key >= 0) out[second.key] = T(second.weight * factor);
+        total += first.weight + second.weight;
+      });
+      keys.clear_from(taken, out);
+      return taken < logits.keys ? A(1) : A(keys.lanes.sum(total));  // what is spent sums to 1
+    };
+    const A inverse = Normalizer<A>(write(1), logits.normalize).inverse;
+    if (inverse != 1) write(inverse);
+  }
+};
+
+/// With w = weight · its gradient, a logit's gradient is its own w less σ(z) times the w of its turn and all later
+/// ones.
+template <class T>
+struct GeometricActivationGradient {
+  Logits<T> logits;
+  const T* d_weights;
+  T* d_logits;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& /*team*/, int64_t row) const {
+    using A = Wide<T>;
+    const Outward<T> keys(logits, row);
+    const T* const in = d_weights + row * logits.keys;
+    T* const out = d_logits + row * logits.keys;
+    const auto gradient = [&](const auto& turn) { return turn.key >= 0 ? A(in[turn.key]) : A(0); };
+
+    double total = 0;
+    double product = 0;
+    keys.scan([&](const auto& first, const auto& second) {
+      total += first.weight + second.weight;
+      product += first.weight * gradient(first) + second.weight * gradient(second);
+    });
+    const Normalizer<A> normalizer(A(keys.lanes.sum(total)), logits.normalize);
+    product = keys.lanes.sum(product) * normalizer.inverse;
+    const A shift = normalizer.divides ? A(product) : A(0);
+
+    double remaining = normalizer.divides ? 0 : product;
+    const int taken = keys.scan([&](const auto& first, const auto& second) {
+      const A first_term = first.weight * normalizer.inverse * (gradient(first) - shift);
+      const A second_term = second.weight * normalizer.inverse * (gradient(second) - shift);
+      const A onward = A(keys.lanes.scan(remaining, -(first_term + second_term), Add{}));
+      if (first.key >= 0) out[first.key] = T(first_term - first.hit * onward);
+      if (second.key >= 0) out[second.key] = T(second_term - second.hit * (onward - first_term));
+    });
+    keys.clear_from(taken, out);
+  }
+};
+
+}  // namespace tessera::kernel

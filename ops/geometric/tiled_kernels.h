@@ -1,0 +1,43 @@
+// Geometric attention on tensor cores. The queries are cut into tiles of 32, and the keys along the same lines, so
+// that query tile i meets the key tiles i + s and i - s at its step s.
+#pragma once
+
+#include <tessera/core/device.h>
+#include <tessera/ops/geometric/attention_kernels.h>
+
+namespace tessera::kernel {
+
+constexpr int attention_tile = 32;
+constexpr int64_t most_wave_steps = 16;  ///< A warp has a lane for each of a wave's tiles.
+
+struct TiledForward {
+  Attention<bfloat16> attention;
+  Heads<bfloat16> rounded;
+  float* results;  ///< May be null.
+  float* totals;
+  int* reach;  ///< Per query tile: its steps.
+};
+
+/// The backward pass of the steps from `first` to `first + steps`.
+struct TiledWave {
+  struct Gradient {
+    Heads<bfloat16> rounded;
+    float* sums;  ///< From one wave to the next.
+  };
+
+  Attention<bfloat16> attention;
+  Heads<bfloat16> d_results;
+  Carry<float>* carries;
+  const int* reach;
+  const int* head_reach;  ///< The largest of each head. Null if there is only one wave.
+  bfloat16* weights;      ///< For each query tile, `2 * steps` tiles.
+  bfloat16* d_products;
+  Gradient gradients[3];  ///< Of q, k and v.
+  int first;
+  int steps;
+};
+
+void launch_on_cuda(Device device, const TiledForward& pass);
+void launch_on_cuda(Device device, const TiledWave& wave);
+
+}  // namespace tessera::kernel

@@ -1,0 +1,181 @@
+// Products of 32 × 32 bfloat16 tiles on the tensor cores, by one warp, straight from global memory.
+//
+// A thread loads 8 adjacent values of a row at once. That is not the order in which `mma` numbers them, but the order
+// of a sum is free, and so is that of the result's columns. So no tile passes through shared memory, and a thread ends
+// with 8 adjacent results to store.
+#pragma once
+
+#include <tessera/core/kernel/pack.h>
+
+namespace tessera::kernel::tiles {
+
+constexpr int side = 32;
+
+/// A thread holds, of each 8 × 8 block, row `own_row()` and the two columns from `own_column()`.
+__device__ inline int own_row() { return threadIdx.x % 32 / 4; }
+__device__ inline int own_column() { return threadIdx.x % 4 * 2; }
+
+/// Two bfloat16 values.
+using Pair = uint32_t;
+
+__device__ inline Pair pair_of(float first, float second) {
+  Pair pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
+__device__ inline float2 values_of(Pair pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & ~0xffffU)};
+}
+
+/// To the nearest bfloat16.
+__device__ inline float rounded(float value) { return __uint_as_float(pair_of(0, value)); }
+
+__device__ inline Pair transposed(Pair block) {
+  Pair result;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(block));
+  return result;
+}
+
+/// Calls `visit(row, column)` for each of a tile's 4 × 4 blocks, in straight code.
+__device__ inline void each_block(const auto& visit) {
+#pragma unroll
+  for (int row = 0; row < 4; ++row) {
+#pragma unroll
+    for (int column = 0; column < 4; ++column) visit(row, column);
+  }
+}
+
+/// A bfloat16 operand.
+struct Tile {
+  Pack<Pair, 4> blocks[4];
+
+  __device__ Tile transposed() const {
+    Tile result;
+    each_block([&](int row, int column) { result.blocks[column][row] = tiles::transposed(blocks[row][column]); });
+    return result;
+  }
+
+  /// To and from an array of tiles in memory, which keeps them in the threads' order.
+  __device__ void save(bfloat16* tiles, int64_t index) const {
+    auto* const to = reinterpret_cast<Pack<Pair, 4>*>(tiles + index * side * side) + threadIdx.x % 32;
+#pragma unroll
+    for (int row = 0; row < 4; ++row) to[row * 32] = blocks[row];
+  }
+
+  __device__ static Tile restore(const bfloat16* tiles, int64_t index) {
+    const auto* const from = reinterpret_cast<const Pack<Pair, 4>*>(tiles + index * side * side) + threadIdx.x % 32;
+    return {{from[0], from[32], from[64], from[96]}};
+  }
+};
+
+/// A float32 result.
+struct Sums {
+  float2 blocks[4][4] = {};
+
+  /// Adds a · bᵀ.
+  __device__ void add_product(const Tile& a, const Tile& b) {
+#pragma unroll
+    for (int inner = 0; inner < 4; inner += 2) {
+#pragma unroll
+      for (int row = 0; row < 4; row += 2) {
+#pragma unroll
+        for (int column = 0; column < 4; ++column) {
+          float2& upper = blocks[row][column];
+          float2& lower = blocks[row + 1][column];
+          asm volatile(
+              "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+              "{%0, %1, %2, %3};"
+              : "+f"(upper.x), "+f"(upper.y), "+f"(lower.x), "+f"(lower.y)
+              : "r"(a.blocks[row][inner]), "r"(a.blocks[row + 1][inner]), "r"(a.blocks[row][inner + 1]),
+                "r"(a.blocks[row + 1][inner + 1]), "r"(b.blocks[column][inner]), "r"(b.blocks[column][inner + 1]));
+        }
+      }
+    }
+  }
+
+  /// Where the columns are a matrix's: the 8 adjacent values, from `4 * own_column()`, of a row of blocks.
+  __device__ Pack<float, 8> run(int row) const {
+    Pack<float, 8> values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values[2 * i] = blocks[row][i].x, values[2 * i + 1] = blocks[row][i].y;
+    return values;
+  }
+};
+
+__device__ inline void save_rounded(bfloat16* to, const Pack<float, 8>& values) {
+  Pack<Pair, 4> pairs;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) pairs[i] = pair_of(values[2 * i], values[2 * i + 1]);
+  *reinterpret_cast<Pack<Pair, 4>*>(to) = pairs;
+}
+
+/// 32 consecutive rows of a matrix whose rows start at multiples of 16 bytes. What lies outside it reads as 0.
+class Strip {
+ public:
+  __device__ Strip(const bfloat16* matrix, int64_t stride, int rows, int columns, int first_row)
+      : first_(matrix + (first_row + own_row()) * stride + 4 * own_column()),
+        stride_(stride),
+        row_(first_row + own_row()),
+        rows_(rows),
+        columns_(columns) {}
+
+  /// The 32 columns from `column`.
+  __device__ Tile load(int column) const {
+    Tile tile;
+#pragma unroll
+    for (int row = 0; row < 4; ++row) {
+      const bool inside = unsigned(row_ + 8 * row) < unsigned(rows_) && column + 4 * own_column() < columns_;
+      const uint4 words = inside ? __ldg(reinterpret_cast<const uint4*>(first_ + 8 * row * stride_ + column)) : uint4{};
+      tile.blocks[row] = {{words.x, words.y, words.z, words.w}};
+    }
+    return tile;
+  }
+
+  /// The products of each of these rows with each of `other`'s.
+  __device__ Sums times(const Strip& other) const {
+    Sums sums;
+    for (int column = 0; column < columns_; column += 2 * side) {
+      const Tile tiles[] = {load(column), other.load(column), load(column + side), other.load(column + side)};
+      sums.add_product(tiles[0], tiles[1]);
+      sums.add_product(tiles[2], tiles[3]);
+    }
+    return sums;
+  }
+
+ private:
+  const bfloat16* first_;
+  int64_t stride_;
+  int row_;
+  int rows_;
+  int columns_;
+};
+
+/// 32 rows by 64 columns of a result.
+struct Slab {
+  static constexpr int width = 2 * side;
+  int column;
+  Sums halves[2];
+
+  /// Adds `weights`, or their transpose, times the rows of `strip`.
+  __device__ void add(Tile weights, const Strip& strip, bool transpose = false) {
+    const Tile tiles[] = {strip.load(column), strip.load(column + side)};
+    if (transpose) weights = weights.transposed();
+    halves[0].add_product(weights, tiles[0].transposed());
+    halves[1].add_product(weights, tiles[1].transposed());
+  }
+
+  /// Calls `visit(block_row, row, column, values)` for this thread's runs of 8, up to `columns`.
+  __device__ void each_run(int columns, const auto& visit) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int at = column + half * side + 4 * own_column();
+#pragma unroll
+      for (int row = 0; row < 4; ++row) {
+        if (at < columns) visit(row, 8 * row + own_row(), at, halves[half].run(row));
+      }
+    }
+  }
+};
+
+}  // namespace tessera::kernel::tiles

@@ -1,0 +1,29 @@
+#include <tessera/core/random.h>
+#include <tessera/ops/elementwise/elementwise.h>
+#include <tessera/ops/geometric/geometric.h>
+
+#include "measure.h"
+#include "workloads.h"
+
+namespace tessera::bench {
+
+void attention() {
+  const Device gpu = Device::cuda();
+  for (const double shift : {0, -10}) {
+    const std::string variant = shift == 0 ? "" : " no early stop";
+    const Tensor logits = randn({256, 512, 512}, {.device = gpu}) + shift;
+    measure_both_passes("activation 256x512x512 fp32" + variant, {logits},
+                        [](const auto& in) { return geometric_attention_activation(in[0]); });
+
+    for (const auto& [batch, length] : {std::pair{32, 512}, {2, 4096}}) {
+      const Shape shape{batch, 8, length, 64};
+      const auto draw = [&] { return randn(shape, {DType::bfloat16, gpu}); };
+      const Tensor bias = shift == 0 ? Tensor{} : full({batch, 8, length}, shift, {.device = gpu});
+      measure_both_passes(
+          text("attention B={} H=8 N={} d=64{}", batch, length, variant), {draw(), draw(), draw()},
+          [&](const auto& in) { return geometric_attention(in[0], in[1], in[2], {.back = bias, .front = bias}); });
+    }
+  }
+}
+
+}  // namespace tessera::bench
