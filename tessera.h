@@ -20,5 +20,6 @@
 #include <tessera/ops/ops.h>
 #include <tessera/ops/pool/pool.h>
 #include <tessera/train/cli.h>
+#include <tessera/train/inference/saved_run.h>
 #include <tessera/train/trainer.h>
 #include <tessera/train/utilities/utilities.h>

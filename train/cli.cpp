@@ -1,4 +1,3 @@
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <new>
@@ -9,6 +8,7 @@
 
 #include <tessera/distributed/job.h>
 #include <tessera/train/cli.h>
+#include <tessera/train/commands/run_arguments.h>
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/evaluate_run.h>
 #include <tessera/train/ranks/together.h>
@@ -20,11 +20,14 @@
 namespace tessera {
 namespace {
 
-constexpr char overrides_help[] = "Changes to the config, such as device=cpu";
+struct TrainArguments {
+  std::string config;
+  std::vector<std::string> overrides;
+};
 
-void print_result(const std::string& result) {
-  if (print_suppressed()) return;
-  require(std::fputs(result.c_str(), stdout) >= 0 && std::fflush(stdout) == 0, "cannot write to standard output");
+void describe(CommandLine& line, TrainArguments& arguments) {
+  line.positional("CONFIG", arguments.config, "A YAML file");
+  line.overrides(arguments.overrides);
 }
 
 TrainResult train_with_status_line(const RunConfig& config, const Group& world) {
@@ -33,61 +36,38 @@ TrainResult train_with_status_line(const RunConfig& config, const Group& world) 
   return train(config, {[&](std::string_view line) { status.show(line); }, StopSignals::received});
 }
 
-ExitStatus run_training(const std::string& path, const std::vector<std::string>& overrides, const Registry& registry) {
+ExitStatus run_training(const TrainArguments& arguments, const Registry& registry) {
   const StopSignals signals;
   const Group world = Group::world();
   RunConfig config;
-  together(world, [&] { config = load_run_config(path, overrides, registry); });
+  together(world, [&] { config = load_run_config(arguments.config, arguments.overrides, registry); });
   const TrainResult result = train_with_status_line(config, world);
   print_result(to_json(result.latest) + '\n');
   world.barrier();  // the first rank to exit with a status other than 0 makes the launcher end the rest
   return result.interrupted ? exit_interrupted : exit_done;
 }
 
-void define_train(CLI::App& command, const Registry& registry, ExitStatus& status) {
-  struct Arguments {
-    std::string config;
-    std::vector<std::string> overrides;
-  };
-  const auto arguments = std::make_shared<Arguments>();
-  command.add_option("CONFIG", arguments->config, "A YAML file")->required();
-  command.add_option("OVERRIDES", arguments->overrides, overrides_help)->type_name("KEY=VALUE");
-  command.callback(
-      [arguments, &registry, &status] { status = run_training(arguments->config, arguments->overrides, registry); });
+struct EvalArguments {
+  RunArguments run;
+};
+
+void describe(CommandLine& line, EvalArguments& arguments) {
+  describe(line, arguments.run);
+  line.overrides(arguments.run.overrides);
 }
 
-std::optional<int64_t> parse_checkpoint(const std::string& choice) {
-  if (choice == "last") return std::nullopt;
-  int64_t step = 0;
-  const auto [end, error] = std::from_chars(choice.data(), choice.data() + choice.size(), step);
-  require<InputError>(error == std::errc() && end == choice.data() + choice.size(),
-                      "--checkpoint is '{}', but must be 'last' or a step", choice);
-  return step;
-}
-
-void define_eval(CLI::App& command, const Registry& registry) {
-  struct Arguments {
-    std::string run;
-    std::string checkpoint = "last";
-    std::vector<std::string> overrides;
-  };
-  const auto arguments = std::make_shared<Arguments>();
-  command.add_option("RUN", arguments->run, "A run folder")->required();
-  command.add_option("OVERRIDES", arguments->overrides, overrides_help)->type_name("KEY=VALUE");
-  command.add_option("--checkpoint", arguments->checkpoint, "The checkpoint, by its step")->type_name("last|N");
-  command.callback([arguments, &registry] {
-    const EvaluateOptions options{.step = parse_checkpoint(arguments->checkpoint), .overrides = arguments->overrides};
-    print_result(to_json(evaluate_run(arguments->run, options, registry)) + '\n');
-  });
+void run_evaluation(const RunArguments& run, const Registry& registry) {
+  print_result(to_json(evaluate_run(run.path, run.options(), registry)) + '\n');
 }
 
 std::vector<Command> builtin_commands(const Registry& registry, ExitStatus& status) {
   return {
-      {"train", "Train from a config. The same command again resumes.",
-       [&](CLI::App& command) { define_train(command, registry, status); }},
-      {"eval", "Print a run's metrics as JSON.", [&](CLI::App& command) { define_eval(command, registry); }},
+      make_command<TrainArguments>("train", "Train from a config. The same command again resumes.",
+                                   [&](const auto& arguments) { status = run_training(arguments, registry); }),
+      make_command<EvalArguments>("eval", "Print a run's metrics as JSON.",
+                                  [&](const auto& arguments) { run_evaluation(arguments.run, registry); }),
       {"reference", "Print every config key, as Markdown.",
-       [&](CLI::App& command) { command.callback([&] { print_result(config_reference(registry)); }); }},
+       [&](CommandLine& line) { line.on_run([&] { print_result(config_reference(registry)); }); }},
   };
 }
 
@@ -108,7 +88,10 @@ void run_command(int argc, const char* const* argv, const std::vector<Command>& 
   CLI::App app("Trains embedding models and classifiers.", "tessera");
   app.set_version_flag("--version", "tessera " TESSERA_VERSION);
   app.require_subcommand(1);
-  for (const Command& command : commands) command.define(*app.add_subcommand(command.name, command.help));
+  for (const Command& command : commands) {
+    CommandLine line(*app.add_subcommand(command.name, command.help));
+    command.define(line);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {  // for help, or the version
@@ -138,6 +121,43 @@ void end_process_on_stall(const Group& world) {
 }
 
 }  // namespace
+
+// CLI11 is slow to compile, so this file alone sees it.
+
+void CommandLine::positional(const std::string& name, std::string& value, const std::string& help) {
+  app_.add_option(name, value, help)->required();
+}
+
+void CommandLine::positional(const std::string& name, std::vector<std::string>& values, const std::string& help,
+                             Need need) {
+  app_.add_option(name, values, help)->required(need == Need::required);
+}
+
+void CommandLine::overrides(std::vector<std::string>& values) {
+  app_.add_option("OVERRIDES", values, "Changes to the config, such as device=cpu")->type_name("KEY=VALUE");
+}
+
+void CommandLine::option(const std::string& names, const std::string& placeholder, std::string& value,
+                         const std::string& help, Need need) {
+  app_.add_option(names, value, help)->type_name(placeholder)->required(need == Need::required);
+}
+
+void CommandLine::option(const std::string& names, const std::string& placeholder, int64_t& value,
+                         const std::string& help) {
+  app_.add_option(names, value, help)->type_name(placeholder)->capture_default_str();
+}
+
+void CommandLine::flag(const std::string& names, bool& value, const std::string& help) {
+  app_.add_flag(names, value, help);
+}
+
+void CommandLine::on_run(std::function<void()> work) { app_.callback(std::move(work)); }
+
+void print_result(std::string_view result) {
+  if (print_suppressed()) return;
+  require(std::fwrite(result.data(), 1, result.size(), stdout) == result.size() && std::fflush(stdout) == 0,
+          "cannot write to standard output");
+}
 
 int run_cli(int argc, const char* const* argv, const Registry& registry, const std::vector<Command>& extra_commands) {
   Group world;

@@ -1,27 +1,12 @@
 #pragma once
 
-#include <functional>
-#include <string>
-#include <vector>
-
+#include <tessera/train/commands/command.h>
 #include <tessera/train/registry.h>
-
-namespace CLI {
-class App;
-}
 
 namespace tessera {
 
 /// 75 is the customary status for "try again": the run has saved, and the same command resumes it.
 enum ExitStatus : int { exit_done = 0, exit_failed = 1, exit_bad_input = 2, exit_interrupted = 75 };
-
-/// A subcommand. `define` gives CLI11's `App` for it its options, and a callback that does the work. What that throws
-/// is shown as one line, and sets the exit status.
-struct Command {
-  std::string name;
-  std::string help;
-  std::function<void(CLI::App& command)> define;
-};
 
 /// The `tessera` command, for `main` to return. Results go to standard output, and all else to the log.
 /// It takes the signals that stop a training, and ends the process if a collective is stuck on a GPU.

@@ -1,4 +1,3 @@
-#include <tessera/train/checkpoint/store.h>
 #include <tessera/train/evaluate_run.h>
 #include <tessera/train/ranks/join.h>
 #include <tessera/train/ranks/together.h>
@@ -7,21 +6,17 @@
 namespace tessera {
 namespace {
 
-RunConfig load_config_of(const RunPaths& paths, const EvaluateOptions& options, const Registry& registry) {
-  require<InputError>(std::filesystem::exists(paths.config()),
-                      "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.",
-                      paths.folder);
-  RunConfig config = load_run_config(paths.config(), options.overrides, registry);
+RunConfig load_config_of(const RunPaths& paths, const SavedRunOptions& options, const Registry& registry) {
+  RunConfig config = load_saved_config(paths.folder, options.overrides, registry);
   require<InputError>(!config.data.eval.empty(),
                       "{}: the run has no data.eval. Name a set, as in: data.eval.type=folder data.eval.path=DIR",
                       paths.config());
-  config.output.path = paths.folder;  // the run may have been moved
   return config;
 }
 
 }  // namespace
 
-MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOptions& options,
+MetricsRecord evaluate_run(const std::filesystem::path& folder, const SavedRunOptions& options,
                            const Registry& registry) {
   const Group world = Group::world();
   const RunPaths paths{folder};
@@ -29,12 +24,10 @@ MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOp
   together(world, [&] { config = load_config_of(paths, options, registry); });
   const TensorOptions compute = join_ranks(config, world);
 
-  const CheckpointStore store(paths.checkpoints(), world);
   std::optional<Checkpoint> checkpoint;
   DatasetPointer training;
   together(world, [&] {
-    checkpoint = options.step ? store.open(*options.step) : store.open_last();
-    require<InputError>(checkpoint.has_value(), "the run in '{}' has no checkpoint yet", folder);
+    checkpoint = open_saved_checkpoint(folder, options.checkpoint, world);
     training = checkpoint->training_outline();
   });
   const std::vector<EvaluationSet> evaluation = open_evaluation_sets(config, *training, world);
@@ -49,7 +42,12 @@ MetricsRecord evaluate_run(const std::filesystem::path& folder, const EvaluateOp
   });
 
   const std::unique_ptr<Task> task = make_task({config, training, evaluation, compute, world});
-  together(world, [&] { checkpoint->load(training_state(task->module())); });
+  const TrainingState state = training_state(task->module());
+  if (!state.shard.empty()) checkpoint->verify_class_rows();
+  together(world, [&] {
+    checkpoint->load_weights(state.model);
+    checkpoint->load_class_rows(state.shard);
+  });
   restore_conv_plans(checkpoint->manifest().conv_plans);
   MetricsRecord record{.step = checkpoint->manifest().step, .split = Split::eval};
   for (Metrics& metrics : evaluate(*task, evaluation)) record.values.merge(metrics);

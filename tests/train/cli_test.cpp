@@ -1,6 +1,4 @@
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
+#include <algorithm>
 
 #include <tessera/train/run_config.h>
 
@@ -35,7 +33,7 @@ TEST(Cli, BadUsageExitsWithTwo) {
   EXPECT_TRUE(failed(run_command({"train", "a.yaml", "--fast"}), 2, "--fast"));
   EXPECT_TRUE(failed(run_command({"train", "absent.yaml"}), 2, "cannot open the config 'absent.yaml'"));
   EXPECT_TRUE(failed(run_command({"eval", "absent"}), 2, "'absent' is not a run folder"));
-  EXPECT_TRUE(failed(run_command({"eval", "absent", "--checkpoint", "first"}), 2, "must be 'last' or a step"));
+  EXPECT_TRUE(failed(run_command({"eval", "absent", "--checkpoint", "first"}), 2, "must be 'best', 'last' or a step"));
 }
 
 TEST(Cli, PrintsHelpAndItsVersion) {
@@ -46,10 +44,10 @@ TEST(Cli, PrintsHelpAndItsVersion) {
 }
 
 TEST(Cli, RunsAProgramsOwnCommands) {
-  int count = 0;
-  const Command counter{"count", "Counts.", [&](CLI::App& command) {
-                          command.add_option("--to", count);
-                          command.callback([&] { require(count < 10, "{} is too far", count); });
+  int64_t count = 0;
+  const Command counter{"count", "Counts.", [&](CommandLine& line) {
+                          line.option("--to", "N", count, "Where to stop");
+                          line.on_run([&] { require(count < 10, "{} is too far", count); });
                         }};
   EXPECT_TRUE(succeeded(run_command({"count", "--to", "3"}, {}, {counter})));
   EXPECT_EQ(count, 3);

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <array>
 
-#include <CLI/App.hpp>
-
 #include <tessera/core/log.h>
 #include <tessera/core/random.h>
 #include <tessera/core/threads.h>
@@ -66,10 +64,10 @@ void run(const std::vector<std::string>& names) {
 }  // namespace
 
 Command command() {
-  return {"bench", "Time the standard workloads, and print a JSON line for each", [](CLI::App& app) {
+  return {"bench", "Time the standard workloads, and print a JSON line for each", [](CommandLine& line) {
             const auto names = std::make_shared<std::vector<std::string>>();
-            app.add_option("NAME", *names, text("Any of {}; by default all that this machine can run", known_names()));
-            app.callback([names] { run(*names); });
+            line.positional("NAME", *names, text("Any of {}; by default all that this machine can run", known_names()));
+            line.on_run([names] { run(*names); });
           }};
 }
 

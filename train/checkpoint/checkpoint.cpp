@@ -150,11 +150,27 @@ bool is_checkpoint_file(const std::string& name) {
          fnmatch("shard-[0-9]*.safetensors", name.c_str(), 0) == 0;
 }
 
-Checkpoint::Checkpoint(fs::path folder, Group group) : folder_(std::move(folder)), group_(std::move(group)) {
+Checkpoint::Checkpoint(fs::path folder, Group group, Check check)
+    : folder_(std::move(folder)), group_(std::move(group)) {
+  agree_on_damage([&] {
+    const fs::path path = folder_ / manifest_file;
+    require<DamagedCheckpoint>(size_of_file(path) <= max_manifest_bytes, "{}: it is too large for a manifest", path);
+    manifest_ = parse_manifest(read_whole_file(path), path);
+    verify_share([&](const FileRecord& file) {
+      return check == Check::everything || (!file.is_shard() && file.name != optimizer_file);
+    });
+  });
+}
+
+void Checkpoint::verify_class_rows() const {
+  agree_on_damage([this] { verify_share(&FileRecord::is_shard); });
+}
+
+void Checkpoint::agree_on_damage(const std::function<void()>& look) const {
   std::string own_damage;
   together(group_, [&] {
     try {
-      verify_share();
+      look();
     } catch (const DamagedCheckpoint& damage) {
       own_damage = damage.what();
     }
@@ -164,25 +180,26 @@ Checkpoint::Checkpoint(fs::path folder, Group group) : folder_(std::move(folder)
   }
 }
 
-void Checkpoint::verify_share() {
-  const fs::path path = folder_ / manifest_file;
-  require<DamagedCheckpoint>(size_of_file(path) <= max_manifest_bytes, "{}: it is too large for a manifest", path);
-  manifest_ = parse_manifest(read_whole_file(path), path);
+void Checkpoint::verify_share(const std::function<bool(const FileRecord&)>& wanted) const {
   for (size_t i = group_.rank(); i < manifest_.files.size(); i += group_.size()) {
-    verify(folder_ / manifest_.files[i].name, manifest_.files[i]);
+    if (wanted(manifest_.files[i])) verify(folder_ / manifest_.files[i].name, manifest_.files[i]);
   }
 }
 
 void Checkpoint::load(const TrainingState& state) const {
   load_tensors(folder_ / model_file, state.model);
   load_tensors(folder_ / optimizer_file, state.optimizer);
-  if (state.shard.empty()) return;
-  const ClassRange own = own_classes(state.shard, manifest_.data.classes, group_);
-  for (const auto& [name, rows] : state.shard) read_class_rows(name, own.first, rows);
+  load_class_rows(state.shard);
 }
 
 void Checkpoint::load_weights(const TensorMap& model) const {
   load_tensors(folder_ / model_file, model, Counters::skip);
+}
+
+void Checkpoint::load_class_rows(const TensorMap& shard) const {
+  if (shard.empty()) return;
+  const ClassRange own = own_classes(shard, manifest_.data.classes, group_);
+  for (const auto& [name, rows] : shard) read_class_rows(name, own.first, rows);
 }
 
 bool Checkpoint::has_class_rows(const std::string& name) const {

@@ -42,9 +42,14 @@ bool is_checkpoint_file(const std::string& name);
 /// A saved checkpoint whose files have been checked.
 class Checkpoint {
  public:
-  /// The ranks of `group` read every file once between them, and all throw `DamagedCheckpoint` if one is not as the
-  /// manifest says.
-  explicit Checkpoint(std::filesystem::path folder, Group group = {});
+  /// Inference needs no optimiser, and often no class rows, which can be a thousand times the network's size.
+  enum class Check { everything, network };
+
+  /// The ranks of `group` read each file to check once between them, and all throw `DamagedCheckpoint` if one is not as
+  /// the manifest says.
+  explicit Checkpoint(std::filesystem::path folder, Group group = {}, Check check = Check::everything);
+  /// The same for the shards, which `Check::network` leaves out.
+  void verify_class_rows() const;
 
   const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
@@ -54,6 +59,8 @@ class Checkpoint {
   /// Fills only the floating tensors of `model`. The others count the steps of a run, and so belong to it.
   void load_weights(const TensorMap& model) const;
 
+  /// Fills this rank's class rows.
+  void load_class_rows(const TensorMap& shard) const;
   bool has_class_rows(const std::string& name) const;
   /// Fills `rows` with those of `name` from `first_class` on, out of the shards that hold them.
   void read_class_rows(const std::string& name, int64_t first_class, const Tensor& rows) const;
@@ -62,7 +69,8 @@ class Checkpoint {
   DatasetPointer training_outline() const;
 
  private:
-  void verify_share();
+  void agree_on_damage(const std::function<void()>& look) const;
+  void verify_share(const std::function<bool(const FileRecord&)>& wanted) const;
 
   std::filesystem::path folder_;
   Group group_;

@@ -77,7 +77,7 @@ Checkpoint CheckpointStore::open(int64_t step) const {
   const std::vector<int64_t> saved = agreed_steps();
   require<InputError>(std::ranges::binary_search(saved, step),
                       "{}: there is no checkpoint of step {}; the saved steps are {}", folder_, step, saved);
-  Checkpoint checkpoint(folder_of(step), group_);
+  Checkpoint checkpoint(folder_of(step), group_, check_);
   require<DamagedCheckpoint>(checkpoint.manifest().step == step, "{}: it holds step {}", checkpoint.folder(),
                              checkpoint.manifest().step);
   return checkpoint;
@@ -94,6 +94,19 @@ std::optional<Checkpoint> CheckpointStore::open_last() const {
     }
   }
   return std::nullopt;
+}
+
+std::optional<BestRecord> CheckpointStore::best() const {
+  std::string own;
+  on_first_rank(group_, [&] { own = fs::exists(best_file()) ? read_whole_file(best_file()) : ""; });
+  const std::string yaml = group_.all_gather_text(own).front();
+  if (yaml.empty()) return std::nullopt;
+  const BestRecord record = parse_best_record(yaml, best_file());
+  return std::ranges::binary_search(agreed_steps(), record.step) ? std::optional(record) : std::nullopt;
+}
+
+void CheckpointStore::mark_best(const BestRecord& record) const {
+  on_first_rank(group_, [&] { replace_file(best_file(), to_yaml(record)); });
 }
 
 void CheckpointStore::save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const {
@@ -132,13 +145,18 @@ void CheckpointStore::save(const Manifest& manifest, const TrainingState& state,
 }
 
 void CheckpointStore::keep_last(int64_t count) const {
+  const std::optional<BestRecord> spared = best();
   if (group_.rank() != 0) return;
   const std::vector<int64_t> saved = steps();
-  for (int64_t i = 0; i + count < std::ssize(saved); ++i) discard(folder_of(saved[i]));
+  for (int64_t i = 0; i + count < std::ssize(saved); ++i) {
+    if (!spared || saved[i] != spared->step) discard(folder_of(saved[i]));
+  }
 }
 
 void CheckpointStore::set_aside_after(int64_t step) const {
+  const std::optional<BestRecord> record = best();
   if (group_.rank() != 0) return;
+  if (!record || record->step > step) fs::remove(best_file());  // or it would vouch for that step's next checkpoint
   for (const int64_t later : steps()) {
     if (later <= step) continue;
     fs::path aside = folder_of(later);

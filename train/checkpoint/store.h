@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <tessera/train/checkpoint/best.h>
 #include <tessera/train/checkpoint/checkpoint.h>
 
 namespace tessera {
@@ -10,8 +11,9 @@ namespace tessera {
 /// change it. Every rank of the group makes the calls that open, save, delete or rename.
 class CheckpointStore {
  public:
-  explicit CheckpointStore(std::filesystem::path folder, Group group = {})
-      : folder_(std::move(folder)), group_(std::move(group)) {}
+  explicit CheckpointStore(std::filesystem::path folder, Group group = {},
+                           Checkpoint::Check check = Checkpoint::Check::everything)
+      : folder_(std::move(folder)), group_(std::move(group)), check_(check) {}
 
   const Group& group() const { return group_; }
   /// The saved steps that this rank sees, in rising order.
@@ -24,19 +26,26 @@ class CheckpointStore {
   /// `InputError` if all are damaged.
   std::optional<Checkpoint> open_last() const;
 
+  /// What `mark_best` last noted, as rank 0 sees it; none if that checkpoint is gone.
+  std::optional<BestRecord> best() const;
+  /// Notes a saved step as the best.
+  void mark_best(const BestRecord& record) const;
+
   /// Writes the checkpoint of `manifest.step` aside, and renames it into place. If that fails, nothing has changed.
   /// Each rank writes its own shard, and rank 0 all else.
   void save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const;
-  /// Deletes all but the newest `count`. Files that are no part of a checkpoint stay where they are.
+  /// Deletes all but the newest `count` and the best. Files that are no part of a checkpoint stay where they are.
   void keep_last(int64_t count) const;
   /// Renames those after `step` to `step-N.damaged`, so that their steps can be saved again.
   void set_aside_after(int64_t step) const;
 
  private:
   std::vector<int64_t> agreed_steps() const;
+  std::filesystem::path best_file() const { return folder_ / "best.yaml"; }
 
   std::filesystem::path folder_;
   Group group_;
+  Checkpoint::Check check_;
 };
 
 }  // namespace tessera

@@ -1,0 +1,95 @@
+#include <tessera/core/autograd.h>
+#include <tessera/ops/ops.h>
+#include <tessera/train/compute.h>
+#include <tessera/train/inference/features.h>
+#include <tessera/train/inference/saved_run.h>
+#include <tessera/train/memory_advice.h>
+
+namespace tessera {
+namespace {
+
+Model load_model(const RunConfig& config, const Checkpoint& checkpoint) {
+  config.task.place.require(config.task.type == "classify", "is {}, but only a run of classify makes embeddings",
+                            config.task.type);
+  Model model = config.model({.input = checkpoint.manifest().data.layout, .place = config.model.place});
+  model.network->to(choose_compute(config));
+  model.network->eval();
+  TensorMap weights;
+  for (const auto& [name, tensor] : model.network->state()) weights["model." + name] = tensor;
+  checkpoint.load_weights(weights);
+  return model;
+}
+
+}  // namespace
+
+SavedRun::SavedRun(const std::filesystem::path& path, const SavedRunOptions& options, const Registry& registry)
+    : config_(load_saved_config(path, options.overrides, registry)),
+      checkpoint_(open_saved_checkpoint(path, options.checkpoint)),
+      preprocessor_(config_.data.shared),
+      model_(load_model(config_, checkpoint_)) {}
+
+Image SavedRun::read_image(const std::filesystem::path& path) const {
+  return tessera::read_image(path, preprocessor_.decoding());
+}
+
+Tensor SavedRun::prepare(std::vector<Image> images) const {
+  Shape shape = preprocessor_.layout().shape;
+  const int64_t bytes = element_count(shape);
+  shape.insert(shape.begin(), std::ssize(images));
+  const Tensor inputs = empty_strided(shape, channels_last_strides(shape), {DType::uint8});
+  RandomStream unused(RandomKey{});
+  for (int64_t row = 0; row < std::ssize(images); ++row) {
+    preprocessor_.apply(std::move(images[row]), unused, std::span(inputs.data<uint8_t>() + row * bytes, bytes));
+  }
+  return inputs;
+}
+
+Tensor SavedRun::embed(const Tensor& inputs, const EmbedOptions& options) const {
+  require<InputError>(inputs.rank() > 0 && Shape(inputs.shape().begin() + 1, inputs.shape().end()) == layout().shape,
+                      "cannot embed a batch of {}: the run was trained on samples of the shape {}", inputs,
+                      layout().shape);
+  const NoGrad no_grad;
+  const std::scoped_lock lock(turn_);
+  const Tensor rows = with_memory_advice("Lower eval.batch_size.", [&] {
+    return wide_features_of(network(), inputs.to(compute().device), config_.data.shared, options.flip);
+  });
+  return options.normalize ? normalize(rows) : rows;
+}
+
+std::string SavedRun::class_name(int64_t label) const {
+  require(0 <= label && label < classes(), "class_name: there is no class {} among {}", label, classes());
+  const std::scoped_lock lock(turn_);
+  if (!outline_) outline_ = checkpoint_.training_outline();
+  return outline_->class_name(label);
+}
+
+const ClassShard& SavedRun::class_rows() const {
+  const std::scoped_lock lock(turn_);
+  if (class_rows_.weight.defined()) return class_rows_;
+  checkpoint_.verify_class_rows();
+  const auto read = [&](const std::string& name, const Shape& shape) {
+    const Tensor rows = empty(shape, {wide(compute().dtype), compute().device});
+    checkpoint_.read_class_rows(name, 0, rows);
+    return rows;
+  };
+  const int64_t centres = config_.head.sub_centers;
+  class_rows_ = {
+      read("head.weight", centres > 1 ? Shape{classes(), centres, features()} : Shape{classes(), features()}),
+      checkpoint_.has_class_rows("head.bias") ? read("head.bias", {classes()}) : Tensor{}};
+  return class_rows_;
+}
+
+TopK SavedRun::classify(const Tensor& embeddings, int64_t k) const {
+  const NoGrad no_grad;
+  const std::scoped_lock lock(turn_);
+  const HeadOptions head{.kind = config_.head.classifier_options().head.kind, .scale = 1};
+  TopK best = shard_topk(embeddings, k, class_rows(), head);
+  if (head.kind == HeadKind::fc) {
+    const Tensor any_labels = zeros({embeddings.size(0)}, {DType::int64, embeddings.device()});
+    best.values =
+        exp(best.values - unsqueeze(shard_loss(embeddings, any_labels, class_rows(), head).log_normalisers, 1));
+  }
+  return best;
+}
+
+}  // namespace tessera

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <mutex>
+
+#include <tessera/ops/margin/head.h>
+#include <tessera/train/data/image_dataset.h>
+#include <tessera/train/inference/source.h>
+
+namespace tessera {
+
+struct EmbedOptions {
+  bool flip = false;      ///< Takes the mean of an image's features and its mirror image's.
+  bool normalize = true;  ///< Scales each embedding to length 1.
+};
+
+/// A trained network with its preprocessing, in this one process, however many ranks trained it:
+///
+///   const SavedRun run("runs/products", {.overrides = {"device=cpu"}});
+///   const Tensor embeddings = run.embed({run.read_image("shoe.jpg")});
+///
+/// Several threads may use one at once. They prepare their images side by side, and take turns with the network.
+class SavedRun {
+ public:
+  /// Opens a run of the `classify` task. It reads the network's weights, but not the class rows. Throws `InputError`
+  /// for what it cannot use.
+  explicit SavedRun(const std::filesystem::path& path, const SavedRunOptions& options = {},
+                    const Registry& registry = builtin_registry());
+
+  const RunConfig& config() const { return config_; }
+  /// Of the checkpoint.
+  int64_t step() const { return checkpoint_.manifest().step; }
+  TensorOptions compute() const { return network().compute_options(); }
+  const SampleLayout& layout() const { return checkpoint_.manifest().data.layout; }
+  const Preprocessor& preprocessor() const { return preprocessor_; }
+  /// The length of an embedding.
+  int64_t features() const { return model_.features; }
+  /// In evaluation mode, with PyTorch's names. Whoever runs it directly must keep other threads away.
+  nn::Layer& network() const { return *model_.network; }
+
+  /// Decodes a file as training did.
+  Image read_image(const std::filesystem::path& path) const;
+  /// Images of any size as a batch's inputs, on the CPU.
+  Tensor prepare(std::vector<Image> images) const;
+  /// [B, features] on the network's device, in float32 or float64, from a batch's `inputs` on any device.
+  Tensor embed(const Tensor& inputs, const EmbedOptions& options = {}) const;
+  Tensor embed(std::vector<Image> images, const EmbedOptions& options = {}) const {
+    return embed(prepare(std::move(images)), options);
+  }
+
+  int64_t classes() const { return checkpoint_.manifest().data.classes; }
+  /// The first call reads the names.
+  std::string class_name(int64_t label) const;
+  /// The head's weight [classes, features], or [classes, sub_centers, features], and its bias if it has one, as they
+  /// were learned. They are on the network's device, and the first call reads them.
+  const ClassShard& class_rows() const;
+  /// The `k` best classes, or all if there are fewer, for embeddings that were not normalised. The values are cosines
+  /// for an `arcface` head, and probabilities for `fc`.
+  TopK classify(const Tensor& embeddings, int64_t k) const;
+
+ private:
+  RunConfig config_;
+  Checkpoint checkpoint_;
+  Preprocessor preprocessor_;
+  Model model_;
+
+  mutable std::recursive_mutex turn_;
+  mutable DatasetPointer outline_;
+  mutable ClassShard class_rows_;
+};
+
+}  // namespace tessera
