@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <fstream>
 
@@ -31,6 +32,18 @@ void in_pieces(const Tensor& tensor, const std::function<void(const Tensor&)>& v
     shape[0] = std::min(rows, shape[0] - row);
     visit(tensor.as_strided(shape, tensor.strides(), row * tensor.strides()[0]));
   }
+}
+
+/// No tensor has this type, so it is read as float32, which holds each of its values.
+constexpr std::string_view float16_name = "F16";
+
+float from_float16(uint16_t bits) {
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  const float magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
+                          : exponent == 0 ? fraction * 0x1p-24F
+                                          : std::bit_cast<float>((exponent + 127 - 15) << 23 | fraction << 13);
+  return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
 std::ifstream open_for_reading(const std::filesystem::path& path) {
@@ -143,13 +156,14 @@ const SafetensorsFile::Entry& SafetensorsFile::entry(const std::string& name) co
 
 DType SafetensorsFile::dtype(const std::string& name) const {
   const Entry& stored = entry(name);
-  const auto* const found = std::find(type_names.begin(), type_names.end(), stored.type);
+  const bool float16 = stored.type == float16_name;
+  const auto* const found = std::find(type_names.begin(), type_names.end(), float16 ? "F32" : stored.type);
   require<InputError>(found != type_names.end(), "{}: '{}' has the type {}, which Tessera does not read", path_, name,
                       stored.type);
   const auto type = static_cast<DType>(found - type_names.begin());
-  require<InputError>(stored.bytes == element_count(stored.shape) * size_of(type),
-                      "{}: '{}' has {} bytes, which is not the size of {}{}", path_, name, stored.bytes, type,
-                      stored.shape);
+  require<InputError>(stored.bytes == element_count(stored.shape) * (float16 ? 2 : size_of(type)),
+                      "{}: '{}' has {} bytes, which is not the size of {}{}", path_, name, stored.bytes,
+                      float16 ? "float16" : to_string(type), stored.shape);
   return type;
 }
 
@@ -180,8 +194,16 @@ void SafetensorsFile::read_rows_into(const std::string& name, int64_t first_row,
   in_pieces(target, [&](const Tensor& piece) {
     // Any byte is a valid uint8, but not a valid bool.
     const Tensor host = empty(piece.shape(), {.dtype = type == DType::boolean ? DType::uint8 : type});
-    require<InputError>(file.read(static_cast<char*>(host.raw()), host.nbytes()).good(), "{}: cannot read '{}'", path_,
-                        name);
+    const auto read_bytes = [&](void* to, int64_t bytes) {
+      require<InputError>(file.read(static_cast<char*>(to), bytes).good(), "{}: cannot read '{}'", path_, name);
+    };
+    if (stored.type == float16_name) {
+      std::vector<uint16_t> halves(host.numel());
+      read_bytes(halves.data(), 2 * host.numel());
+      std::transform(halves.begin(), halves.end(), host.data<float>(), from_float16);
+    } else {
+      read_bytes(host.raw(), host.nbytes());
+    }
     store({piece}, host);
   });
 }

@@ -16,7 +16,7 @@ Learner::Learner(const TaskContext& context)
   const RunConfig& config = context.config;
   together(group_, [&] {
     optimizer_ = with_memory_advice(
-        model_advice, [&] { return config.optimizer.rule(group_parameters(module(), config.optimizer.groups)); });
+        model_advice, [&] { return config.optimizer.rule(group_parameters(module(), config.optimizer)); });
   });
   optimizer_->set_clip_norm(config.train.clip_norm);
 }

@@ -6,6 +6,7 @@
 #include <tessera/distributed/group.h>
 #include <tessera/nn/module.h>
 #include <tessera/train/config/component.h>
+#include <tessera/train/config/values.h>
 #include <tessera/train/data/dataset.h>
 
 namespace tessera {
@@ -27,5 +28,18 @@ struct ModelContext {
 using ModelMaker = Model(const ModelContext&);
 
 config::Catalog<ModelMaker> builtin_models();
+
+/// A config's `model` section: a type with its own keys, and the keys for fine-tuning that every type has.
+struct ModelConfig : config::Component<ModelMaker> {
+  /// Makes the model and freezes what the keys say. It reads no file, so a saved run does not need `weights`.
+  Model operator()(const ModelContext& context) const;
+
+  config::Path weights;
+  std::optional<std::string> freeze_through;
+  config::Place freeze_place;
+  bool freeze_statistics = false;
+};
+
+void describe(config::Section& section, ModelConfig& model, const config::Catalog<ModelMaker>& catalog);
 
 }  // namespace tessera

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <tessera/train/finetune/parts.h>
 #include <tessera/train/optimizer_config.h>
 
 namespace tessera {
@@ -52,6 +53,18 @@ bool matches(const std::string& pattern, const nn::NamedParameter& named) {
   return fnmatch(pattern.c_str(), named.name.c_str(), 0) == 0;
 }
 
+void split_off_backbone(std::vector<nn::ParameterGroup>& groups, const std::vector<nn::Parameter>& backbone,
+                        double lr_scale) {
+  const auto outside = [&](const nn::NamedParameter& named) { return !holds(backbone, named.parameter); };
+  for (size_t i = 0, count = groups.size(); i < count; ++i) {
+    nn::ParameterGroup slower = groups[i];
+    slower.lr_scale *= lr_scale;
+    std::erase_if(slower.parameters, outside);
+    std::erase_if(groups[i].parameters, std::not_fn(outside));
+    groups.push_back(std::move(slower));
+  }
+}
+
 }  // namespace
 
 void describe(config::Section& section, GroupConfig& group) {
@@ -65,9 +78,15 @@ void describe(config::Section& section, GroupConfig& group) {
 void describe(config::Section& section, OptimizerConfig& optimizer) {
   section.type(optimizer.rule, rules());
   section.key("groups", optimizer.groups, "Parameters with their own rate or decay. The first matching group counts.");
+  section
+      .key("backbone_lr_scale", optimizer.backbone_lr_scale,
+           "Multiplies the rate of the model's backbone, on top of any group's `lr_scale`.")
+      .at_least(0)
+      .locate(optimizer.backbone_place);
 }
 
-std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const std::vector<GroupConfig>& groups) {
+std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const OptimizerConfig& optimizer) {
+  const std::vector<GroupConfig>& groups = optimizer.groups;
   const std::vector<nn::NamedParameter> parameters = module.named_parameters();
   require(!parameters.empty(), "the task's module has no parameters to train");
   std::vector<nn::ParameterGroup> grouped;
@@ -85,6 +104,9 @@ std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const
       return std::ranges::any_of(group.match, [&](const std::string& pattern) { return matches(pattern, named); });
     });
     grouped[first - groups.begin()].parameters.push_back(named);
+  }
+  if (optimizer.backbone_lr_scale != 1) {
+    split_off_backbone(grouped, backbone_of(network_of(module, optimizer.backbone_place)), optimizer.backbone_lr_scale);
   }
   return grouped;
 }

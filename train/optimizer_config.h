@@ -21,13 +21,16 @@ struct OptimizerConfig {
 
   config::Component<Maker> rule{{.type = "sgd"}};
   std::vector<GroupConfig> groups;
+  double backbone_lr_scale = 1;
+  config::Place backbone_place;
 };
 
 void describe(config::Section& section, GroupConfig& group);
 void describe(config::Section& section, OptimizerConfig& optimizer);
 
 /// A group for each of `groups`, and a last one with the parameters that none matches. A parameter joins the first
-/// group that it matches. A pattern that matches nothing is an `InputError`.
-std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const std::vector<GroupConfig>& groups);
+/// group that it matches. A pattern that matches nothing is an `InputError`. With a `backbone_lr_scale`, as many groups
+/// again follow, which take the backbone's share of each.
+std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const OptimizerConfig& optimizer);
 
 }  // namespace tessera

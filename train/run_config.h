@@ -57,7 +57,7 @@ struct RunConfig {
   bool deterministic = true;
   config::Path output;
   DataConfig data;
-  config::Component<ModelMaker> model{{.type = "iresnet"}};
+  ModelConfig model{{{.type = "iresnet"}}};
   HeadConfig head;
   OptimizerConfig optimizer;
   Schedule schedule;

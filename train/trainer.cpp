@@ -3,6 +3,7 @@
 #include <tessera/train/checkpoint/init_from.h>
 #include <tessera/train/checkpoint/resume.h>
 #include <tessera/train/data/loader.h>
+#include <tessera/train/finetune/weights.h>
 #include <tessera/train/learner.h>
 #include <tessera/train/memory_advice.h>
 #include <tessera/train/ranks/join.h>
@@ -95,6 +96,8 @@ class Trainer {
       restore_conv_plans(resumed_->manifest().conv_plans);
     } else if (!config_.train.init_from.empty()) {
       init_from(config_.train.init_from, learner_.module(), *context_.training, group_);
+    } else if (!config_.model.weights.empty()) {
+      together(group_, [&] { load_task_weights(learner_.module(), config_.model.weights); });
     }
     store_.set_aside_after(step_);
     journal_.begin(config_.resolved, step_, step_ == total_steps_ ? Split::train : Split::eval);

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include <tessera/core/random.h>
 #include <tessera/core/safetensors.h>
@@ -39,6 +40,22 @@ TEST_P(Safetensors, LargeTensorsStreamInPiecesAndByRows) {
   EXPECT_TRUE(throws<InputError>([&] { file.read_rows_into("w", 4, rows); }, "needed from row 4 on"));
   EXPECT_TRUE(throws<InputError>([&] { file.read_into("w", rows); }, "has the shape [9000, 1000]"));
   EXPECT_TRUE(throws<InputError>([&] { file.read("v"); }, "there is no tensor 'v'"));
+}
+
+TEST(SafetensorsFile, Float16IsReadAsFloat32) {
+  const TemporaryFolder folder;
+  const std::string header = R"({"a":{"dtype":"F16","shape":[4,2],"data_offsets":[0,16]}})";
+  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+  const auto values = std::bit_cast<std::array<char, 16>>(
+      std::array<uint16_t, 8>{0x3c00, 0xc100, 0x7bff, 0x0400, 0x83ff, 0x0001, 0xfc00, 0x7e00});
+  const SafetensorsFile file(
+      folder.write("a", std::string(length.data(), 8) + header + std::string(values.data(), 16)));
+  const std::vector<double> expected{1, -2.5, 65504, 0x1p-14, -1023 * 0x1p-24, 0x1p-24, -HUGE_VAL, NAN};
+  EXPECT_EQ(file.read("a").dtype(), DType::float32);
+  EXPECT_TRUE(same(file.read("a"), doubles(expected, {4, 2})));
+  const Tensor last = empty({1, 2});
+  file.read_rows_into("a", 3, last);
+  EXPECT_TRUE(same(last, doubles({-HUGE_VAL, NAN}, {1, 2})));
 }
 
 TEST(SafetensorsFile, DamageIsNamed) {

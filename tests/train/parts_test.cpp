@@ -55,7 +55,7 @@ TEST(ParameterGroups, TheFirstMatchCounts) {
   const nn::IResNet network({.widths = {4}, .depths = {1}, .embedding = 4, .size = {4, 4}});
   const auto optimizer = from_yaml<OptimizerConfig>(
       "groups: [{match: fc.*, lr_scale: 10}, {match: ['*.bias', prelu.*], weight_decay: 0}]");
-  const std::vector<nn::ParameterGroup> groups = group_parameters(network, optimizer.groups);
+  const std::vector<nn::ParameterGroup> groups = group_parameters(network, optimizer);
   ASSERT_EQ(groups.size(), 3);
   EXPECT_EQ(groups[0].lr_scale, 10);
   EXPECT_EQ(groups[1].weight_decay, 0);

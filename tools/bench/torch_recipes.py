@@ -3,6 +3,8 @@
 
     python3 torch_recipes.py fashion /usr/share/datasets/fashion-mnist [SEED]   # CPU or GPU
     python3 torch_recipes.py omniglot DIR [SEED]                                # GPU
+    python3 torch_recipes.py deep_ten DIR WEIGHTS [SEED]                        # GPU; needs timm
+    python3 torch_recipes.py average_pooling DIR WEIGHTS [SEED]                 # the same without Encoding
 
 Prints JSON lines. `train_s` counts training steps only, with the data already on the device.
 """
@@ -13,7 +15,7 @@ import math
 import pathlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -34,6 +36,10 @@ def shifted(images: Tensor, reach: int) -> Tensor:
         (torch.arange(side) + torch.randint(-reach, reach + 1, (count, 1))).clamp(0, side - 1) for _ in range(2)
     )
     return images[torch.arange(count)[:, None, None], 0, rows[:, :, None], columns[:, None, :]][:, None]
+
+
+def warm_cosine(done: float) -> float:
+    return done / 0.05 if done < 0.05 else (1 + math.cos(math.pi * (done - 0.05) / 0.95)) / 2
 
 
 def train_arcface(
@@ -67,8 +73,7 @@ def train_arcface(
     )
     start = time.time()
     for index, indices in enumerate(batches):
-        done = (index + 1) / len(batches)
-        rate.fill_(0.1 * (done / 0.05 if done < 0.05 else (1 + math.cos(math.pi * (done - 0.05) / 0.95)) / 2))
+        rate.fill_(0.1 * warm_cosine((index + 1) / len(batches)))
         chosen.copy_(indices)
         run()
     float(centres.detach().sum())
@@ -111,9 +116,74 @@ def omniglot(folder: str) -> Iterator[Row]:
     yield {"recall_at_1": float((test_y[nearest] == test_y).float().mean()), **speed}
 
 
+class Encoding(nn.Module):
+    def __init__(self, dim: int, count: int) -> None:
+        super().__init__()
+        self.codewords = nn.Parameter((2 * torch.rand(count, dim) - 1) / math.sqrt(count * dim))
+        self.scale = nn.Parameter((2 * torch.rand(count) - 1) / math.sqrt(count))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        residuals = maps.flatten(2).mT[:, :, None] - self.codewords
+        assignment = (self.scale * residuals.square().sum(-1)).softmax(-1)
+        return F.normalize((assignment[..., None] * residuals).sum(1).flatten(1))
+
+
+def kth_tips(folder: str, weights: str, top: nn.Module, dim: int, epochs: int = 20, side: int = 200) -> Iterator[Row]:
+    """configs/kth_tips_deep_ten.yaml, with `top` on the feature maps of a pretrained ResNet-18."""
+    import timm
+    from safetensors.torch import load_file
+    from torchvision import transforms as T
+
+    def read(part: str) -> tuple[list[Image.Image], Tensor]:
+        groups = [sorted(d.iterdir()) for d in sorted(pathlib.Path(folder, part).iterdir())]
+        labels = torch.tensor([i for i, g in enumerate(groups) for _ in g])
+        return [Image.open(f).convert("L") for g in groups for f in g], labels
+
+    def prepared(images: list[Image.Image], change: Callable[[Image.Image], Image.Image]) -> Tensor:
+        with torch.device("cpu"):
+            pixels = np.stack([change(image) for image in images])
+        return T.functional.normalize(
+            torch.tensor(pixels)[:, None].expand(-1, 3, -1, -1) / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+        )
+
+    (x, y), (test_x, test_y) = read("train"), read("test")
+    augment = T.Compose([T.RandomResizedCrop(side, (0.5, 1)), T.ColorJitter(0.2, 0.2), T.RandomHorizontalFlip()])
+    backbone = timm.create_model("resnet18")
+    backbone.load_state_dict(load_file(weights))
+    backbone.reset_classifier(0, global_pool="")
+    net = nn.Sequential(backbone, top)
+    classes = int(y.max()) + 1
+    centres = nn.Parameter(math.sqrt(2 / (dim + classes)) * torch.randn(classes, dim))
+    groups = [{"params": backbone.parameters(), "lr": 2e-4}, {"params": [*top.parameters(), centres], "lr": 1e-3}]
+    optimizer = torch.optim.AdamW(groups, weight_decay=0.01)
+    batches = torch.cat([torch.randperm(len(x))[: len(x) // 32 * 32] for _ in range(epochs)]).view(-1, 32).tolist()
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda index: warm_cosine((index + 1) / len(batches)))
+    for chosen in batches:
+        with bf16():
+            features = net(prepared([x[i] for i in chosen], augment))
+        arcface_loss(features, centres, y[chosen], margin=0.2, scale=16.0).backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 5)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    guess = (embed(net, prepared(test_x, T.Resize((side, side)))) @ F.normalize(centres).T).argmax(1)
+    yield {"top1": float((guess == test_y).float().mean())}
+
+
+def deep_ten(folder: str, weights: str) -> Iterator[Row]:
+    top = nn.Sequential(nn.Conv2d(512, 128, 1, bias=False), nn.BatchNorm2d(128), nn.ReLU(), Encoding(128, 32))
+    return kth_tips(folder, weights, top, 32 * 128)
+
+
+def average_pooling(folder: str, weights: str) -> Iterator[Row]:
+    top = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 512, bias=False), nn.BatchNorm1d(512))
+    return kth_tips(folder, weights, top, 512)
+
+
 if __name__ == "__main__":
     torch.set_default_device("cuda" if GPU else "cpu")
-    recipe, argument, *seed = sys.argv[1:]
-    torch.manual_seed(int(seed[0]) if seed else 0)
-    for row in {"fashion": fashion, "omniglot": omniglot}[recipe](argument):
+    recipe, *arguments = sys.argv[1:]
+    torch.manual_seed(int(arguments.pop()) if len(arguments) > 1 and arguments[-1].isdigit() else 0)
+    recipes: list[Callable[..., Iterator[Row]]] = [fashion, omniglot, deep_ten, average_pooling]
+    for row in {known.__name__: known for known in recipes}[recipe](*arguments):
         print(json.dumps({"recipe": recipe, **row}), flush=True)

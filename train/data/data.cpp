@@ -58,10 +58,28 @@ void describe(config::Section& section, DataOptions& options) {
 
 void describe(config::Section& section, AugmentOptions& options) {
   section.key("crop", options.crop, "A random window keeps at least this share of the area.").above(0).at_most(1);
+  section
+      .key("aspect", options.aspect,
+           "That window's proportions vary by up to this factor each way. 1.33 gives the usual random resized crop.")
+      .at_least(1)
+      .at_most(100)
+      .locate(options.aspect_place);
   section.key("shift", options.shift, "The most pixels that an image moves each way. Its edge is repeated.")
       .at_least(0)
       .at_most(16384);
   section.key("flip", options.flip, "Mirrors half of the images, left to right.");
+  for (const auto& [name, reach] : {std::pair{"brightness", &options.brightness},
+                                    {"contrast", &options.contrast},
+                                    {"saturation", &options.saturation}}) {
+    section.key(name, *reach, text("Multiplies the {} by a random factor within this distance of 1.", name))
+        .at_least(0)
+        .at_most(1);
+  }
+  section.key("hue", options.hue, "Turns the hue by up to this share of the circle each way.").at_least(0).at_most(0.5);
+  section.check([&options] {
+    options.aspect_place.require(options.aspect == 1 || options.crop < 1,
+                                 "shapes the window of `crop`, which is 1. Lower that, for instance to 0.5.");
+  });
 }
 
 void describe(config::Section& section, IdxOptions& options) {

@@ -49,6 +49,13 @@ struct AugmentOptions {
   double crop = 1;    ///< A random window keeps at least this share of the area.
   int64_t shift = 0;  ///< Moves the image by up to this many pixels each way, repeating its edge.
   bool flip = false;  ///< Mirrors half of the images.
+  double aspect = 1;  ///< The proportions of `crop`'s window vary by up to this factor each way.
+  /// Each is multiplied by a random factor within this distance of 1.
+  double brightness = 0;
+  double contrast = 0;
+  double saturation = 0;
+  double hue = 0;  ///< Turns the hue by up to this share of the circle each way.
+  config::Place aspect_place;
 };
 
 /// What opening a set may need besides the options of its type. Every type has an opener of the form

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 #include <tessera/core/error.h>
 #include <tessera/train/data/image_dataset.h>
+#include <tessera/train/data/jitter.h>
 
 namespace tessera {
 namespace {
@@ -16,14 +18,39 @@ Colour to_colour(const std::vector<double>& shares) {
   return colour;
 }
 
+/// Halves go to the even side, as in Python, so that padding gives Pillow's pixels.
+int64_t round_to_even(double value) { return std::llrint(value); }
+
 Image centred_on(const Image& image, int64_t height, int64_t width, Colour background) {
   Image canvas(height, width, image.channels);
   for (uint8_t* to = canvas.at(0); to != canvas.at(height);) to = std::copy_n(background.data(), image.channels, to);
-  const int64_t top = (height - image.height) / 2;
-  const int64_t left = (width - image.width) / 2;
+  const int64_t top = round_to_even((height - image.height) / 2.);
+  const int64_t left = round_to_even((width - image.width) / 2.);
   for (int64_t row = 0; row < image.height; ++row)
     std::copy(image.at(row), image.at(row + 1), canvas.at(top + row, left));
   return canvas;
+}
+
+/// A random resized crop: anywhere in the image, with a share of the area of `base`, and about its proportions. As in
+/// torchvision, it gives up after ten windows that do not fit.
+std::optional<Window> reshaped_window(const Image& image, const Window& base, const AugmentOptions& augment,
+                                      RandomStream& random) {
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double side = std::sqrt(std::lerp(1.0, augment.crop, random.uniform()));
+    const double widening = std::pow(augment.aspect, random.uniform() - 0.5);
+    const double height = base.height * side / widening;
+    const double width = base.width * side * widening;
+    if (height > image.height || width > image.width) continue;
+    return Window{random.uniform() * (image.height - height), random.uniform() * (image.width - width), height, width};
+  }
+  return std::nullopt;
+}
+
+/// Only what varies draws a number.
+ColourChange choose_colours(const AugmentOptions& augment, RandomStream& random) {
+  const auto within = [&](double reach) { return reach > 0 ? reach * (2 * random.uniform() - 1) : 0; };
+  return {1 + within(augment.brightness), 1 + within(augment.contrast), 1 + within(augment.saturation),
+          within(augment.hue)};
 }
 
 struct Move {
@@ -62,6 +89,7 @@ Window Preprocessor::choose_window(const Image& image, RandomStream& random) con
     const double aspect = static_cast<double>(data_.width()) / static_cast<double>(data_.height());
     shrink(std::min(window.height, window.width / aspect), std::min(window.width, window.height * aspect), 0.5, 0.5);
   }
+  if (augment_.aspect > 1) return reshaped_window(image, window, augment_, random).value_or(window);
   if (augment_.crop < 1) {
     const double side = std::sqrt(std::lerp(1.0, augment_.crop, random.uniform()));
     const double down = random.uniform();
@@ -70,19 +98,22 @@ Window Preprocessor::choose_window(const Image& image, RandomStream& random) con
   return window;
 }
 
-Image Preprocessor::fitted(Image image, const Window& window) const {
-  const int64_t height = data_.height();
-  const int64_t width = data_.width();
-  if (data_.fit != Fit::pad) return resize(std::move(image), window, height, width);
-  const double scale = std::min(static_cast<double>(height) / window.height, static_cast<double>(width) / window.width);
-  const auto scaled = [&](double length) { return std::max<int64_t>(std::llround(scale * length), 1); };
-  return centred_on(resize(std::move(image), window, scaled(window.height), scaled(window.width)), height, width,
-                    decoding_.background);
+Image Preprocessor::resized(Image image, const Window& window) const {
+  int64_t height = data_.height();
+  int64_t width = data_.width();
+  if (data_.fit == Fit::pad && window.width * height > window.height * width) {
+    height = std::max<int64_t>(round_to_even(window.height / window.width * width), 1);
+  } else if (data_.fit == Fit::pad) {
+    width = std::max<int64_t>(round_to_even(window.width / window.height * height), 1);
+  }
+  return resize(std::move(image), window, height, width);
 }
 
 void Preprocessor::apply(Image image, RandomStream& random, std::span<uint8_t> input) const {
   const Window window = choose_window(image, random);
-  image = fitted(with_channels(std::move(image), data_.channels), window);
+  image = resized(with_channels(std::move(image), data_.channels), window);
+  change_colours(image, choose_colours(augment_, random));
+  if (data_.fit == Fit::pad) image = centred_on(image, data_.height(), data_.width(), decoding_.background);
   require(input.size() == image.pixels.size(), "Preprocessor: the input has {} bytes, but needs {}", input.size(),
           image.pixels.size());
 

@@ -14,12 +14,13 @@ class Preprocessor {
   SampleLayout layout() const { return {{data_.channels, data_.height(), data_.width()}}; }
   const DecodeOptions& decoding() const { return decoding_; }
 
-  /// Converts the channels, crops and resizes, then shifts and flips. `input` has the layout's size.
+  /// Converts the channels, crops, resizes, changes the colours and pads, then shifts and flips. `input` has the
+  /// layout's size.
   void apply(Image image, RandomStream& random, std::span<uint8_t> input) const;
 
  private:
   Window choose_window(const Image& image, RandomStream& random) const;
-  Image fitted(Image image, const Window& window) const;
+  Image resized(Image image, const Window& window) const;
 
   DataOptions data_;
   AugmentOptions augment_;

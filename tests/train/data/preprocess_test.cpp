@@ -2,6 +2,7 @@
 
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/image_dataset.h>
+#include <tessera/train/data/jitter.h>
 
 #include "samples.h"
 
@@ -47,6 +48,18 @@ TEST(Preprocessor, CropsToTheCentreOrPads) {
             (Pixels{255, 0, 51, 5, 5, 5, 255, 0, 51}));
 }
 
+TEST(Preprocessor, PaddingRoundsAsPillowDoes) {
+  const auto padded = [](int64_t height, int64_t width, const Shape& size) {
+    return prepared(image_of(height, width, 1, Pixels(height * width, 9)),
+                    {.size = size, .fit = Fit::pad, .channels = 1, .background = {0}});
+  };
+  EXPECT_EQ(padded(1, 1, {1, 2}), (Pixels{9, 0}));
+  EXPECT_EQ(padded(1, 1, {1, 4}), (Pixels{0, 0, 9, 0}));
+  EXPECT_EQ(padded(1, 1, {4, 1}), (Pixels{0, 0, 9, 0}));
+  EXPECT_EQ(padded(2, 5, {1, 4}), (Pixels{0, 9, 9, 0}));
+  EXPECT_EQ(padded(7, 2, {6, 1}), (Pixels{0, 9, 9, 9, 9, 0}));
+}
+
 TEST(Preprocessor, ShiftsEachWayAndRepeatsTheEdge) {
   const std::set<Pixels> expected{{1, 2, 3, 4}, {1, 1, 3, 3}, {2, 2, 4, 4}, {1, 2, 1, 2}, {3, 4, 3, 4},
                                   {1, 1, 1, 1}, {2, 2, 2, 2}, {3, 3, 3, 3}, {4, 4, 4, 4}};
@@ -70,6 +83,53 @@ TEST(Preprocessor, RandomCropKeepsItsShareOfTheArea) {
   EXPECT_NEAR(*lengths.begin(), 103, 4);
   EXPECT_NEAR(*lengths.rbegin(), 198, 2);
   EXPECT_GT(starts.size(), 30U);
+}
+
+TEST(Preprocessor, RandomResizedCropVariesAreaAndProportionsOverTheWholeImage) {
+  Image places(100, 200, 3);
+  for (int row = 0; row < 100; ++row) {
+    for (int column = 0; column < 200; ++column)
+      std::ranges::copy(Colour{uint8_t(row), uint8_t(column)}, places.at(row, column));
+  }
+  std::set<double> areas;
+  std::set<double> ratios;
+  std::set<int> lefts;
+  for (const Pixels& window : outcomes(places, {.size = {16}, .fit = Fit::crop}, {.crop = 0.25, .aspect = 2})) {
+    const double height = (window[window.size() - 3] - window[0]) * 16 / 15.;
+    const double width = (window[window.size() - 2] - window[1]) * 16 / 15.;
+    areas.insert(height * width / (100 * 100));
+    ratios.insert(width / height);
+    lefts.insert(window[1]);
+  }
+  EXPECT_NEAR(*areas.begin(), 0.26, 0.03);
+  EXPECT_NEAR(*areas.rbegin(), 0.98, 0.04);
+  EXPECT_NEAR(*ratios.begin(), 0.52, 0.04);
+  EXPECT_NEAR(*ratios.rbegin(), 1.95, 0.1);
+  EXPECT_LT(*lefts.begin(), 10);
+  EXPECT_GT(*lefts.rbegin(), 120);
+}
+
+TEST(ColourJitter, ChangesEachPropertyAsDefined) {
+  const auto changed = [](const ColourChange& change) {
+    Image image = image_of(1, 2, 3, {200, 100, 40, 10, 10, 10});  // whose greys are 123 and 10
+    change_colours(image, change);
+    return image.pixels;
+  };
+  EXPECT_EQ(changed({.brightness = 1.5}), (Pixels{255, 150, 60, 15, 15, 15}));
+  EXPECT_EQ(changed({.contrast = 0.5}), (Pixels{133, 83, 53, 38, 38, 38}));
+  EXPECT_EQ(changed({.saturation = 2}), (Pixels{255, 77, 0, 10, 10, 10}));
+  EXPECT_EQ(changed({.hue = 1. / 3}), (Pixels{40, 200, 100, 10, 10, 10}));
+  EXPECT_EQ(changed({.hue = -1. / 3}), (Pixels{100, 40, 200, 10, 10, 10}));
+  EXPECT_EQ(changed({.hue = 0.05}), (Pixels{200, 148, 40, 10, 10, 10}));
+  EXPECT_EQ(changed({.hue = -0.5}), (Pixels{40, 140, 200, 10, 10, 10}));
+}
+
+TEST(ColourJitter, SpansItsRangeAndSparesThePadding) {
+  const DataOptions padded{.size = {1, 2}, .fit = Fit::pad, .channels = 1};
+  const std::set<Pixels> seen =
+      outcomes(image_of(1, 1, 1, {100}), padded, {.brightness = 0.1, .saturation = 1, .hue = 0.5});
+  EXPECT_EQ(*seen.begin(), (Pixels{90, 255}));
+  EXPECT_EQ(*seen.rbegin(), (Pixels{110, 255}));
 }
 
 /// Reads `keys` as if each stood on a line of its own, below "data:".
