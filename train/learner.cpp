@@ -47,4 +47,13 @@ std::vector<Metrics> Learner::evaluate(std::span<const EvaluationSet> sets) {
   return tessera::evaluate(*task_, sets);
 }
 
+Figures Learner::draw() {
+  const NoGrad no_grad;
+  Figures figures;
+  task_->module().eval();
+  on_first_rank(group_, [&] { task_->draw(figures); });
+  task_->module().train();
+  return figures;
+}
+
 }  // namespace tessera

@@ -3,6 +3,7 @@
 #include <tessera/nn/data_parallel.h>
 #include <tessera/nn/optimizer.h>
 #include <tessera/train/checkpoint/checkpoint.h>
+#include <tessera/train/report/figures.h>
 #include <tessera/train/tasks/task.h>
 
 namespace tessera {
@@ -18,6 +19,8 @@ class Learner {
   void learn_from(const Batch& batch);
   /// Judges the module on each set, with rank 0's running statistics on every rank.
   std::vector<Metrics> evaluate(std::span<const EvaluationSet> sets);
+  /// What the task has to show of the last evaluation. Only rank 0 gets any.
+  Figures draw();
 
   const nn::Module& module() const { return task_->module(); }
   const nn::Optimizer& optimizer() const { return *optimizer_; }

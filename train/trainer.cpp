@@ -18,7 +18,7 @@ namespace {
 
 class Trainer {
  public:
-  Trainer(const TaskContext& context, const Journal& journal, std::function<bool()> stop_requested)
+  Trainer(const TaskContext& context, Journal& journal, std::function<bool()> stop_requested)
       : config_(context.config),
         context_(context),
         group_(context.group),
@@ -100,8 +100,13 @@ class Trainer {
       together(group_, [&] { load_task_weights(learner_.module(), config_.model.weights); });
     }
     store_.set_aside_after(step_);
-    journal_.begin(config_.resolved, step_, step_ == total_steps_ ? Split::train : Split::eval);
-    announce();
+    journal_.begin({.config = config_.resolved,
+                    .training = *context_.training,
+                    .seed = static_cast<uint64_t>(config_.seed),
+                    .facts = facts(),
+                    .step = step_,
+                    .total_steps = total_steps_});
+    if (resumed_) log_info("Resuming from step {}", step_);
     latest_.step = step_;
     pace_ = Pace(step_);
   }
@@ -116,23 +121,26 @@ class Trainer {
       evaluate_now();
       log_info("Finished. The run is in {}", journal_.paths().folder);
     }
+    journal_.end();
   }
 
-  void announce() const {
+  Facts facts() const {
     int64_t own_weights = 0;
     for (const nn::Parameter& parameter : learner_.module().parameters()) {
       if (parameter.options().sharded || group_.rank() == 0) own_weights += parameter.master().numel();
     }
     const int64_t weights = sum_over_ranks(group_, {own_weights}).front();
     const Dataset& training = *context_.training;
-    log_info("Data: {} samples in {} classes, from {}", training.size(), training.classes(), training.source());
-    log_info("Model: {} with {} parameters, in {} on {}", learner_.module().describe(), weights, context_.compute.dtype,
-             device_name(context_.compute.device));
-    log_info("Run: {} steps of {} samples, in {}", total_steps_, config_.data.shared.batch_size, config_.output.path);
+    const int64_t batch_size = config_.data.shared.batch_size;
+    Facts facts{
+        {"Data", text("{} samples in {} classes, from {}", training.size(), training.classes(), training.source())},
+        {"Model", text("{} with {} parameters, in {} on {}", learner_.module().describe(), weights,
+                       context_.compute.dtype, device_name(context_.compute.device))},
+        {"Run", text("{} steps of {} samples, in {}", total_steps_, batch_size, config_.output.path)}};
     if (group_.size() > 1) {
-      log_info("Ranks: {}, with {} samples each", group_.size(), config_.data.shared.batch_size / group_.size());
+      facts.emplace_back("Ranks", text("{}, with {} samples each", group_.size(), batch_size / group_.size()));
     }
-    if (resumed_) log_info("Resuming from step {}", step_);
+    return facts;
   }
 
   /// Waits for the device, so it comes before anything that is timed.
@@ -204,6 +212,7 @@ class Trainer {
       all.merge(metrics);
     }
     latest_.values = std::move(all);
+    journal_.show(learner_.draw());
     seed_generators(key);  // when evaluations happen is no part of the recipe, even if they draw numbers
     pace_.exclude(watch.seconds());
     evaluations_.done();
@@ -212,7 +221,7 @@ class Trainer {
   const RunConfig& config_;
   const TaskContext& context_;
   Group group_;
-  const Journal& journal_;
+  Journal& journal_;
   std::function<bool()> stop_requested_;
   CheckpointStore store_;
   std::optional<Checkpoint> resumed_;
@@ -254,7 +263,7 @@ TrainResult train(const RunConfig& config, const TrainOptions& options) {
   together(world, [&] { require_even_shares(config, world.size()); });
   const DatasetPointer training = open_training_set(config, world);
   const TaskContext context{config, training, open_evaluation_sets(config, *training, world), compute, world};
-  const Journal journal(config.output, world, options.progress);
+  Journal journal(config.output, world, options.progress);
   try {
     return Trainer(context, journal, stop_requested).run();
   } catch (const std::exception& error) {

@@ -1,6 +1,7 @@
 // What a task can offer to the run's report, beyond its metrics. All text is shown as it is, whatever it holds.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,8 @@ namespace tessera {
 
 struct Axis {
   std::string label;
-  bool logarithmic = false;  ///< Points that are not positive are then left out.
+  bool logarithmic = false;   ///< Points that are not positive are then left out.
+  std::vector<double> spans;  ///< Values that it reaches even if no curve does, such as 0 and 1.
 };
 
 /// A line through the points (x[i], y[i]), in their order. There may be any number: the report thins them.
@@ -18,6 +20,10 @@ struct Curve {
   std::string name;
   std::vector<double> x;
   std::vector<double> y;
+  /// The edges of a band around the line, if it has one: a value for each point.
+  std::vector<double> low;
+  std::vector<double> high;
+  std::optional<size_t> colour;  ///< A place in the page's palette. Unless set, the curve's place in its plot.
 };
 
 /// Curves on shared axes, such as the ROC curve of each verification set.

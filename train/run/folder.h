@@ -15,6 +15,8 @@ struct RunPaths {
   std::filesystem::path config() const { return folder / "config.yaml"; }
   std::filesystem::path log() const { return folder / "train.log"; }
   std::filesystem::path metrics() const { return folder / "metrics.jsonl"; }
+  std::filesystem::path report() const { return folder / "report.html"; }
+  std::filesystem::path figures() const { return folder / ".report-figures"; }
   std::filesystem::path checkpoints() const { return folder / "checkpoints"; }
   std::filesystem::path lock() const { return folder / ".tessera-lock"; }
 };

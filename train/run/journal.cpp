@@ -1,3 +1,4 @@
+#include <tessera/train/config/yaml.h>
 #include <tessera/train/ranks/together.h>
 #include <tessera/train/run/journal.h>
 #include <tessera/train/utilities/configs.h>
@@ -17,21 +18,83 @@ Journal::Journal(const config::Path& output, const Group& group, ProgressSink pr
   });
 }
 
-void Journal::begin(const config::Node& resolved, int64_t step, Split split) const {
+void Journal::begin(const Beginning& run) {
   if (!folder_) return;
-  dump_config(resolved, paths_.folder);
-  drop_records_after(paths_.metrics(), step, split);
+  dump_config(run.config, paths_.folder);
+  for (const auto& [heading, line] : run.facts) log_info("{}: {}", heading, line);
+
+  const bool evaluates_again = run.step == run.total_steps;
+  const int64_t first_new_step = evaluates_again ? run.step : run.step + 1;
+  if (!metrics_suppressed()) {
+    report_.emplace(paths_, report::Summary{.facts = run.facts, .step = run.step, .total_steps = run.total_steps},
+                    config::to_yaml(run.config), run.training, run.seed);
+    update_views([&] { events_.emplace(paths_.folder, first_new_step); });
+  }
+  drop_records_after(paths_.metrics(), run.step, evaluates_again ? Split::train : Split::eval,
+                     [&](const MetricsRecord& kept) {
+                       update_views([&] {
+                         report_->add(kept);
+                         if (events_ && kept.step >= first_new_step) events_->add(kept);
+                       });
+                     });
+  update_views([&] {
+    report_->restore_figures();
+    report_->write();
+  });
 }
 
-void Journal::show(const Progress& progress) const {
+void Journal::record(const MetricsRecord& record) {
+  append_record(paths_.metrics(), record);
+  update_views([&] {
+    report_->add(record);
+    if (events_) events_->add(record);
+  });
+}
+
+void Journal::show(const Progress& progress) {
+  update_views([&] {
+    report_->summary().seconds_left = progress.seconds_left;
+    if (report_->due()) report_->write();
+  });
   const std::string line = to_string(progress);
   if (!progress_ && !print_suppressed()) return log_message(LogLevel::info, line);
   if (log_) log_->write(LogLevel::info, line);
   if (!print_suppressed()) progress_(line);
 }
 
-void Journal::note_error(std::string_view message) const {
+void Journal::show(const Figures& figures) {
+  update_views([&] {
+    report_->show(figures);
+    report_->write();
+    for (const Picture& picture : figures.pictures) {
+      if (events_) events_->add(picture, report_->summary().step);
+    }
+  });
+}
+
+void Journal::end() {
+  update_views([&] {
+    report::Summary& summary = report_->summary();
+    summary.state = summary.step < summary.total_steps ? report::State::stopped : report::State::finished;
+    report_->write();
+  });
+}
+
+void Journal::note_error(std::string_view message) {
   if (log_) log_->write(LogLevel::error, message);
+  update_views([&] {
+    report_->summary().state = report::State::failed;
+    report_->summary().error = message;
+    report_->write();
+  });
+}
+
+void Journal::update_views(const std::function<void()>& work) {
+  try {
+    if (report_) work();
+  } catch (const std::exception& error) {
+    if (!std::exchange(has_warned_, true)) log_warning("the report and the events may be incomplete: {}", error.what());
+  }
 }
 
 }  // namespace tessera

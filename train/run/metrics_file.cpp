@@ -1,4 +1,5 @@
 #include <fstream>
+#include <optional>
 
 #include <nlohmann/json.hpp>
 
@@ -7,8 +8,21 @@
 #include <tessera/train/utilities/quiet.h>
 
 namespace tessera {
+namespace {
 
 using Json = nlohmann::ordered_json;
+
+std::optional<MetricsRecord> parse_record(const std::string& line) {
+  Json object = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!object.is_object() || !object["step"].is_number()) return std::nullopt;
+  MetricsRecord record{object["step"].get<int64_t>(), object["split"] == "train" ? Split::train : Split::eval};
+  for (const auto& [name, value] : object.items()) {
+    if (name != "step" && value.is_number()) record.values[name] = value.get<double>();
+  }
+  return record;
+}
+
+}  // namespace
 
 std::string to_json(const MetricsRecord& record) {
   Json object{{"step", record.step}, {"split", record.split == Split::train ? "train" : "eval"}};
@@ -20,15 +34,16 @@ void append_record(const std::filesystem::path& path, const MetricsRecord& recor
   if (!metrics_suppressed()) File(path, File::Mode::append).write(to_json(record) + '\n');
 }
 
-void drop_records_after(const std::filesystem::path& path, int64_t step, Split split) {
+void drop_records_after(const std::filesystem::path& path, int64_t step, Split split,
+                        const std::function<void(const MetricsRecord&)>& visit) {
   std::ifstream file(path);
   if (!file.is_open()) return;
   std::string kept;
   for (std::string line; std::getline(file, line);) {
-    Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!record.is_object() || !record["step"].is_number()) continue;
-    const std::pair position(record["step"].get<int64_t>(), record["split"] == "train" ? Split::train : Split::eval);
-    if (position <= std::pair(step, split)) kept += line + '\n';
+    const std::optional<MetricsRecord> record = parse_record(line);
+    if (!record || std::pair(record->step, record->split) > std::pair(step, split)) continue;
+    kept += line + '\n';
+    if (visit) visit(*record);
   }
   replace_file(path, kept);
 }

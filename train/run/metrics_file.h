@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include <tessera/train/metrics/metrics.h>
@@ -24,7 +25,8 @@ std::string to_json(const MetricsRecord& record);
 void append_record(const std::filesystem::path& path, const MetricsRecord& record);
 
 /// Drops the lines after those of `step` and `split`, in the order that a run writes them, and a line that a crash cut
-/// short. A resumed run then lists each step once.
-void drop_records_after(const std::filesystem::path& path, int64_t step, Split split);
+/// short. A resumed run then lists each step once. `visit` sees each record that stays.
+void drop_records_after(const std::filesystem::path& path, int64_t step, Split split,
+                        const std::function<void(const MetricsRecord&)>& visit = {});
 
 }  // namespace tessera

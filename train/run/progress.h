@@ -4,11 +4,15 @@
 #include <cstdio>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include <tessera/core/log.h>
 #include <tessera/train/metrics/metrics.h>
 
 namespace tessera {
+
+/// What a run is: lines such as "Data" and "Model", each under its heading.
+using Facts = std::vector<std::pair<std::string, std::string>>;
 
 /// How a run stands. The figures are over the steps since the last report.
 struct Progress {

@@ -60,8 +60,8 @@ class Task {
   /// is recorded.
   virtual Metrics evaluate(size_t set) = 0;
 
-  /// Adds curves and pictures to the run's report; see train/report/figures.h. It follows each `evaluate` of a
-  /// training, in the same mode, but on rank 0 alone: so it must call no collective.
+  /// Adds curves and pictures to the run's report; see train/report/figures.h. In a training it follows the
+  /// `evaluate` of the last set, in the same mode, but on rank 0 alone: so it must call no collective.
   virtual void draw(Figures& /*figures*/) {}
 };
 

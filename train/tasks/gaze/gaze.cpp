@@ -2,10 +2,8 @@
 
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
-#include <tessera/train/data/encode.h>
 #include <tessera/train/data/loader.h>
-#include <tessera/train/ranks/together.h>
-#include <tessera/train/run/file.h>
+#include <tessera/train/report/figures.h>
 #include <tessera/train/run_config.h>
 #include <tessera/train/tasks/gaze/episodes.h>
 #include <tessera/train/tasks/gaze/gaze.h>
@@ -101,9 +99,21 @@ class GazeTask : public Task {
                   loader.position() * grid_.count());
       meters.add("top1_random", sum(is_correct(embeddings, random_patches(lots), batch)), labelled);
     }
-    const bool trains = context_.training->size() > 0;  // evaluating a saved run leaves its folder as it is
-    if (trains && set == 0) on_first_rank(group, [this] { save_sheet(); });
     return meters.take(group);
+  }
+
+  void draw(Figures& figures) override {
+    const RunConfig& config = context_.config;
+    Loader loader = in_order(evaluation_.front(), images_on_sheet, Group());
+    const Batch batch = loader.next();
+    const Tensor images = normalized(batch);
+    const Tensor embeddings = network_.embed(images);
+    const Gazing chosen = chosen_patches(embeddings);
+    const UnNormalize to_pixels(config.data.shared.mean, config.data.shared.std);
+    Image sheet = draw_sheet(grid_, to_pixels(images), gazing_mask(chosen.positions, grid_.count()),
+                             is_correct(embeddings, chosen, batch));
+    figures.pictures.push_back(
+        {"gaze", "The patches that the policy chose: green if the class was right, else red.", std::move(sheet)});
   }
 
  private:
@@ -143,19 +153,6 @@ class GazeTask : public Task {
 
   Tensor is_correct(const Tensor& embeddings, const Gazing& gazing, const Batch& batch) {
     return argmax(network_.classify(embeddings, gazing)) == batch.labels;
-  }
-
-  void save_sheet() {
-    const RunConfig& config = context_.config;
-    Loader loader = in_order(evaluation_.front(), images_on_sheet, Group());
-    const Batch batch = loader.next();
-    const Tensor images = normalized(batch);
-    const Tensor embeddings = network_.embed(images);
-    const Gazing chosen = chosen_patches(embeddings);
-    const UnNormalize to_pixels(config.data.shared.mean, config.data.shared.std);
-    const Image sheet = draw_sheet(grid_, to_pixels(images), gazing_mask(chosen.positions, grid_.count()),
-                                   is_correct(embeddings, chosen, batch));
-    replace_file(config.output.path / "gaze.png", encode_png(sheet));
   }
 
   GazeOptions options_;

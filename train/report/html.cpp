@@ -1,0 +1,65 @@
+#include <algorithm>
+#include <cmath>
+
+#include <tessera/core/error.h>
+#include <tessera/train/data/encode.h>
+#include <tessera/train/report/html.h>
+
+namespace tessera::report {
+namespace {
+
+std::string base64(std::string_view bytes) {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string result;
+  for (size_t at = 0; at < bytes.size(); at += 3) {
+    const size_t count = std::min<size_t>(bytes.size() - at, 3);
+    uint32_t bits = 0;
+    for (size_t i = 0; i < 3; ++i) bits = bits << 8 | (i < count ? static_cast<uint8_t>(bytes[at + i]) : 0);
+    for (size_t i = 0; i < 4; ++i) result += i <= count ? digits[bits >> (18 - 6 * i) & 63] : '=';
+  }
+  return result;
+}
+
+bool continues_a_character(char byte) { return (byte & 0xc0) == 0x80; }
+
+}  // namespace
+
+std::string escaped(std::string_view words, size_t longest) {
+  size_t end = std::min(words.size(), longest);
+  while (0 < end && end < words.size() && continues_a_character(words[end])) --end;
+  std::string result;
+  for (const char byte : words.substr(0, end)) {
+    if (std::string_view("<>&\"'").find(byte) != std::string_view::npos) {
+      result += text("&#{};", static_cast<int>(byte));
+    } else if (static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t') {
+      result += "\ufffd";
+    } else {
+      result += byte;
+    }
+  }
+  return end < words.size() ? result + "…" : result;
+}
+
+std::string grouped(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (int64_t at = std::ssize(digits) - 3; at > (number < 0 ? 1 : 0); at -= 3) digits.insert(at, 1, ',');
+  return digits;
+}
+
+std::string rounded(double number) {
+  const double size = std::abs(number);
+  return 1000 <= size && size < 1e15 ? grouped(std::llround(number)) : text("{:.4g}", number);
+}
+
+std::string image_element(Image image, std::string_view description, size_t bytes) {
+  while (true) {
+    std::string element =
+        text(R"(<img alt="{}" src="data:image/png;base64,{}">)", escaped(description), base64(encode_png(image)));
+    if (element.size() <= bytes || image.height * image.width == 1) return element;
+    const double factor = 0.9 * std::sqrt(static_cast<double>(bytes) / element.size());
+    const auto shrunk = [&](int64_t side) { return std::max<int64_t>(side * factor, 1); };
+    image = resize(image, whole(image), shrunk(image.height), shrunk(image.width));
+  }
+}
+
+}  // namespace tessera::report
