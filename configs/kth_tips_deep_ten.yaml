@@ -18,7 +18,7 @@ data:
 
 model: {type: deep_ten, layers: 18, codewords: 32, weights: weights/resnet18/model.safetensors}
 head: {type: arcface, margin: 0.2, scale: 16}
-optimizer: {type: adamw, lr: 1e-3, weight_decay: 0.01, backbone_lr_scale: 0.2}
+optimizer: {type: adamw, lr: 1e-2, weight_decay: 0.01, backbone_lr_scale: 0.1}
 schedule: {type: cosine, warmup: 0.05}
-train: {epochs: 20, clip_norm: 5, log_every: 12}
+train: {epochs: 50, clip_norm: 5, log_every: 24}
 eval: {metrics: [top1]}

@@ -128,7 +128,7 @@ class Encoding(nn.Module):
         return F.normalize((assignment[..., None] * residuals).sum(1).flatten(1))
 
 
-def kth_tips(folder: str, weights: str, top: nn.Module, dim: int, epochs: int = 20, side: int = 200) -> Iterator[Row]:
+def kth_tips(folder: str, weights: str, top: nn.Module, dim: int, epochs: int = 50, side: int = 200) -> Iterator[Row]:
     """configs/kth_tips_deep_ten.yaml, with `top` on the feature maps of a pretrained ResNet-18."""
     import timm
     from safetensors.torch import load_file
@@ -154,7 +154,7 @@ def kth_tips(folder: str, weights: str, top: nn.Module, dim: int, epochs: int = 
     net = nn.Sequential(backbone, top)
     classes = int(y.max()) + 1
     centres = nn.Parameter(math.sqrt(2 / (dim + classes)) * torch.randn(classes, dim))
-    groups = [{"params": backbone.parameters(), "lr": 2e-4}, {"params": [*top.parameters(), centres], "lr": 1e-3}]
+    groups = [{"params": backbone.parameters(), "lr": 1e-3}, {"params": [*top.parameters(), centres], "lr": 1e-2}]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.01)
     batches = torch.cat([torch.randperm(len(x))[: len(x) // 32 * 32] for _ in range(epochs)]).view(-1, 32).tolist()
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda index: warm_cosine((index + 1) / len(batches)))
