@@ -32,7 +32,7 @@ config::Catalog<ModelMaker> builtin_models();
 /// A config's `model` section: a type with its own keys, and the keys for fine-tuning that every type has.
 struct ModelConfig : config::Component<ModelMaker> {
   /// Makes the model and freezes what the keys say. It reads no file, so a saved run does not need `weights`.
-  Model operator()(const ModelContext& context) const;
+  Model operator()(const ModelContext& context) const;  // NOLINT(bugprone-derived-method-shadowing-base-method)
 
   config::Path weights;
   std::optional<std::string> freeze_through;
