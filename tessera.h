@@ -20,6 +20,8 @@
 #include <tessera/ops/ops.h>
 #include <tessera/ops/pool/pool.h>
 #include <tessera/train/cli.h>
+#include <tessera/train/export/export.h>
 #include <tessera/train/inference/saved_run.h>
+#include <tessera/train/report/figures.h>
 #include <tessera/train/trainer.h>
 #include <tessera/train/utilities/utilities.h>

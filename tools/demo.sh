@@ -6,6 +6,7 @@ source "$(dirname "$0")/setup.sh"
 cd "$root"
 
 install_packages "${build_packages[@]}"
+install_packages "${optional_packages[@]}" || true # the build does without them
 images=/usr/share/datasets/fashion-mnist
 recipe=fashion
 [[ -d $images ]] || install_packages dataset-fashion-mnist || true

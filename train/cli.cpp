@@ -8,6 +8,7 @@
 
 #include <tessera/distributed/job.h>
 #include <tessera/train/cli.h>
+#include <tessera/train/commands/export.h>
 #include <tessera/train/commands/run_arguments.h>
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/evaluate_run.h>
@@ -66,6 +67,7 @@ std::vector<Command> builtin_commands(const Registry& registry, ExitStatus& stat
                                    [&](const auto& arguments) { status = run_training(arguments, registry); }),
       make_command<EvalArguments>("eval", "Print a run's metrics as JSON.",
                                   [&](const auto& arguments) { run_evaluation(arguments.run, registry); }),
+      export_command(registry),
       {"reference", "Print every config key, as Markdown.",
        [&](CommandLine& line) { line.on_run([&] { print_result(config_reference(registry)); }); }},
   };

@@ -1,5 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/channels.h>
 #include <tessera/ops/pool/kernels.h>
 #include <tessera/ops/pool/pool.h>
@@ -43,6 +44,10 @@ void gather(const kernel::PoolWindows& windows, const Tensor& from, const Tensor
 
 template <bool Maximum>
 Tensor pool(std::string_view operation, const Tensor& x, const PoolOptions& options) {
+  if (tracing())
+    return traced(operation, {x},
+                  {{"window", options.window}, {"stride", options.stride}, {"padding", options.padding}},
+                  [&] { return pool<Maximum>(operation, x, options); });
   require_images(operation, x);
   require(x.size(2) * x.size(3) <= most_pixels, "{}: takes images of up to {} pixels, but got {}", operation,
           most_pixels, x);

@@ -56,11 +56,15 @@ Tensor SavedRun::embed(const Tensor& inputs, const EmbedOptions& options) const 
   return options.normalize ? normalize(rows) : rows;
 }
 
-std::string SavedRun::class_name(int64_t label) const {
-  require(0 <= label && label < classes(), "class_name: there is no class {} among {}", label, classes());
+const Dataset& SavedRun::training_outline() const {
   const std::scoped_lock lock(turn_);
   if (!outline_) outline_ = checkpoint_.training_outline();
-  return outline_->class_name(label);
+  return *outline_;
+}
+
+std::string SavedRun::class_name(int64_t label) const {
+  require(0 <= label && label < classes(), "class_name: there is no class {} among {}", label, classes());
+  return training_outline().class_name(label);
 }
 
 const ClassShard& SavedRun::class_rows() const {

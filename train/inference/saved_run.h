@@ -48,7 +48,8 @@ class SavedRun {
   }
 
   int64_t classes() const { return checkpoint_.manifest().data.classes; }
-  /// The first call reads the names.
+  /// The training set's layout and classes, without its samples. The first call reads the names.
+  const Dataset& training_outline() const;
   std::string class_name(int64_t label) const;
   /// The head's weight [classes, features], or [classes, sub_centers, features], and its bias if it has one, as they
   /// were learned. They are on the network's device, and the first call reads them.

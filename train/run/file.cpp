@@ -60,11 +60,20 @@ std::string read_whole_file(const std::filesystem::path& path) {
 }
 
 void replace_file(const std::filesystem::path& path, std::string_view bytes) {
+  replace_file(path, [&](const File& file) { file.write(bytes); });
+}
+
+void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write) {
   const std::filesystem::path partial = path.string() + ".partial";
   const File file(partial, File::Mode::replace);
-  file.write(bytes);
-  file.sync();
-  std::filesystem::rename(partial, path);
+  try {
+    write(file);
+    file.sync();
+    std::filesystem::rename(partial, path);
+  } catch (...) {
+    ::unlink(partial.c_str());
+    throw;
+  }
 }
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,5 +37,7 @@ std::string read_whole_file(const std::filesystem::path& path);
 
 /// Gives `path` the contents `bytes` at one stroke: a crash leaves the old file or the new one.
 void replace_file(const std::filesystem::path& path, std::string_view bytes);
+/// The same for contents that `write` gives in pieces.
+void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write);
 
 }  // namespace tessera

@@ -1,0 +1,40 @@
+#!/usr/bin/env python3
+"""Embeds images with an exported ONNX file alone, preparing them as its metadata says.
+
+    python3 onnx_embed.py net.onnx OUT.npy IMAGE...
+
+This needs onnxruntime, numpy and Pillow.
+"""
+
+import json
+import sys
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+
+def prepare(path: str, metadata: dict[str, str]) -> np.ndarray:
+    """The network's input for one image file: float32 [channels, height, width]."""
+    channels, height, width = json.loads(metadata["input_shape"])
+    background = tuple(round(255 * value) for value in np.broadcast_to(json.loads(metadata["background"]), 3))
+    upright = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    image = Image.alpha_composite(Image.new("RGBA", upright.size, background), upright).convert(metadata["colour"])
+    size, bilinear = (width, height), Image.Resampling.BILINEAR
+    if metadata["fit"] == "crop":
+        image = ImageOps.fit(image, size, bilinear)
+    elif metadata["fit"] == "pad":
+        image = ImageOps.pad(image, size, bilinear, background if channels == 3 else background[0])
+    else:
+        image = image.resize(size, bilinear)
+    pixels = np.asarray(image).reshape(height, width, channels) / 255
+    return ((pixels - json.loads(metadata["mean"])) / json.loads(metadata["std"])).transpose(2, 0, 1).astype("float32")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 4:
+        sys.exit(__doc__)
+    session = onnxruntime.InferenceSession(sys.argv[1])
+    metadata = session.get_modelmeta().custom_metadata_map
+    rows = [session.run(None, {"input": prepare(path, metadata)[None]})[0] for path in sys.argv[3:]]
+    np.save(sys.argv[2], np.concatenate(rows))
