@@ -5,6 +5,7 @@
 
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/random.h>
+#include <tessera/core/random_draw.h>
 #include <tessera/core/random_kernels.h>
 
 namespace tessera {
@@ -76,6 +77,14 @@ void set_generator_part(int64_t part) {
   require(part >= 0, "set_generator_part: the part is {}, but cannot be negative", part);
   const std::scoped_lock lock(generators().mutex);
   generators().part = part;
+}
+
+RandomDraw take_draw(Device device) {
+  const std::scoped_lock lock(generators().mutex);
+  const Tensor& generator = generators().key_on(device);
+  RandomDraw draw{generator.clone(), generators().part};
+  kernel::for_each_index(device, 1, kernel::Advance{static_cast<RandomKey*>(generator.raw())});
+  return draw;
 }
 
 Tensor rand(const Shape& shape, TensorOptions options) { return draw(shape, options, false); }

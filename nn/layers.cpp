@@ -17,8 +17,8 @@ Tensor initial_values(const Shape& shape, int64_t fan_in) {
 }  // namespace
 
 Linear::Linear(int64_t inputs, int64_t outputs, LinearOptions options)
-    : weight_(add_parameter("weight", initial_values({outputs, inputs}, inputs))) {
-  if (options.bias) bias_ = add_parameter("bias", initial_values({outputs}, inputs));
+    : weight_(add_parameter("weight", initial_values({outputs, inputs}, inputs), {options.copy})) {
+  if (options.bias) bias_ = add_parameter("bias", initial_values({outputs}, inputs), {options.copy});
 }
 
 Tensor Linear::forward(const Tensor& x) { return linear(x, weight_.value(), bias_.value()); }

@@ -10,6 +10,7 @@ namespace tessera::nn {
 
 struct LinearOptions {
   bool bias = true;
+  ComputeCopy copy = ComputeCopy::rounded;  ///< With `none`, the layer stays float32 in a bfloat16 model.
 };
 
 class Linear : public Layer {

@@ -15,6 +15,7 @@ namespace tessera {
 struct Model {
   std::shared_ptr<nn::Layer> network;
   int64_t features = 0;
+  bool reads_tokens = false;  ///< Its input is int64 [B, N], at any N.
 };
 
 struct ModelContext {
@@ -23,6 +24,7 @@ struct ModelContext {
   std::optional<int64_t> batch_size;
   config::Place place;  ///< Of the `model` section.
   Group group;
+  int64_t vocabulary = 0;  ///< How many tokens there are, if the inputs are tokens.
 };
 
 using ModelMaker = Model(const ModelContext&);

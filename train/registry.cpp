@@ -1,6 +1,7 @@
 #include <tessera/train/registry.h>
 #include <tessera/train/tasks/classify.h>
 #include <tessera/train/tasks/gaze/gaze.h>
+#include <tessera/train/tasks/sequence/sequence.h>
 
 namespace tessera {
 
@@ -15,6 +16,7 @@ Registry builtin_registry() {
   registry.datasets.add<FolderOptions>("folder", "Image files in one folder per class, at any depth.", open_folder);
   registry.datasets.add<IdxOptions>("idx", "Images and labels in the format of MNIST.", open_idx);
   registry.datasets.add<SyntheticOptions>("synthetic", "Noisy copies of one random picture per class.", open_synthetic);
+  add_sequence_types(registry);
   return registry;
 }
 

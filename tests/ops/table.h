@@ -15,5 +15,6 @@ void add_product_cases(Table& table);
 void add_normalisation_cases(Table& table);
 void add_encoding_cases(Table& table);
 void add_discounted_cases(Table& table);
+void add_token_cases(Table& table);
 
 }  // namespace tessera::test

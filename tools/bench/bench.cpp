@@ -23,6 +23,7 @@ constexpr std::array workloads{Workload{"ceilings", ceilings},
                                Workload{"step", step},
                                Workload{"scan", scan},
                                Workload{"attention", attention},
+                               Workload{"router", router},
                                Workload{"cpu", cpu, false},
                                Workload{"cpu_scan", cpu_scan, false},
                                Workload{"collectives", collectives, false}};

@@ -5,11 +5,13 @@
     python3 torch_recipes.py omniglot DIR [SEED]                                # GPU
     python3 torch_recipes.py deep_ten DIR WEIGHTS [SEED]                        # GPU; needs timm
     python3 torch_recipes.py average_pooling DIR WEIGHTS [SEED]                 # the same without Encoding
+    python3 torch_recipes.py lookup forward|backward [SEED]                     # GPU
 
 Prints JSON lines. `train_s` counts training steps only, with the data already on the device.
 """
 
 import gzip
+import itertools
 import json
 import math
 import pathlib
@@ -22,7 +24,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
-from torch_baselines import arcface_loss, bf16, captured, iresnet
+from torch_baselines import arcface_loss, bf16, captured, geometric_weights, iresnet
 
 GPU = torch.cuda.is_available()
 
@@ -180,10 +182,107 @@ def average_pooling(folder: str, weights: str) -> Iterator[Row]:
     return kth_tips(folder, weights, top, 512)
 
 
+class Router(nn.Module):
+    """One Neural Data Router layer with a single head, as docs/sequences.md states it."""
+
+    def __init__(self, width: int = 256, hidden: int = 512) -> None:
+        super().__init__()
+        self.query, self.key, self.value, self.merge = (nn.Linear(width, width, bias=False) for _ in range(4))
+        self.direction, self.query_bias = nn.Linear(width, 2), nn.Parameter(torch.zeros(width))
+        self.alpha, self.beta, self.gamma = (nn.Parameter(torch.tensor(v)) for v in (width**-0.5, 1.0, 0.0))
+        self.norm, self.drop = nn.LayerNorm(width), nn.Dropout(0.5)
+        self.update = nn.Sequential(
+            nn.Linear(width, hidden), nn.ReLU(), self.drop, nn.Linear(hidden, width), nn.LayerNorm(width)
+        )
+        self.gate = nn.Sequential(nn.Linear(width, width), nn.ReLU(), self.drop, nn.Linear(width, width))
+        for layer, gain in [
+            (self.query, 1),
+            (self.key, 1),
+            (self.value, 1),
+            (self.merge, 1),
+            (self.update[0], 2**0.5),
+            (self.update[3], 5 / 3),
+            (self.gate[0], 2**0.5),
+            (self.gate[3], 1),
+        ]:
+            nn.init.xavier_uniform_(layer.weight, gain)
+        nn.init.constant_(self.gate[3].bias, -3)
+
+    def forward(self, h: Tensor, padding: Tensor) -> Tensor:
+        with bf16():
+            content = (self.query(h) + self.query_bias) @ F.dropout(self.key(h), 0.1, self.training).transpose(1, 2)
+            back, front = self.direction(h).float().split(1, -1)
+            place = torch.arange(h.shape[1], device=h.device)
+            logits = (
+                self.alpha * content.float() + self.beta * torch.where(place > place[:, None], front, back) + self.gamma
+            )
+            logits = logits.masked_fill((place == place[:, None]) | padding[:, None], -math.inf)
+            a = self.norm(h + self.drop(self.merge(geometric_weights(logits, normalize=False) @ self.value(h))))
+            gate = self.gate(a).float().sigmoid()
+            if self.training:
+                gate = gate * (torch.rand_like(gate[..., :1]) >= 0.1)
+            return torch.lerp(h, self.update(a).float(), gate)
+
+
+def lookup(direction: str) -> Iterator[Row]:
+    """Compositional table lookup: 8 symbols, 9 bijections; trained on depths 1-5, tested on 9-10."""
+    random = np.random.default_rng(0)
+    tables, begin, end = np.stack([random.permutation(8) for _ in range(9)]), 17, 18
+
+    def problems(counts: dict[int, int]) -> tuple[Tensor, Tensor]:
+        rows, answers = [], []
+        for depth, count in counts.items():
+            for code in random.choice(8 * 9**depth, min(count, 8 * 9**depth), replace=False):
+                symbol, chain = code % 8, [code // 8 // 9**i % 9 for i in range(depth)]
+                body = [symbol] + [8 + f for f in chain]
+                rows.append(
+                    [begin, *(body if direction == "forward" else body[::-1]), end] + [19] * (max(counts) - depth)
+                )
+                answers.append(list(itertools.accumulate(chain, lambda s, f: tables[f, s], initial=symbol))[-1])
+        return torch.tensor(np.array(rows)), torch.tensor(np.array(answers))
+
+    x, y = problems(dict.fromkeys(range(1, 6), 23_576))
+    held_out = {
+        "depth_6_8": problems(dict.fromkeys((6, 7, 8), 1000)),
+        "depth_9_10": problems(dict.fromkeys((9, 10), 1000)),
+    }
+    table, layer, out = nn.Embedding(20, 256), Router(), nn.Linear(256, 8)
+    parameters = [*table.parameters(), *layer.parameters(), *out.parameters()]
+    optimizer = torch.optim.AdamW(parameters, 1.5e-4, weight_decay=0.01, fused=True, capturable=True)
+
+    def predict(tokens: Tensor, block: nn.Module) -> Tensor:
+        h = table(tokens)
+        for _ in range(14):
+            h = block(h, tokens == 19)
+        return out((h * (tokens == end)[..., None]).sum(1))
+
+    compiled = torch.compile(layer, dynamic=False)
+
+    def step() -> None:
+        chosen = torch.randint(len(x), (512,))
+        F.cross_entropy(predict(x[chosen], compiled), y[chosen]).backward()
+        nn.utils.clip_grad_norm_(parameters, 5)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    run, start = captured(step), time.time()
+    for done in range(1, 30_001):
+        run()
+        if done % 2500 == 0:
+            layer.eval()
+            with torch.no_grad():
+                scores = {
+                    name: round(float((predict(t, layer).argmax(1) == a).float().mean()), 4)
+                    for name, (t, a) in held_out.items()
+                }
+            layer.train()
+            yield {"step": done, **scores, "train_s": round(time.time() - start)}
+
+
 if __name__ == "__main__":
     torch.set_default_device("cuda" if GPU else "cpu")
     recipe, *arguments = sys.argv[1:]
     torch.manual_seed(int(arguments.pop()) if len(arguments) > 1 and arguments[-1].isdigit() else 0)
-    recipes: list[Callable[..., Iterator[Row]]] = [fashion, omniglot, deep_ten, average_pooling]
+    recipes: list[Callable[..., Iterator[Row]]] = [fashion, omniglot, deep_ten, average_pooling, lookup]
     for row in {known.__name__: known for known in recipes}[recipe](*arguments):
         print(json.dumps({"recipe": recipe, **row}), flush=True)

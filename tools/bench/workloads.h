@@ -14,6 +14,8 @@ void scan();
 void cpu_scan();
 /// Geometric attention and its activation, forward and backward, with and without an early stop of the scan.
 void attention();
+/// A training step of the Neural Data Router, at the size of its table lookup.
+void router();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
 /// The collectives, over the ranks that were launched.

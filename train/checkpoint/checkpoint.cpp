@@ -19,6 +19,7 @@ constexpr char manifest_file[] = "manifest.json";
 constexpr char model_file[] = "model.safetensors";
 constexpr char optimizer_file[] = "optimizer.safetensors";
 constexpr char names_file[] = "classes.txt";
+constexpr char vocabulary_file[] = "vocabulary.txt";
 constexpr int64_t max_manifest_bytes = 64 << 20;
 
 std::string shard_file(int64_t rank) { return text("shard-{}.safetensors", rank); }
@@ -139,6 +140,10 @@ void complete_checkpoint(const fs::path& folder, Manifest manifest, const Traini
     manifest.files.push_back(
         write_file(folder / names_file, [&](const Writer& write) { write_class_names(training, write); }));
   }
+  if (!training.vocabulary().empty()) {
+    manifest.files.push_back(
+        write_file(folder / vocabulary_file, [&](const Writer& write) { write_vocabulary(training, write); }));
+  }
   write_file(folder / manifest_file, [&](const Writer& write) { write(to_json(manifest)); });
   File(folder, File::Mode::read).sync();
 }
@@ -147,7 +152,7 @@ bool is_checkpoint(const fs::path& folder) { return fs::exists(folder / manifest
 
 bool is_checkpoint_file(const std::string& name) {
   return name == manifest_file || name == model_file || name == optimizer_file || name == names_file ||
-         fnmatch("shard-[0-9]*.safetensors", name.c_str(), 0) == 0;
+         name == vocabulary_file || fnmatch("shard-[0-9]*.safetensors", name.c_str(), 0) == 0;
 }
 
 Checkpoint::Checkpoint(fs::path folder, Group group, Check check)
@@ -221,8 +226,11 @@ void Checkpoint::read_class_rows(const std::string& name, int64_t first_class, c
 }
 
 DatasetPointer Checkpoint::training_outline() const {
-  const bool named = std::ranges::find(manifest_.files, names_file, &FileRecord::name) != manifest_.files.end();
-  return dataset_outline(folder_, manifest_.data, named ? read_whole_file(folder_ / names_file) : "");
+  const auto lines_of = [this](const std::string& name) {
+    const bool saved = std::ranges::find(manifest_.files, name, &FileRecord::name) != manifest_.files.end();
+    return saved ? read_whole_file(folder_ / name) : "";
+  };
+  return dataset_outline(folder_, manifest_.data, lines_of(names_file), lines_of(vocabulary_file));
 }
 
 }  // namespace tessera

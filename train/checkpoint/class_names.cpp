@@ -18,10 +18,24 @@ std::vector<std::string> parse_names(std::string_view lines) {
   return names;
 }
 
+void write_names(int64_t count, const auto& name_of, const std::function<void(std::string_view)>& write) {
+  constexpr size_t piece_bytes = 1 << 20;
+  std::string piece;
+  for (int64_t number = 0; number < count; ++number) {
+    for (const char letter : name_of(number)) {
+      if (letter == '\n' || letter == '\\') piece += '\\';
+      piece += letter == '\n' ? 'n' : letter;
+    }
+    piece += '\n';
+    if (piece.size() >= piece_bytes) write(std::exchange(piece, {}));
+  }
+  write(piece);
+}
+
 class Outline : public Dataset {
  public:
-  Outline(std::string source, DataRecord data, std::vector<std::string> names)
-      : source_(std::move(source)), data_(std::move(data)), names_(std::move(names)) {
+  Outline(std::string source, DataRecord data, std::vector<std::string> names, std::vector<std::string> tokens)
+      : source_(std::move(source)), data_(std::move(data)), names_(std::move(names)), tokens_(std::move(tokens)) {
     require<DamagedCheckpoint>(names_.empty() || std::ssize(names_) == data_.classes, "{}: names {} of {} classes",
                                source_, names_.size(), data_.classes);
   }
@@ -31,6 +45,7 @@ class Outline : public Dataset {
   SampleLayout layout() const override { return data_.layout; }
   int64_t classes() const override { return data_.classes; }
   bool has_numbered_classes() const override { return names_.empty(); }
+  std::span<const std::string> vocabulary() const override { return tokens_; }
   uint64_t fingerprint() const override { return data_.fingerprint; }
 
   std::string class_name(int64_t label) const override {
@@ -45,6 +60,7 @@ class Outline : public Dataset {
   std::string source_;
   DataRecord data_;
   std::vector<std::string> names_;
+  std::vector<std::string> tokens_;
 };
 
 }  // namespace
@@ -58,21 +74,16 @@ bool has_class_names(const Dataset& dataset) {
 }
 
 void write_class_names(const Dataset& dataset, const std::function<void(std::string_view)>& write) {
-  constexpr size_t piece_bytes = 1 << 20;
-  std::string piece;
-  for (int64_t label = 0; label < dataset.classes(); ++label) {
-    for (const char letter : dataset.class_name(label)) {
-      if (letter == '\n' || letter == '\\') piece += '\\';
-      piece += letter == '\n' ? 'n' : letter;
-    }
-    piece += '\n';
-    if (piece.size() >= piece_bytes) write(std::exchange(piece, {}));
-  }
-  write(piece);
+  write_names(dataset.classes(), [&](int64_t label) { return dataset.class_name(label); }, write);
 }
 
-DatasetPointer dataset_outline(std::string source, const DataRecord& data, std::string_view lines) {
-  return std::make_shared<Outline>(std::move(source), data, parse_names(lines));
+void write_vocabulary(const Dataset& dataset, const std::function<void(std::string_view)>& write) {
+  write_names(std::ssize(dataset.vocabulary()), [&](int64_t token) { return dataset.vocabulary()[token]; }, write);
+}
+
+DatasetPointer dataset_outline(std::string source, const DataRecord& data, std::string_view lines,
+                               std::string_view tokens) {
+  return std::make_shared<Outline>(std::move(source), data, parse_names(lines), parse_names(tokens));
 }
 
 }  // namespace tessera

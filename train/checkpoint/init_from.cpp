@@ -69,6 +69,10 @@ void init_from(const config::Path& source, const nn::Module& module, const Datas
   int64_t kept = 0;
   together(group, [&] {
     try {
+      require<InputError>(training.vocabulary().empty() ||
+                              std::ranges::equal(checkpoint->training_outline()->vocabulary(), training.vocabulary()),
+                          "its vocabulary is not that of '{}', so its embeddings would stand for other tokens",
+                          training.source());
       checkpoint->load_weights(state.model);
       kept = load_kept_classes(*checkpoint, state.shard, training, group);
     } catch (const InputError& misfit) {

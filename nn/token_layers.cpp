@@ -1,0 +1,30 @@
+#include <tessera/core/random.h>
+#include <tessera/nn/token_layers.h>
+#include <tessera/ops/tokens/embedding.h>
+
+namespace tessera::nn {
+
+Embedding::Embedding(int64_t tokens, int64_t width)
+    : weight_(add_parameter("weight", randn({tokens, width}), {.copy = ComputeCopy::none})) {}
+
+Tensor Embedding::forward(const Tensor& tokens) { return embedding(weight_.value(), tokens); }
+
+std::string Embedding::describe() const {
+  return text("Embedding({} => {})", weight_.master().size(0), weight_.master().size(1));
+}
+
+LayerNorm::LayerNorm(int64_t width)
+    : weight_(add_parameter("weight", ones({width}), {.copy = ComputeCopy::none})),
+      bias_(add_parameter("bias", zeros({width}), {.copy = ComputeCopy::none})) {}
+
+Tensor LayerNorm::forward(const Tensor& x, const LayerNormOptions& options) {
+  return layer_norm(x, weight_.value(), bias_.value(), options);
+}
+
+Rounded LayerNorm::gated(const Tensor& x, const CopyGate& gate, const LayerNormOptions& options) {
+  return gated_layer_norm(x, weight_.value(), bias_.value(), gate, options);
+}
+
+std::string LayerNorm::describe() const { return text("LayerNorm({})", weight_.master().numel()); }
+
+}  // namespace tessera::nn

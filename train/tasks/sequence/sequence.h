@@ -1,0 +1,10 @@
+#pragma once
+
+#include <tessera/train/registry.h>
+
+namespace tessera {
+
+/// Adds the task `sequence`, the model `router`, and the sets `lookup` and `text`.
+void add_sequence_types(Registry& registry);
+
+}  // namespace tessera
