@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include <tessera/core/escape.h>
 #include <tessera/core/log.h>
 
 namespace tessera {
@@ -29,7 +30,7 @@ LogSink set_log_sink(LogSink sink) {
 
 void log_message(LogLevel level, std::string_view message) {
   const std::scoped_lock lock(the_log().mutex);
-  if (the_log().sink) the_log().sink(level, message);
+  if (the_log().sink) the_log().sink(level, escape_controls(message, "\n\t"));  // it may name a user's files
 }
 
 }  // namespace tessera

@@ -7,7 +7,7 @@ namespace tessera {
 namespace {
 
 RunConfig load_config_of(const RunPaths& paths, const SavedRunOptions& options, const Registry& registry) {
-  RunConfig config = load_saved_config(paths.folder, options.overrides, registry);
+  RunConfig config = load_saved_config(paths.folder, options.overrides, registry, Group::world().size());
   require<InputError>(!config.data.eval.empty(),
                       "{}: the run has no data.eval. Name a set, as in: data.eval.type=folder data.eval.path=DIR",
                       paths.config());

@@ -10,6 +10,7 @@ namespace {
 using config::Node;
 
 constexpr char split_key[] = "split";
+constexpr char gallery_key[] = "gallery";
 
 /// The ways to write `data.eval`.
 enum class Form { unknown, typed, split, named };
@@ -36,7 +37,8 @@ Node in_latest_form(Node node, const Registry& registry) {
   bool replaces = false;
   for (const Node& entry : node.children) {
     Form own = entry.name == config::type_key ? Form::typed : entry.name == split_key ? Form::split : Form::unknown;
-    if (is_set(entry) && !belongs_to_type(entry.name, node, registry)) own = Form::named;
+    const bool is_gallery = entry.name == gallery_key && is_set(node);
+    if (is_set(entry) && !is_gallery && !belongs_to_type(entry.name, node, registry)) own = Form::named;
     if (own == Form::unknown || own == form) continue;
     replaces = form != Form::unknown && entry.place.source != source;
     form = own;
@@ -67,6 +69,8 @@ config::Section keys_of(EvaluationSetConfig& set, const Registry& registry) {
   }
   section.key("metrics", set.metrics, "What is measured on this set, in place of `eval.metrics`.")
       .locate(set.metrics_place);
+  section.key(gallery_key, set.gallery, "A set that this one searches for retrieval, in place of itself.",
+              registry.datasets);
   return section;
 }
 

@@ -15,6 +15,7 @@ struct EvaluationSetConfig {
   config::Component<DatasetMaker> open;  ///< Otherwise.
   std::vector<std::string> metrics;      ///< If empty, `eval.metrics`.
   config::Place metrics_place;
+  std::optional<config::Component<DatasetMaker>> gallery;
 };
 
 /// Adds the key `eval`, which holds no set, one, or several by name.

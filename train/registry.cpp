@@ -1,3 +1,4 @@
+#include <tessera/train/data/pairs/pair_set.h>
 #include <tessera/train/registry.h>
 #include <tessera/train/tasks/classify.h>
 #include <tessera/train/tasks/gaze/gaze.h>
@@ -17,6 +18,8 @@ Registry builtin_registry() {
   registry.datasets.add<IdxOptions>("idx", "Images and labels in the format of MNIST.", open_idx);
   registry.datasets.add<SyntheticOptions>("synthetic", "Noisy copies of one random picture per class.", open_synthetic);
   add_sequence_types(registry);
+  registry.datasets.add<PairsOptions>("pairs", "Pairs of images for verification. It cannot be trained on.",
+                                      open_pairs);
   return registry;
 }
 

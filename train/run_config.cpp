@@ -38,7 +38,8 @@ static void describe(config::Section& section, TrainConfig& train) {
       .operational();
   section.key("checkpoint_every", train.checkpoint_every, "How often the run is saved, besides at its end.")
       .operational();
-  section.key("keep_checkpoints", train.keep_checkpoints, "How many of the newest checkpoints are kept.")
+  section
+      .key("keep_checkpoints", train.keep_checkpoints, "How many of the newest checkpoints are kept, besides the best.")
       .at_least(1)
       .operational();
   section.key("graph", train.graph, "On a GPU, replays each step as one CUDA graph. The results are the same.")
@@ -48,14 +49,22 @@ static void describe(config::Section& section, TrainConfig& train) {
 static void describe(config::Section& section, EvalConfig& eval) {
   section
       .key("metrics", eval.metrics,
-           "Any of `top1`, `top5` and `recall_at_1`. By default `top1`, or `recall_at_1` if the set has classes that "
-           "training lacks.")
+           "Any of `top1`, `top5`, `recall_at_K`, `map` and `verification`. By default `top1`; `recall_at_1` for a set "
+           "with a gallery, or with classes that training lacks; and `verification` for pairs.")
       .locate(eval.metrics_place);
   section.key("every", eval.every, "How often the run is evaluated, besides at its end.");
   section
       .key("batch_size", eval.batch_size,
            "Samples per batch, over all ranks. By default `data.batch_size` over `train.accumulate`.")
       .at_least(1);
+  section.key("flip", eval.flip, "Averages the features of each image and its mirror image, as face benchmarks do.");
+  section.key("fars", eval.fars, "The false accept rates at which verification gives the true accept rate.")
+      .above(0)
+      .below(1);
+  section
+      .key("best", eval.best, "A figure such as `top1` or `lfw/accuracy`. The checkpoint that is best by it is kept.")
+      .locate(eval.best_place);
+  section.key("lowest_is_best", eval.lowest_is_best, "For a `best` that should be low, such as a loss.");
 }
 
 static void describe(config::Section& section, DistributedConfig& distributed) {
@@ -143,12 +152,15 @@ std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& traini
     const DatasetPointer samples =
         set.split ? parts.held_out.at(set.name) : set.open(context_of(*this, set.place.key, false));
     set.place.require(samples->size() > 0, "'{}' has no samples", samples->source());
+    const DatasetPointer gallery =
+        set.gallery ? (*set.gallery)(context_of(*this, set.gallery->place.key, false)) : nullptr;
     const bool own = !set.metrics.empty();
     sets.push_back({.name = set.name,
                     .samples = samples,
                     .place = set.place,
                     .metrics = own ? set.metrics : eval.metrics,
-                    .metrics_place = own ? set.metrics_place : eval.metrics_place});
+                    .metrics_place = own ? set.metrics_place : eval.metrics_place,
+                    .gallery = gallery});
   }
   return sets;
 }

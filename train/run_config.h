@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <span>
 
@@ -40,6 +41,11 @@ struct EvalConfig {
   config::Place metrics_place;
   config::Interval every;
   std::optional<int64_t> batch_size;
+  bool flip = false;
+  std::vector<double> fars{1e-2, 1e-3};
+  std::string best;
+  config::Place best_place;
+  bool lowest_is_best = false;
 };
 
 struct DistributedConfig {
@@ -67,6 +73,9 @@ struct RunConfig {
 
   /// The keys as they were read, with every default filled in: what a run records, and compares when it resumes.
   config::Node resolved;
+
+  /// Of a training step, over all ranks: the batch, or one of its accumulated parts.
+  int64_t samples_per_pass() const { return std::max<int64_t>(data.shared.batch_size / train.accumulate, 1); }
 
   /// `data.train`, less what `data.eval` holds out of it.
   DatasetPointer open_training_set() const;

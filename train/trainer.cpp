@@ -1,6 +1,7 @@
 #include <tessera/core/graph.h>
 #include <tessera/core/random.h>
 #include <tessera/train/checkpoint/init_from.h>
+#include <tessera/train/checkpoint/keep_best.h>
 #include <tessera/train/checkpoint/resume.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/finetune/weights.h>
@@ -194,6 +195,7 @@ class Trainer {
                  .generator = generator_key(context_.compute.device),
                  .conv_plans = conv_plans()},
                 learner_.state(), *context_.training);
+    saved_step_ = step_;
     store_.keep_last(config_.train.keep_checkpoints);
     log_info("Saved {}", store_.folder_of(step_));
     pace_.exclude(watch.seconds());
@@ -215,6 +217,9 @@ class Trainer {
     journal_.show(learner_.draw());
     seed_generators(key);  // when evaluations happen is no part of the recipe, even if they draw numbers
     pace_.exclude(watch.seconds());
+    keep_if_best(latest_, context_, store_, [this] {
+      if (saved_step_ != step_) save();
+    });
     evaluations_.done();
   }
 
@@ -226,6 +231,7 @@ class Trainer {
   CheckpointStore store_;
   std::optional<Checkpoint> resumed_;
   int64_t step_;  // how many are done, or queued on the device
+  int64_t saved_step_ = step_;
   std::string batch_advice_;
   Learner learner_;
   double peak_lr_;

@@ -8,7 +8,6 @@
 #include <tessera/train/compute.h>
 #include <tessera/train/config/yaml.h>
 #include <tessera/train/metrics/accuracy.h>
-#include <tessera/train/metrics/retrieval.h>
 #include <tessera/train/run/progress.h>
 
 #include "support/support.h"
@@ -128,36 +127,6 @@ TEST_P(Measuring, TopKCountsLabelledSamples) {
   EXPECT_EQ(top_k_accuracy(guesses, labels, 1), 0.25);
   EXPECT_EQ(top_k_accuracy(guesses, labels, 2), 0.5);
   EXPECT_EQ(top_k_accuracy(guesses, labels, 5), 0.75);
-}
-
-TEST_P(Measuring, RecallMatchesAPlainSearchAtAnyBlockSize) {
-  constexpr int64_t count = 53;
-  const Tensor points = empty({count, 2}, {.dtype = DType::float64});
-  fill_normal(points, 1, {.seed = 1});
-  const std::vector<double> xy = points.to_vector<double>();
-  const auto cosine = [&](int64_t a, int64_t b) {
-    return std::cos(std::atan2(xy[2 * a], xy[2 * a + 1]) - std::atan2(xy[2 * b], xy[2 * b + 1]));
-  };
-  std::vector<int64_t> labels(count);
-  double hits = 0;
-  for (int64_t query = 0; query < count; ++query) {
-    int64_t nearest = (query + 1) % count;
-    for (int64_t other = 0; other < count; ++other) {
-      if (other != query && cosine(query, other) > cosine(query, nearest)) nearest = other;
-    }
-    labels[query] = query % 3;
-    hits += nearest % 3 == query % 3;
-  }
-  for (const int64_t workspace : {1, 3000, 1 << 20}) {
-    EXPECT_EQ(recall_at_1(points.to(device()), integers(labels), {workspace}), hits / count);
-  }
-}
-
-TEST_P(Measuring, RecallSkipsTheQueryItselfAndLoneClasses) {
-  const Tensor points = test::doubles({1, 0, 1, 0, 0, 1, 0.1, 1, -1, 0}, {5, 2}).to(device());
-  EXPECT_EQ(recall_at_1(points, integers({0, 1, 0, 1, 2})), 0);
-  EXPECT_EQ(recall_at_1(points, integers({0, 0, 1, 1, 2})), 1);
-  EXPECT_TRUE(test::throws<InputError>([&] { recall_at_1(points, arange(5)); }, "a class with two samples"));
 }
 
 TEST(Progress, ShowsRateDataWaitAndTimeLeft) {

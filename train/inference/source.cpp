@@ -15,7 +15,7 @@ bool sets(std::span<const std::string> overrides, const std::string& key) {
 }  // namespace
 
 RunConfig load_saved_config(const std::filesystem::path& path, std::span<const std::string> overrides,
-                            const Registry& registry) {
+                            const Registry& registry, int ranks) {
   const RunPaths paths{path};
   require<InputError>(std::filesystem::exists(paths.config()),
                       "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.", path);
@@ -23,6 +23,11 @@ RunConfig load_saved_config(const std::filesystem::path& path, std::span<const s
   config.output.path = path;  // the run may have been moved
   if (config.device == DeviceChoice::cuda && !sets(overrides, "device")) config.device = DeviceChoice::automatic;
   if (config.precision == Precision::bf16 && !sets(overrides, "precision")) config.precision = Precision::automatic;
+  if (!config.eval.batch_size || !sets(overrides, "eval.batch_size")) {
+    const int64_t most_per_rank = config.device != DeviceChoice::cpu && cuda_available() ? 512 : 64;
+    config.eval.batch_size =
+        std::min(config.eval.batch_size.value_or(config.samples_per_pass()), most_per_rank * ranks);
+  }
   return config;
 }
 

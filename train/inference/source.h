@@ -13,9 +13,9 @@ struct SavedRunOptions {
 };
 
 /// The config of the run in `path`, fit for this machine: unless the overrides insist, a run that asked for a GPU and
-/// for bfloat16 takes the CPU and float32 where there is none.
+/// for bfloat16 takes the CPU and float32 where there is none, and `eval.batch_size` is set to what `ranks` can hold.
 RunConfig load_saved_config(const std::filesystem::path& path, std::span<const std::string> overrides,
-                            const Registry& registry);
+                            const Registry& registry, int ranks = 1);
 
 /// The chosen checkpoint of the run in `path`, of which only the network's files are checked yet. Logs which it is.
 Checkpoint open_saved_checkpoint(const std::filesystem::path& path, const CheckpointChoice& choice,

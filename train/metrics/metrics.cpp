@@ -5,7 +5,10 @@ namespace tessera {
 
 std::string to_string(const Metrics& metrics) {
   std::string line;
-  for (const auto& [name, value] : metrics) line += text("{}{} {:.4f}", line.empty() ? "" : "  ", name, value);
+  for (const auto& [name, value] : metrics) {
+    const bool is_count = name.ends_with("left_out");
+    line += text("{}{} {:.{}f}", line.empty() ? "" : "  ", name, value, is_count ? 0 : 4);
+  }
   return line;
 }
 

@@ -1,52 +1,151 @@
+// Neither metric needs a ranking of the gallery. Both follow from how many images score at least as high as each
+// match, so a query's scores are counted and never sorted.
 #include <algorithm>
+#include <limits>
+#include <numeric>
+#include <span>
 #include <unordered_map>
 
-#include <tessera/core/autograd.h>
+#include <tessera/core/threads.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/metrics/retrieval.h>
-#include <tessera/train/ranks/together.h>
 
 namespace tessera {
 namespace {
 
-/// For each of the unit `rows` from `begin` up to `end`, the number of the closest other one.
-std::vector<int64_t> nearest_others(const Tensor& rows, int64_t begin, int64_t end, int64_t workspace) {
-  const int64_t block = std::max<int64_t>(workspace / (rows.size(0) * size_of(rows.dtype())), 1);
-  std::vector<int64_t> nearest;
-  for (int64_t first = begin; first < end; first += block) {
-    const Tensor scores = matmul(slice(rows, 0, first, std::min(first + block, end)), transpose(rows, 0, 1));
-    // A query is nearly always its own best match, but a duplicate may come before it.
-    const std::vector<int64_t> best_two = topk(scores, 2).indices.to_vector<int64_t>();
-    for (int64_t i = 0; i < scores.size(0); ++i) {
-      nearest.push_back(best_two[2 * i] == first + i ? best_two[2 * i + 1] : best_two[2 * i]);
+/// For each of the falling `levels`, how many of the `scores` reach it.
+std::vector<int64_t> count_reaching(std::span<const float> scores, const std::vector<float>& levels) {
+  constexpr size_t few_levels = 32;  // up to here a vectorised pass for each beats a search for each score
+  std::vector<int64_t> counts(levels.size());
+  if (levels.size() <= few_levels) {
+    std::ranges::transform(levels, counts.begin(), [&](float level) {
+      uint32_t count = 0;
+#pragma omp simd reduction(+ : count)
+      for (size_t i = 0; i < scores.size(); ++i) count += scores[i] >= level;  // NOLINT(modernize-loop-convert)
+      return count;
+    });
+    return counts;
+  }
+  for (const float score : scores) {
+    if (score >= levels.back()) ++counts[std::ranges::lower_bound(levels, score, std::greater()) - levels.begin()];
+  }
+  std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  return counts;
+}
+
+struct Outcome {
+  int64_t wrong_before_match = 0;
+  double average_precision = 0;
+};
+
+Outcome judge_query(std::span<const float> scores, std::vector<float> matches, bool wants_precision) {
+  std::ranges::sort(matches, std::greater());
+  const std::vector<int64_t> all = count_reaching(scores, wants_precision ? matches : std::vector{matches.front()});
+  Outcome outcome;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const int64_t right = std::ranges::upper_bound(matches, matches[i], std::greater()) - matches.begin();
+    if (i == 0) outcome.wrong_before_match = all[0] - right;
+    outcome.average_precision += static_cast<double>(right) / static_cast<double>(all[i]);
+  }
+  outcome.average_precision /= static_cast<double>(matches.size());
+  return outcome;
+}
+
+Tensor unit_rows(const LabelledEmbeddings& set) {
+  require(set.embeddings.rank() == 2 && set.labels.shape() == Shape{set.embeddings.size(0)},
+          "measure_retrieval: needs embeddings [N, D] and labels [N], but got {} and {}", set.embeddings, set.labels);
+  return normalize(set.embeddings.detach().to(DType::float32));
+}
+
+class Search {
+ public:
+  /// Without a `gallery` the queries are their own.
+  Search(const LabelledEmbeddings& queries, const LabelledEmbeddings* gallery, const RetrievalOptions& options)
+      : options_(options),
+        own_gallery_(gallery == nullptr),
+        queries_(unit_rows(queries)),
+        gallery_(own_gallery_ ? queries_ : unit_rows(*gallery)),
+        labels_(queries.labels.to_vector<int64_t>()) {
+    for (int64_t image = 0; const int64_t label : own_gallery_ ? labels_ : gallery->labels.to_vector<int64_t>()) {
+      if (label >= 0) classes_[label].push_back(image);
+      ++image;
+    }
+    for (int64_t query = 0; query < std::ssize(labels_); ++query) {
+      const auto found = classes_.find(labels_[query]);
+      if (found != classes_.end() && found->second.size() > (own_gallery_ ? 1 : 0)) counted_.push_back(query);
     }
   }
-  return nearest;
-}
+
+  Retrieval run() const {
+    const Group& group = options_.group;
+    const int64_t count = std::ssize(counted_);
+    std::vector<double> sums(1 + options_.ks.size());
+    for (const Outcome& outcome :
+         judge(count * group.rank() / group.size(), count * (group.rank() + 1) / group.size())) {
+      sums.back() += outcome.average_precision;
+      for (size_t i = 0; i < options_.ks.size(); ++i) sums[i] += outcome.wrong_before_match < options_.ks[i];
+    }
+    sums = group.all_reduce(from_values(sums)).to_vector<double>();
+
+    Retrieval result{.queries = count, .left_out = std::ssize(labels_) - count};
+    for (size_t i = 0; i < options_.ks.size(); ++i)
+      result.recall[options_.ks[i]] = sums[i] / static_cast<double>(count);
+    if (options_.map) result.map = sums.back() / static_cast<double>(count);
+    return result;
+  }
+
+ private:
+  /// Of the counted queries from `begin` up to `end`.
+  std::vector<Outcome> judge(int64_t begin, int64_t end) const {
+    if (begin == end) return {};
+    const Device device = gallery_.device();
+    const int64_t width = gallery_.size(0);
+    const int64_t block = std::clamp<int64_t>(options_.workspace / (width * size_of(DType::float32)), 1, end - begin);
+    const Tensor on_host = empty_pinned({block, width}, DType::float32, device);
+    const Tensor on_device = device.is_cuda() ? empty(on_host.shape(), gallery_.options()) : on_host;
+    const Tensor numbers = from_values(counted_).to(device);
+    std::vector<Outcome> outcomes(end - begin);
+    for (int64_t first = begin; first < end; first += block) {
+      const int64_t rows = std::min(block, end - first);
+      const Tensor scores = slice(on_device, 0, 0, rows);
+      multiply_into({scores}, index_select(queries_, 0, slice(numbers, 0, first, first + rows)), transpose(gallery_));
+      if (device.is_cuda()) slice(on_host, 0, 0, rows).copy_from(scores);
+      parallel_for(rows, /*grain=*/1, [&](int64_t row, int64_t) {
+        outcomes[first - begin + row] =
+            judge_row(counted_[first + row], std::span(on_host.data<float>() + row * width, width));
+      });
+      if (options_.progress) options_.progress(first + rows - begin, end - begin);
+    }
+    return outcomes;
+  }
+
+  Outcome judge_row(int64_t query, std::span<float> scores) const {
+    if (own_gallery_) scores[query] = -std::numeric_limits<float>::infinity();
+    std::vector<float> matches;
+    for (const int64_t image : classes_.at(labels_[query])) {
+      if (!own_gallery_ || image != query) matches.push_back(scores[image]);
+    }
+    return judge_query(scores, std::move(matches), options_.map);
+  }
+
+  const RetrievalOptions& options_;
+  bool own_gallery_;
+  Tensor queries_;
+  Tensor gallery_;
+  std::vector<int64_t> labels_;
+  std::unordered_map<int64_t, std::vector<int64_t>> classes_;  // each label's images in the gallery
+  std::vector<int64_t> counted_;                               // the queries that have a match
+};
 
 }  // namespace
 
-double recall_at_1(const Tensor& embeddings, const Tensor& labels, const RecallOptions& options) {
-  require(embeddings.rank() == 2 && labels.shape() == Shape{embeddings.size(0)},
-          "recall_at_1: needs embeddings [N, D] and labels [N], but got {} and {}", embeddings, labels);
-  const std::vector<int64_t> truth = labels.to_vector<int64_t>();
-  std::unordered_map<int64_t, int64_t> class_sizes;
-  for (const int64_t label : truth) ++class_sizes[label];
-  const auto is_query = [&](int64_t label) { return label >= 0 && class_sizes[label] > 1; };
-  const int64_t queries = std::ranges::count_if(truth, is_query);
-  require<InputError>(queries > 0, "recall_at_1 needs a class with two samples, but the evaluation set has none");
+Retrieval measure_retrieval(const LabelledEmbeddings& set, const RetrievalOptions& options) {
+  return Search(set, nullptr, options).run();
+}
 
-  const NoGrad no_grad;
-  const Group& group = options.group;
-  const int64_t begin = std::ssize(truth) * group.rank() / group.size();
-  const int64_t end = std::ssize(truth) * (group.rank() + 1) / group.size();
-  const std::vector<int64_t> nearest =
-      nearest_others(normalize(embeddings.to(wide(embeddings.dtype()))), begin, end, options.workspace);
-  int64_t hits = 0;
-  for (int64_t sample = begin; sample < end; ++sample) {
-    hits += is_query(truth[sample]) && truth[nearest[sample - begin]] == truth[sample];
-  }
-  return static_cast<double>(sum_over_ranks(group, {hits}).front()) / queries;
+Retrieval measure_retrieval(const LabelledEmbeddings& queries, const LabelledEmbeddings& gallery,
+                            const RetrievalOptions& options) {
+  return Search(queries, &gallery, options).run();
 }
 
 }  // namespace tessera

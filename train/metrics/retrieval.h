@@ -1,19 +1,41 @@
+// Queries search a gallery by cosine, and an image of the query's class is a match. Ties are never resolved in the
+// model's favour or by the order of files: a wrong image that ties with a match counts as ranked before it.
 #pragma once
+
+#include <functional>
+#include <map>
 
 #include <tessera/core/tensor.h>
 #include <tessera/distributed/group.h>
 
 namespace tessera {
 
-struct RecallOptions {
+struct LabelledEmbeddings {
+  Tensor embeddings;  ///< [N, D], finite and of any length.
+  Tensor labels;      ///< int64 [N]. A sample with a negative label matches nothing.
+};
+
+struct RetrievalOptions {
+  std::vector<int64_t> ks{1};  ///< For recall@k.
+  bool map = false;
   /// Queries are scored a block at a time, in at most this many bytes or else one by one, so memory grows with N and
   /// not with its square.
   int64_t workspace = int64_t{256} << 20;
   Group group;  ///< Its ranks, which all have every sample, split the queries.
+  std::function<void(int64_t done, int64_t total)> progress;  ///< Told of this rank's queries after each block.
 };
 
-/// The share of samples whose nearest other sample, by the cosine between `embeddings` [N, D], has the same label.
-/// A sample that has a negative label, or is alone in its class, can be a neighbour but is no query.
-double recall_at_1(const Tensor& embeddings, const Tensor& labels, const RecallOptions& options = {});
+/// The means are over the queries that have a match, and NaN if none has.
+struct Retrieval {
+  std::map<int64_t, double> recall;  ///< By k: the share with a match among their first k images.
+  double map = 0;                    ///< The mean of scikit-learn's average precision, if it was asked for.
+  int64_t queries = 0;
+  int64_t left_out = 0;  ///< Queries without a match in the gallery.
+};
+
+/// Each sample searches all the others.
+Retrieval measure_retrieval(const LabelledEmbeddings& set, const RetrievalOptions& options = {});
+Retrieval measure_retrieval(const LabelledEmbeddings& queries, const LabelledEmbeddings& gallery,
+                            const RetrievalOptions& options);
 
 }  // namespace tessera

@@ -98,6 +98,7 @@ std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const D
   for (const EvaluationSet& set : sets) {
     all += text("{}{}{}{}", all.empty() ? "" : "; ", set.name.empty() ? "" : set.name + ": ", summary(*set.samples),
                 set.metrics.empty() ? "" : " for " + config::join(set.metrics));
+    if (set.gallery) all += " with a gallery of " + summary(*set.gallery);
   }
   require_agreement(group, "data", {{"data.eval", sets.empty() ? "absent" : all}});
   return sets;

@@ -1,6 +1,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/basic_file_sink.h>
 
+#include <tessera/core/escape.h>
 #include <tessera/train/run/log_file.h>
 
 namespace tessera {
@@ -27,7 +28,8 @@ LogFile::~LogFile() { set_log_sink(outer_); }
 
 void LogFile::write(LogLevel level, std::string_view message) const {
   constexpr spdlog::level::level_enum levels[] = {spdlog::level::info, spdlog::level::warn, spdlog::level::err};
-  writer_->log(levels[static_cast<int>(level)], spdlog::string_view_t(message.data(), message.size()));
+  const std::string line = escape_controls(message, "\n\t");
+  writer_->log(levels[static_cast<int>(level)], spdlog::string_view_t(line.data(), line.size()));
 }
 
 }  // namespace tessera

@@ -11,7 +11,7 @@ struct ClassifyOptions {};
 inline void describe(config::Section&, ClassifyOptions&) {}
 
 /// Trains `model` to give features that `head` sorts into the training set's classes. Its parameters are named
-/// "model.*" and "head.*". It is judged by top1 and top5 on those classes, or by recall_at_1 on any.
+/// "model.*" and "head.*". Each evaluation set judges it by a `Protocol`.
 std::unique_ptr<Task> make_classify_task(const ClassifyOptions& options, const TaskContext& context);
 
 }  // namespace tessera

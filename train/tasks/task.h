@@ -21,6 +21,7 @@ struct EvaluationSet {
   config::Place place;
   std::vector<std::string> metrics;  ///< Its own, or else `eval.metrics`. If there are none, the task chooses.
   config::Place metrics_place;
+  DatasetPointer gallery;  ///< What the samples search, for retrieval. If null, each other.
 
   /// The name under which a run records this set's `metric`: "top1", or "indoor/top1" for the set "indoor".
   std::string metric_name(const std::string& metric) const { return name.empty() ? metric : name + "/" + metric; }

@@ -1,0 +1,215 @@
+#include <algorithm>
+#include <cmath>
+
+#include <tessera/train/checkpoint/store.h>
+#include <tessera/train/inference/saved_run.h>
+#include <tessera/train/metrics/protocol.h>
+#include <tessera/train/report/figures.h>
+#include <tessera/train/run/tally.h>
+
+#include "train/pictures.h"
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+using test::contains;
+using test::failed;
+using test::json_number;
+using test::Pictures;
+using test::SmallRun;
+using test::succeeded;
+
+/// The same pairs of `pictures` in each format, beside them.
+struct PairFiles {
+  PairFiles(const SmallRun& run, const Pictures& pictures) {
+    std::string list;
+    std::string lfw = "10\t2\n";
+    std::string images;
+    std::string flags;
+    for (int64_t i = 0; i < 40; ++i) {
+      const bool same = i % 2 == 0;
+      const ImagePair& pair = pairs.emplace_back(
+          ImagePair{i % 16, same ? i % 16 / 4 * 4 + (i + 1 + i / 16) % 4 : (i + 4 + i / 8) % 16, same});
+      list += text("{} {} {:d}\n", pictures.names[pair.first], pictures.names[pair.second], same);
+      lfw += text("{}\t{}\t{}{}\n", pictures.class_of(pair.first), pair.first % 4 + 1,
+                  same ? "" : pictures.class_of(pair.second) + '\t', pair.second % 4 + 1);
+      for (const int64_t image : {pair.first, pair.second}) {
+        const std::string bytes = test::read_file(pictures.file(image));
+        images += text("C{:c}{}", bytes.size(), bytes);
+      }
+      flags += same ? '\x88' : '\x89';
+    }
+    sets = text(
+        "data.eval={{list: {{type: pairs, path: {}}}, lfw: {{type: pairs, path: {}, root: {}}}, bin: {{type: pairs, "
+        "path: {}}}}}",
+        run.scratch().write(pictures.folder / "list.txt", list), run.scratch().write("pairs.txt", lfw), pictures.folder,
+        run.scratch().write("pairs.bin", "\x80\x03](" + images + "e](" + flags + "e\x86."));
+  }
+
+  std::vector<ImagePair> pairs;
+  std::string sets;
+};
+
+TESSERA_DEVICE_SUITE(Evaluation);
+
+TEST_P(Evaluation, VerifiesFromEachFormatDuringTrainingAndAfter) {
+  const SmallRun run(device());
+  const Pictures pictures(run, "faces", {"Al", "Bo", "Cy", "Di"});
+  const PairFiles files(run, pictures);
+  const test::Outcome trained = run.train({files.sets, "precision=fp32", "eval.flip=true", "eval.fars=[0.25, 1e-4]"});
+  ASSERT_TRUE(succeeded(trained));
+  fs::remove(run.checkpoint(12) / "shard-0.safetensors");
+  EXPECT_EQ(run.eval().output, trained.output);
+
+  const std::vector<ScoredPair> scored =
+      score_pairs(pictures.embed(SavedRun(run.output()), {.flip = true}), files.pairs);
+  const std::vector<RocPoint> curve = roc_curve(scored);
+  for (const std::string set : {"list/", "lfw/", "bin/"}) {
+    EXPECT_EQ(json_number(trained.output, set + "accuracy"), fold_accuracy(scored).mean);
+    EXPECT_EQ(json_number(trained.output, set + "threshold"), fold_accuracy(scored).threshold);
+    EXPECT_EQ(json_number(trained.output, set + "auc"), area_under(curve));
+    EXPECT_EQ(json_number(trained.output, set + "tar_at_far_2.5e-1"), tar_at_far(curve, 0.25));
+    EXPECT_EQ(json_number(trained.output, set + "tar_at_far_1e-4"), tar_at_far(curve, 1e-4));
+  }
+  EXPECT_NE(run.eval({"eval.flip=false"}).output, trained.output);
+}
+
+TEST_P(Evaluation, RetrievesWithinASetOrFromAGalleryByClassName) {
+  const SmallRun run(device());
+  const Pictures queries(run, "queries", {"bee", "cat", "elk"});
+  const Pictures gallery(run, "gallery", {"ant", "bee", "cat"});
+  ASSERT_TRUE(succeeded(run.train({"precision=fp32"})));
+  fs::remove(run.checkpoint(12) / "shard-0.safetensors");
+  const SavedRun saved(run.output());
+  const auto labelled = [&](const Pictures& set, std::vector<int64_t> labels) {
+    return LabelledEmbeddings{set.embed(saved), from_values(labels)};
+  };
+  const LabelledEmbeddings asked = labelled(queries, {1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3});
+  const RetrievalOptions options{.ks = {1, 3}, .map = true};
+  const std::vector<std::string> within{"data.eval=" + queries.set(), "eval.metrics=[recall_at_1, recall_at_3, map]"};
+  const std::pair<test::Outcome, Retrieval> cases[] = {
+      {run.eval(within), measure_retrieval(asked, options)},
+      {run.eval({within[0], within[1], "data.eval.gallery=" + gallery.set()}),
+       measure_retrieval(asked, labelled(gallery, {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2}), options)}};
+  for (const auto& [outcome, expected] : cases) {
+    ASSERT_TRUE(succeeded(outcome));
+    EXPECT_EQ(json_number(outcome.output, "recall_at_1"), expected.recall.at(1));
+    EXPECT_EQ(json_number(outcome.output, "recall_at_3"), expected.recall.at(3));
+    EXPECT_EQ(json_number(outcome.output, "map"), expected.map);
+    EXPECT_EQ(json_number(outcome.output, "queries_left_out"), expected.left_out);
+  }
+  EXPECT_EQ(cases[1].second.left_out, 4);
+  EXPECT_TRUE(failed(run.eval(), 2, "shard-0.safetensors: cannot open it")) << "top1 does need the class rows";
+}
+
+TEST(Protocols, OfferTheirCurvesAndGiveNoFigureForBrokenEmbeddings) {
+  const SmallRun run;
+  const PairFiles files(run, Pictures(run, "faces", {"Al", "Bo", "Cy", "Di"}));
+  const std::vector<std::string> overrides{files.sets, "data.eval.seen={type: synthetic}", "data.eval.seen.samples=20",
+                                           "eval.metrics=[map, verification]"};
+  const RunConfig config = load_run_config(run.config(), overrides);
+  const DatasetPointer training = config.open_training_set();
+  const TaskContext context{config, training, config.open_evaluation_sets(*training)};
+  const std::unique_ptr<Task> task = make_task(context);
+  const std::vector<Metrics> sound = evaluate(*task, context.evaluation);
+  EXPECT_GT(sound.back().at("seen/map"), 0);
+  Figures figures;
+  task->draw(figures);
+  ASSERT_EQ(figures.plots.size(), 1);
+  ASSERT_EQ(figures.plots[0].curves.size(), 3);
+  const Curve& lfw = figures.plots[0].curves[1];
+  EXPECT_EQ(lfw.name, "lfw");
+  std::vector<RocPoint> points(lfw.x.size());
+  for (size_t i = 0; i < points.size(); ++i) points[i] = {lfw.x[i], lfw.y[i]};
+  EXPECT_EQ(area_under(points), sound[1].at("lfw/auc"));
+
+  task->module().state().at("model.features.running_mean").fill(NAN);
+  const std::vector<Metrics> broken = evaluate(*task, context.evaluation);
+  EXPECT_TRUE(std::isnan(broken.back().at("seen/map")));
+  EXPECT_TRUE(std::isnan(broken.front().at("list/accuracy")));
+}
+
+TEST(Protocols, RefuseWhatCannotBeMeasuredBeforeTraining) {
+  const SmallRun run;
+  const Pictures faces(run, "faces", {"Al", "Bo", "Cy", "Di"});
+  const PairFiles files(run, faces);
+  const auto pairs = [&](const std::string& name, const std::string& content) {
+    return text("data.eval={{type: pairs, path: {}}}", run.scratch().write(name, content));
+  };
+  const std::pair<std::vector<std::string>, std::string> faults[] = {
+      {{"eval.metrics=recall_at_0"}, "Did you mean 'recall_at_1'?"},
+      {{"eval.metrics=verification"}, "verification needs a set of the type pairs, which data.eval is not"},
+      {{files.sets, "data.eval.bin.metrics=map"}, "map needs a set with classes, which data.eval.bin is not"},
+      {{"data.eval.samples=6", "eval.metrics=map"}, "retrieval needs a class with two samples"},
+      {{"data.eval.gallery=" + faces.set()}, "retrieval needs a class whose name the gallery has too"},
+      {{"data.eval.gallery=synthetic", "eval.metrics=top1"}, "has a gallery, but neither recall_at_K nor map"},
+      {{"eval.best=top5"}, "eval.best: is 'top5', but the run measures top1"},
+      {{"eval.best=top1", "data.eval=null"}, "there is no data.eval to measure it on"},
+      {{"data.train={type: pairs, path: pairs.txt}"}, "pairs have no classes to train on"},
+      {{pairs("lost.txt", "\na.jpg b.jpg 1")},
+       "lost.txt:2: cannot open 'a.jpg' (looked beside the list). Set data.eval.root"},
+      {{pairs("few.txt", text("{0} {0} 1", faces.file(0)))}, "has 1 same and 0 different pairs"},
+      {{pairs("zip.bin", "PK")}, "zip.bin' as an InsightFace .bin: it is not a pickle"},
+  };
+  for (const auto& [overrides, message] : faults) EXPECT_TRUE(failed(run.train(overrides), 2, message));
+  EXPECT_FALSE(fs::exists(run.output() / "metrics.jsonl"));
+}
+
+TEST(BestCheckpoint, StaysBesideTheLastAndIsTheDefault) {
+  const SmallRun plain;
+  ASSERT_TRUE(succeeded(plain.train({"eval.metrics=map", "eval.every=1"})));
+  EXPECT_TRUE(failed(plain.eval({"--checkpoint", "best"}), 2, "has no best checkpoint"));
+  const std::vector<double> figures = plain.logged("map", Split::eval);
+
+  for (const bool lowest : {false, true}) {
+    const int64_t best =
+        (lowest ? std::ranges::min_element(figures) : std::ranges::max_element(figures)) - figures.begin() + 1;
+    ASSERT_TRUE(!lowest || best < 7) << "it must outlive a resumption";
+    const SmallRun run;
+    for (const int stop : {7, 12}) {
+      ASSERT_TRUE(succeeded(run.train({"eval.metrics=map", "eval.every=1", "eval.best=map", "train.keep_checkpoints=1",
+                                       text("eval.lowest_is_best={}", lowest), text("train.stop_at={}", stop)})));
+    }
+    EXPECT_EQ(run.saved_tensors(12), plain.saved_tensors(12));
+    EXPECT_EQ(run.saved_steps(), (best == 12 ? std::vector{best} : std::vector<int64_t>{best, 12}));
+    EXPECT_EQ(json_number(run.eval().output, "step"), best);
+    EXPECT_EQ(json_number(run.eval({"--checkpoint", "best"}).output, "map"), figures[best - 1]);
+    EXPECT_EQ(json_number(run.eval({"--checkpoint", "last"}).output, "step"), 12);
+  }
+}
+
+TEST(BestCheckpoint, IsForgottenWhenItsFigureOrItsFilesNoLongerHold) {
+  const SmallRun run;
+  const CheckpointStore store(run.output() / "checkpoints");
+  const auto train = [&](const std::string& stop, const std::string& change) {
+    return run.train(
+        {"eval={metrics: map, every: 2, best: map, lowest_is_best: true}", "train.stop_at=" + stop, change});
+  };
+  ASSERT_TRUE(succeeded(train("4", "seed=0")));
+  EXPECT_TRUE(
+      contains(train("6", "data.eval.noise=0").log, "is no longer the best: its map was measured in another way"));
+  EXPECT_EQ(store.best()->step, 6);
+
+  fs::resize_file(run.checkpoint(6) / "model.safetensors", 10);
+  EXPECT_TRUE(failed(run.eval(), 2, "step-6/model.safetensors: it has 10 bytes"));
+  ASSERT_TRUE(succeeded(train("6", "eval.every=0")));
+  EXPECT_FALSE(store.best().has_value());
+}
+
+TEST(Tally, SpeaksOnlyOfLongJobsAndNotOften) {
+  std::string log;
+  const LogSink outer = set_log_sink([&](LogLevel, std::string_view message) { log += message; });
+  Tally short_job("Short", 3600);
+  Tally long_job("Long", 0);
+  for (const int64_t done : {1, 2}) {
+    short_job(done, 4);
+    long_job(done, 4);
+  }
+  set_log_sink(outer);
+  EXPECT_TRUE(log.starts_with("Long: 1 of 4, ") && log.ends_with(" left")) << log;
+  EXPECT_EQ(log.find("2 of 4"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace tessera
