@@ -1,55 +1,64 @@
+#include <tessera/train/checkpoint/class_names.h>
 #include <tessera/train/evaluate_run.h>
+#include <tessera/train/finetune/parts.h>
 #include <tessera/train/ranks/join.h>
 #include <tessera/train/ranks/together.h>
-#include <tessera/train/run/folder.h>
 
 namespace tessera {
 namespace {
 
-RunConfig load_config_of(const RunPaths& paths, const SavedRunOptions& options, const Registry& registry) {
-  RunConfig config = load_saved_config(paths.folder, options.overrides, registry, Group::world().size());
-  require<InputError>(!config.data.eval.empty(),
-                      "{}: the run has no data.eval. Name a set, as in: data.eval.type=folder data.eval.path=DIR",
-                      paths.config());
-  return config;
+void require_trained_shape(const EvaluationSet& set, const Dataset& training) {
+  for (const DatasetPointer& samples : {set.samples, set.gallery}) {
+    if (!samples || !samples->vocabulary().empty()) continue;  // a sequence may have any length
+    set.place.require(samples->layout().shape == training.layout().shape,
+                      "its samples have the shape {}, but the run was trained on {}", samples->layout().shape,
+                      training.layout().shape);
+  }
+}
+
+void restore(const nn::Module& module, const Checkpoint& checkpoint, const Group& group) {
+  const TrainingState state = training_state(module);
+  if (!state.shard.empty()) checkpoint.verify_class_rows();
+  together(group, [&] {
+    checkpoint.load_weights(state.model);
+    checkpoint.load_class_rows(state.shard);
+  });
+  restore_conv_plans(checkpoint.manifest().conv_plans);
 }
 
 }  // namespace
 
-MetricsRecord evaluate_run(const std::filesystem::path& folder, const SavedRunOptions& options,
+MetricsRecord evaluate_run(const std::filesystem::path& path, const SavedRunOptions& options,
                            const Registry& registry) {
   const Group world = Group::world();
-  const RunPaths paths{folder};
   RunConfig config;
-  together(world, [&] { config = load_config_of(paths, options, registry); });
+  together(world, [&] {
+    config = load_saved_config(path, options.overrides, registry, world.size());
+    require<InputError>(!config.data.eval.empty(),
+                        "{}: the run has no data.eval. Name a set, as in: data.eval.type=folder data.eval.path=DIR",
+                        path);
+  });
   const TensorOptions compute = join_ranks(config, world);
 
   std::optional<Checkpoint> checkpoint;
   DatasetPointer training;
   together(world, [&] {
-    checkpoint = open_saved_checkpoint(folder, options.checkpoint, world);
-    training = checkpoint->training_outline();
+    checkpoint = open_saved_checkpoint(path, options, world);
+    training = checkpoint ? checkpoint->training_outline() : dataset_outline(path, {}, "");
   });
   const std::vector<EvaluationSet> evaluation = open_evaluation_sets(config, *training, world);
+  if (!checkpoint) training = dataset_outline(path, {.layout = evaluation.front().samples->layout()}, "");
   together(world, [&] {
-    for (const EvaluationSet& set : evaluation) {
-      const Shape shape = set.samples->layout().shape;
-      const bool any_length = !set.samples->vocabulary().empty();
-      set.place.require(any_length || shape == training->layout().shape,
-                        "its samples have the shape {}, but the run was trained on {}", shape,
-                        training->layout().shape);
-    }
+    for (const EvaluationSet& set : evaluation) require_trained_shape(set, *training);
   });
 
   const std::unique_ptr<Task> task = make_task({config, training, evaluation, compute, world});
-  const TrainingState state = training_state(task->module());
-  if (!state.shard.empty()) checkpoint->verify_class_rows();
-  together(world, [&] {
-    checkpoint->load_weights(state.model);
-    checkpoint->load_class_rows(state.shard);
-  });
-  restore_conv_plans(checkpoint->manifest().conv_plans);
-  MetricsRecord record{.step = checkpoint->manifest().step, .split = Split::eval};
+  if (checkpoint) {
+    restore(task->module(), *checkpoint, world);
+  } else {
+    together(world, [&] { load_outside_weights(network_of(task->module(), config.model.weights.place), config); });
+  }
+  MetricsRecord record{.step = checkpoint ? checkpoint->manifest().step : 0, .split = Split::eval};
   for (Metrics& metrics : evaluate(*task, evaluation)) record.values.merge(metrics);
   return record;
 }

@@ -5,9 +5,10 @@
 
 namespace tessera {
 
-/// Evaluates the run in `folder`, with its own config. It needs no training data but for a `split`, and writes nothing,
-/// so the run may be in progress. Every rank of `Group::world()` calls it, and takes a share of the samples.
-MetricsRecord evaluate_run(const std::filesystem::path& folder, const SavedRunOptions& options = {},
+/// Evaluates the run folder `path` with its own config, or the `model.weights` of the config file `path`. It needs no
+/// training data but for a `split`, and writes nothing, so the run may be in progress. Every rank of `Group::world()`
+/// calls it, and takes a share of the samples.
+MetricsRecord evaluate_run(const std::filesystem::path& path, const SavedRunOptions& options = {},
                            const Registry& registry = builtin_registry());
 
 }  // namespace tessera

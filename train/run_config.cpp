@@ -145,7 +145,8 @@ std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& traini
   for (const EvaluationSetConfig& set : data.eval) {
     if (set.split && !parts.kept) {
       parts = open_parts(*this, false);
-      set.split->place.require(parts.kept->fingerprint() == training.fingerprint(),
+      const bool trained_elsewhere = training.classes() == 0;
+      set.split->place.require(trained_elsewhere || parts.kept->fingerprint() == training.fingerprint(),
                                "the run was not trained on the rest of this split, so it may have seen these samples. "
                                "Keep the run's own data.train and split, or name another set.");
     }

@@ -101,14 +101,13 @@ class Trainer {
       together(group_, [&] { load_task_weights(learner_.module(), config_.model.weights); });
     }
     store_.set_aside_after(step_);
-    journal_.begin({.config = config_.resolved,
-                    .training = *context_.training,
-                    .seed = static_cast<uint64_t>(config_.seed),
-                    .facts = facts(),
-                    .step = step_,
-                    .total_steps = total_steps_});
+    latest_ = journal_.begin({.config = config_.resolved,
+                              .training = *context_.training,
+                              .seed = static_cast<uint64_t>(config_.seed),
+                              .facts = facts(),
+                              .step = step_,
+                              .total_steps = total_steps_});
     if (resumed_) log_info("Resuming from step {}", step_);
-    latest_.step = step_;
     pace_ = Pace(step_);
   }
 

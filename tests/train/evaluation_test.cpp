@@ -97,7 +97,7 @@ TEST_P(Evaluation, RetrievesWithinASetOrFromAGalleryByClassName) {
     EXPECT_EQ(json_number(outcome.output, "recall_at_1"), expected.recall.at(1));
     EXPECT_EQ(json_number(outcome.output, "recall_at_3"), expected.recall.at(3));
     EXPECT_EQ(json_number(outcome.output, "map"), expected.map);
-    EXPECT_EQ(json_number(outcome.output, "queries_left_out"), expected.left_out);
+    EXPECT_EQ(json_number(outcome.output, "unmatched_queries"), expected.left_out);
   }
   EXPECT_EQ(cases[1].second.left_out, 4);
   EXPECT_TRUE(failed(run.eval(), 2, "shard-0.safetensors: cannot open it")) << "top1 does need the class rows";
@@ -154,6 +154,52 @@ TEST(Protocols, RefuseWhatCannotBeMeasuredBeforeTraining) {
   };
   for (const auto& [overrides, message] : faults) EXPECT_TRUE(failed(run.train(overrides), 2, message));
   EXPECT_FALSE(fs::exists(run.output() / "metrics.jsonl"));
+}
+
+TEST(OutsideWeights, AreJudgedAsTheRunThatMadeThem) {
+  const SmallRun run;
+  const Pictures pictures(run, "pictures", {"ant", "bee", "cat"});
+  const test::Outcome trained = run.train({"data.eval=" + pictures.set(), "eval.metrics=map"});
+  ASSERT_TRUE(succeeded(trained));
+  const SavedRun saved(run.output());
+  TensorMap weights = saved.network().state();
+  const fs::path file = run.scratch().path() / "weights.safetensors";
+  save_safetensors(file, weights);
+  const std::string config = run.scratch().write(
+      "outside.yaml",
+      text("device: cpu\ndata: {{size: 8, channels: 1, batch_size: 16, eval: {}}}\neval: {{metrics: map}}\n"
+           "model: {{type: iresnet, widths: [8, 8], depths: [1, 1], embedding: 16, weights: {}}}",
+           pictures.set(), file));
+
+  const test::Outcome outcome = test::run_command({"eval", config});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_EQ(json_number(outcome.output, "map"), json_number(trained.output, "map"));
+  EXPECT_EQ(run.eval({text("model.weights={}", file)}).output, outcome.output);
+  EXPECT_TRUE(test::same(pictures.embed(SavedRun(config)), pictures.embed(saved)));
+  EXPECT_TRUE(succeeded(test::run_command({"eval", config, "data.train=" + pictures.set(), "data.eval.split=0.5"})));
+
+  EXPECT_TRUE(failed(test::run_command({"eval", config, "data.eval.split=0.5"}), 2, "there is no data.train"));
+  EXPECT_TRUE(failed(test::run_command({"eval", config, "eval.metrics=top1"}), 2, "outside weights have none"));
+  EXPECT_TRUE(failed(test::run_command({"eval", config, "--checkpoint", "last"}), 2, "is for a run folder"));
+  EXPECT_TRUE(failed(test::run_command({"eval", run.config()}), 2, "is a config without model.weights"));
+  EXPECT_TRUE(test::throws<InputError>([&] { SavedRun(config).class_rows(); }, "have no classes"));
+  weights.erase("fc.bias");
+  save_safetensors(file, weights);
+  EXPECT_TRUE(failed(test::run_command({"eval", config}), 2, "does not fill fc.bias, which would stay random"));
+}
+
+TEST(TrainingAgain, PrintsTheLastFigures) {
+  const std::vector<std::string> endings[] = {
+      {"data.eval=null"},
+      {"train.stop_at=3"},
+      {"train.stop_at=4", "eval.every=2",
+       "data.eval={one: {type: synthetic, classes: 6, samples: 9}, two: {split: 0.1}}"}};
+  for (const std::vector<std::string>& overrides : endings) {
+    const SmallRun run;
+    const test::Outcome first = run.train(overrides);
+    EXPECT_TRUE(contains(first.output, "top1"));
+    EXPECT_EQ(run.train(overrides).output, first.output);
+  }
 }
 
 TEST(BestCheckpoint, StaysBesideTheLastAndIsTheDefault) {

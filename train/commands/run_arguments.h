@@ -16,7 +16,7 @@ struct RunArguments {
 
 /// `RUN` and `--checkpoint`. The overrides come after a command's own positional arguments, so it binds them itself.
 inline void describe(CommandLine& line, RunArguments& run) {
-  line.positional("RUN", run.path, "A run folder");
+  line.positional("RUN", run.path, "A run folder, or a config with model.weights");
   line.option("--checkpoint", "best|last|N", run.checkpoint, "By default the best if there is one, else the last");
 }
 

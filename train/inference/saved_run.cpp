@@ -1,5 +1,6 @@
 #include <tessera/core/autograd.h>
 #include <tessera/ops/ops.h>
+#include <tessera/train/checkpoint/class_names.h>
 #include <tessera/train/compute.h>
 #include <tessera/train/inference/features.h>
 #include <tessera/train/inference/saved_run.h>
@@ -8,15 +9,19 @@
 namespace tessera {
 namespace {
 
-Model load_model(const RunConfig& config, const Checkpoint& checkpoint) {
+Model load_model(const RunConfig& config, const SampleLayout& input, const std::optional<Checkpoint>& checkpoint) {
   config.task.place.require(config.task.type == "classify", "is {}, but only a run of classify makes embeddings",
                             config.task.type);
-  Model model = config.model({.input = checkpoint.manifest().data.layout, .place = config.model.place});
+  Model model = config.model({.input = input, .place = config.model.place});
   model.network->to(choose_compute(config));
   model.network->eval();
-  TensorMap weights;
-  for (const auto& [name, tensor] : model.network->state()) weights["model." + name] = tensor;
-  checkpoint.load_weights(weights);
+  if (checkpoint) {
+    TensorMap weights;
+    for (const auto& [name, tensor] : model.network->state()) weights["model." + name] = tensor;
+    checkpoint->load_weights(weights);
+  } else {
+    load_outside_weights(*model.network, config);
+  }
   return model;
 }
 
@@ -24,9 +29,10 @@ Model load_model(const RunConfig& config, const Checkpoint& checkpoint) {
 
 SavedRun::SavedRun(const std::filesystem::path& path, const SavedRunOptions& options, const Registry& registry)
     : config_(load_saved_config(path, options.overrides, registry)),
-      checkpoint_(open_saved_checkpoint(path, options.checkpoint)),
+      checkpoint_(open_saved_checkpoint(path, options)),
       preprocessor_(config_.data.shared),
-      model_(load_model(config_, checkpoint_)) {}
+      data_(checkpoint_ ? checkpoint_->manifest().data : DataRecord{.layout = preprocessor_.layout()}),
+      model_(load_model(config_, layout(), checkpoint_)) {}
 
 Image SavedRun::read_image(const std::filesystem::path& path) const {
   return tessera::read_image(path, preprocessor_.decoding());
@@ -58,7 +64,8 @@ Tensor SavedRun::embed(const Tensor& inputs, const EmbedOptions& options) const 
 
 const Dataset& SavedRun::training_outline() const {
   const std::scoped_lock lock(turn_);
-  if (!outline_) outline_ = checkpoint_.training_outline();
+  if (outline_) return *outline_;
+  outline_ = checkpoint_ ? checkpoint_->training_outline() : dataset_outline(config_.model.weights.path, data_, "");
   return *outline_;
 }
 
@@ -70,16 +77,18 @@ std::string SavedRun::class_name(int64_t label) const {
 const ClassShard& SavedRun::class_rows() const {
   const std::scoped_lock lock(turn_);
   if (class_rows_.weight.defined()) return class_rows_;
-  checkpoint_.verify_class_rows();
+  config_.model.weights.place.require(checkpoint_.has_value(),
+                                      "these weights have no classes, but can search a gallery");
+  checkpoint_->verify_class_rows();
   const auto read = [&](const std::string& name, const Shape& shape) {
     const Tensor rows = empty(shape, {wide(compute().dtype), compute().device});
-    checkpoint_.read_class_rows(name, 0, rows);
+    checkpoint_->read_class_rows(name, 0, rows);
     return rows;
   };
   const int64_t centres = config_.head.sub_centers;
   class_rows_ = {
       read("head.weight", centres > 1 ? Shape{classes(), centres, features()} : Shape{classes(), features()}),
-      checkpoint_.has_class_rows("head.bias") ? read("head.bias", {classes()}) : Tensor{}};
+      checkpoint_->has_class_rows("head.bias") ? read("head.bias", {classes()}) : Tensor{}};
   return class_rows_;
 }
 

@@ -21,16 +21,16 @@ struct EmbedOptions {
 /// Several threads may use one at once. They prepare their images side by side, and take turns with the network.
 class SavedRun {
  public:
-  /// Opens a run of the `classify` task. It reads the network's weights, but not the class rows. Throws `InputError`
-  /// for what it cannot use.
+  /// Opens a run of the `classify` task, or a config with `model.weights`, which has no classes. It reads the network's
+  /// weights, but not the class rows. Throws `InputError` for what it cannot use.
   explicit SavedRun(const std::filesystem::path& path, const SavedRunOptions& options = {},
                     const Registry& registry = builtin_registry());
 
   const RunConfig& config() const { return config_; }
-  /// Of the checkpoint.
-  int64_t step() const { return checkpoint_.manifest().step; }
+  /// Of the checkpoint, or else 0.
+  int64_t step() const { return checkpoint_ ? checkpoint_->manifest().step : 0; }
   TensorOptions compute() const { return network().compute_options(); }
-  const SampleLayout& layout() const { return checkpoint_.manifest().data.layout; }
+  const SampleLayout& layout() const { return data_.layout; }
   const Preprocessor& preprocessor() const { return preprocessor_; }
   /// The length of an embedding.
   int64_t features() const { return model_.features; }
@@ -47,7 +47,7 @@ class SavedRun {
     return embed(prepare(std::move(images)), options);
   }
 
-  int64_t classes() const { return checkpoint_.manifest().data.classes; }
+  int64_t classes() const { return data_.classes; }
   /// The training set's layout and classes, without its samples. The first call reads the names.
   const Dataset& training_outline() const;
   std::string class_name(int64_t label) const;
@@ -60,8 +60,9 @@ class SavedRun {
 
  private:
   RunConfig config_;
-  Checkpoint checkpoint_;
+  std::optional<Checkpoint> checkpoint_;
   Preprocessor preprocessor_;
+  DataRecord data_;
   Model model_;
 
   mutable std::recursive_mutex turn_;

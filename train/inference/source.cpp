@@ -2,6 +2,8 @@
 
 #include <tessera/core/log.h>
 #include <tessera/train/checkpoint/store.h>
+#include <tessera/train/config/load.h>
+#include <tessera/train/finetune/weights.h>
 #include <tessera/train/inference/source.h>
 #include <tessera/train/run/folder.h>
 
@@ -12,15 +14,42 @@ bool sets(std::span<const std::string> overrides, const std::string& key) {
   return std::ranges::any_of(overrides, [&](const std::string& change) { return change.starts_with(key + '='); });
 }
 
+RunConfig load_run_folder(const RunPaths& paths, std::span<const std::string> overrides, const Registry& registry) {
+  require<InputError>(std::filesystem::exists(paths.config()),
+                      "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.",
+                      paths.folder);
+  RunConfig config = load_run_config(paths.config(), overrides, registry);
+  config.output.path = paths.folder;  // the run may have been moved
+  return config;
+}
+
+/// Such a config may leave out `data.train`, which only a `split` would open.
+RunConfig load_config_file(const std::filesystem::path& path, std::vector<std::string> overrides,
+                           const Registry& registry) {
+  require<InputError>(path.extension() != ".safetensors",
+                      "'{}' is neither a run folder nor a config. Name it as a config's model.weights.", path);
+  const config::Node written = config::load(path, overrides);
+  const config::Node* data = written.find("data");
+  const bool lacks_training = data == nullptr || data->find("train") == nullptr;
+  if (lacks_training) overrides.emplace_back("data.train.type=synthetic");
+  RunConfig config = load_run_config(path, overrides, registry);
+  for (const EvaluationSetConfig& set : config.data.eval) {
+    set.place.require(!set.split || !lacks_training, "is a split, but there is no data.train");
+  }
+  require<InputError>(!config.model.weights.empty(),
+                      "'{}' is a config without model.weights. For what it trained, name the run folder, '{}'.", path,
+                      config.output.path);
+  config.output.path.clear();  // nothing may be kept there
+  return config;
+}
+
 }  // namespace
 
 RunConfig load_saved_config(const std::filesystem::path& path, std::span<const std::string> overrides,
                             const Registry& registry, int ranks) {
-  const RunPaths paths{path};
-  require<InputError>(std::filesystem::exists(paths.config()),
-                      "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.", path);
-  RunConfig config = load_run_config(paths.config(), overrides, registry);
-  config.output.path = path;  // the run may have been moved
+  RunConfig config = std::filesystem::is_regular_file(path)
+                         ? load_config_file(path, {overrides.begin(), overrides.end()}, registry)
+                         : load_run_folder({path}, overrides, registry);
   if (config.device == DeviceChoice::cuda && !sets(overrides, "device")) config.device = DeviceChoice::automatic;
   if (config.precision == Precision::bf16 && !sets(overrides, "precision")) config.precision = Precision::automatic;
   if (!config.eval.batch_size || !sets(overrides, "eval.batch_size")) {
@@ -31,9 +60,14 @@ RunConfig load_saved_config(const std::filesystem::path& path, std::span<const s
   return config;
 }
 
-Checkpoint open_saved_checkpoint(const std::filesystem::path& path, const CheckpointChoice& choice,
-                                 const Group& group) {
+std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& path, const SavedRunOptions& options,
+                                                const Group& group) {
   using enum CheckpointChoice::Kind;
+  const CheckpointChoice& choice = options.checkpoint;
+  if (std::filesystem::is_regular_file(path) || sets(options.overrides, "model.weights")) {
+    require<InputError>(choice.kind == best_or_last, "--checkpoint is for a run folder, and not for model.weights");
+    return std::nullopt;
+  }
   const CheckpointStore store(RunPaths{path}.checkpoints(), group, Checkpoint::Check::network);
   if (choice.kind == step) return store.open(choice.step);
   if (const std::optional<BestRecord> record = choice.kind == last ? std::nullopt : store.best()) {
@@ -45,7 +79,19 @@ Checkpoint open_saved_checkpoint(const std::filesystem::path& path, const Checkp
   std::optional<Checkpoint> newest = store.open_last();
   require<InputError>(newest.has_value(), "the run in '{}' has no checkpoint yet", path);
   log_info("Using the last checkpoint, of step {}", newest->manifest().step);
-  return *std::move(newest);
+  return newest;
+}
+
+void load_outside_weights(const nn::Module& network, const RunConfig& config) {
+  const config::Path& weights = config.model.weights;
+  const LoadedWeights report = load_weights(network, weights);
+  for (const std::vector<std::string>& left : {report.misfits, report.missing, report.fresh}) {
+    if (left.empty()) continue;
+    const bool spare_layer = left == report.fresh && config.model.type == "resnet";
+    weights.place.fail("'{}' does not fill {}, which would stay random. {}", weights.path, left.front(),
+                       spare_layer ? "Set model.embedding=0 to use the backbone alone."
+                                   : "Describe the model that it was made for, or train first.");
+  }
 }
 
 }  // namespace tessera

@@ -1,4 +1,5 @@
-// Where a command that trains nothing gets its config and its weights.
+// Where a command that trains nothing gets its config and its weights. Its `path` is a run folder, or a config file
+// whose `model.weights` were trained elsewhere.
 #pragma once
 
 #include <tessera/train/checkpoint/checkpoint.h>
@@ -12,13 +13,17 @@ struct SavedRunOptions {
   std::vector<std::string> overrides;  ///< Of the run's config, such as "device=cpu".
 };
 
-/// The config of the run in `path`, fit for this machine: unless the overrides insist, a run that asked for a GPU and
+/// The config, fit for this machine: unless the overrides insist, a run that asked for a GPU and
 /// for bfloat16 takes the CPU and float32 where there is none, and `eval.batch_size` is set to what `ranks` can hold.
 RunConfig load_saved_config(const std::filesystem::path& path, std::span<const std::string> overrides,
                             const Registry& registry, int ranks = 1);
 
-/// The chosen checkpoint of the run in `path`, of which only the network's files are checked yet. Logs which it is.
-Checkpoint open_saved_checkpoint(const std::filesystem::path& path, const CheckpointChoice& choice,
-                                 const Group& group = {});
+/// The chosen checkpoint, of which only the network's files are checked yet. Logs which it is. There is none for a
+/// config file, or if the overrides name `model.weights`.
+std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& path, const SavedRunOptions& options,
+                                                const Group& group = {});
+
+/// Fills `network` from `model.weights`. Throws `InputError` if any of it would stay random.
+void load_outside_weights(const nn::Module& network, const RunConfig& config);
 
 }  // namespace tessera

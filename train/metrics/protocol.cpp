@@ -124,7 +124,7 @@ std::vector<std::string> Protocol::figures() const {
   std::ranges::transform(tops_, std::back_inserter(names), top_name);
   std::ranges::transform(retrieval_.ks, std::back_inserter(names), recall_name);
   if (retrieval_.map) names.emplace_back("map");
-  if (retrieves()) names.emplace_back("queries_left_out");
+  if (retrieves()) names.emplace_back("unmatched_queries");
   if (pairs_.empty()) return names;
   names = {"accuracy", "accuracy_std", "auc", "threshold"};
   std::ranges::transform(config_.eval.fars, std::back_inserter(names), tar_name);
@@ -191,7 +191,7 @@ Metrics Protocol::retrieve(const Outputs& queries, nn::Layer& network) const {
   options.progress = Tally("Searching " + set_.place.key);
   const Retrieval found =
       set_.gallery ? measure_retrieval(queries, gallery, options) : measure_retrieval(queries, options);
-  Metrics metrics{{"queries_left_out", found.left_out}};
+  Metrics metrics{{"unmatched_queries", found.left_out}};
   for (const auto& [k, recall] : found.recall) metrics[recall_name(k)] = recall;
   if (options.map) metrics["map"] = found.map;
   return metrics;

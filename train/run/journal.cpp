@@ -18,8 +18,9 @@ Journal::Journal(const config::Path& output, const Group& group, ProgressSink pr
   });
 }
 
-void Journal::begin(const Beginning& run) {
-  if (!folder_) return;
+MetricsRecord Journal::begin(const Beginning& run) {
+  MetricsRecord last{.step = run.step};
+  if (!folder_) return last;
   dump_config(run.config, paths_.folder);
   for (const auto& [heading, line] : run.facts) log_info("{}: {}", heading, line);
 
@@ -32,6 +33,8 @@ void Journal::begin(const Beginning& run) {
   }
   drop_records_after(paths_.metrics(), run.step, evaluates_again ? Split::train : Split::eval,
                      [&](const MetricsRecord& kept) {
+                       if (kept.step != last.step || kept.split != last.split) last = kept;
+                       last.values.insert(kept.values.begin(), kept.values.end());  // each evaluation set has a line
                        update_views([&] {
                          report_->add(kept);
                          if (events_ && kept.step >= first_new_step) events_->add(kept);
@@ -41,6 +44,7 @@ void Journal::begin(const Beginning& run) {
     report_->restore_figures();
     report_->write();
   });
+  return last;
 }
 
 void Journal::record(const MetricsRecord& record) {

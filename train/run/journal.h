@@ -27,8 +27,9 @@ class Journal {
 
   const RunPaths& paths() const { return paths_; }
 
-  /// Writes the config, and drops what an earlier start recorded of the work that is still to do.
-  void begin(const Beginning& run);
+  /// Writes the config, and drops what an earlier start recorded of the work that is still to do. Returns the last
+  /// figures that stay, on rank 0.
+  MetricsRecord begin(const Beginning& run);
   void record(const MetricsRecord& record);
   void show(const Progress& progress);
   /// Follows the records of an evaluation.
