@@ -63,6 +63,7 @@ class Outward {
     int key;
     A hit;
     A weight;
+    A gradient;
   };
 
   TESSERA_HOST_DEVICE Outward(const Logits<T>& logits, int64_t row)
@@ -73,18 +74,23 @@ class Outward {
         paired_(2 * (place_ < keys_ - 1 - place_ ? place_ : keys_ - 1 - place_)) {}
 
   /// Calls `visit` with two consecutive turns for each lane, until the weights are spent. Returns the turns taken.
-  TESSERA_HOST_DEVICE int scan(const auto& visit) const {
+  /// `gradients` are the row's, or null.
+  TESSERA_HOST_DEVICE int scan(const T* gradients, const auto& visit) const {
+    constexpr int stride = 2 * Scanners::count;
+    const auto fetch_two = [&](int taken) {
+      return Pack<Fetched, 2>{{fetch(taken + 2 * lanes.lane, gradients), fetch(taken + 2 * lanes.lane + 1, gradients)}};
+    };
     double unmatched = 1;
     int taken = 0;
-    for (; taken < keys_ && !is_spent<A>(unmatched); taken += 2 * Scanners::count) {
-      const int first_key = key_at(taken + 2 * lanes.lane);
-      const int second_key = key_at(taken + 2 * lanes.lane + 1);
-      const Match<A> first(logit(first_key));
-      const Match<A> second(logit(second_key));
+    for (auto next = fetch_two(0); taken < keys_ && !is_spent<A>(unmatched); taken += stride) {
+      const auto keys = next;
+      next = fetch_two(taken + stride);  // on its way while these are scanned
+      const Match<A> first(keys[0].logit());
+      const Match<A> second(keys[1].logit());
       const double both_miss = first.exact_miss() * second.exact_miss();
       const A before = A(lanes.scan(unmatched, both_miss, [](double a, double b) { return a * b; }));
-      visit(Turn{first_key, first.hit, before * first.hit},
-            Turn{second_key, second.hit, before * first.miss * second.hit});
+      visit(Turn{keys[0].key, first.hit, before * first.hit, keys[0].gradient},
+            Turn{keys[1].key, second.hit, before * first.miss * second.hit, keys[1].gradient});
     }
     return taken;
   }
@@ -105,13 +111,23 @@ class Outward {
  private:
   /// The sides alternate until one ends.
   TESSERA_HOST_DEVICE int key_at(int turn) const {
-    if (turn >= keys_) return -1;
     if (turn <= paired_) return turn % 2 == 1 ? place_ + (turn + 1) / 2 : place_ - turn / 2;
     return 2 * place_ == paired_ ? turn : keys_ - 1 - turn;
   }
 
-  TESSERA_HOST_DEVICE A logit(int key) const {
-    return key < 0 || (mask_ != nullptr && mask_[key]) ? -infinity<A> : A(values_[key]);
+  struct Fetched {
+    int key = -1;
+    bool hidden = true;
+    T value{};
+    T gradient{};
+
+    TESSERA_HOST_DEVICE A logit() const { return hidden ? -infinity<A> : A(value); }
+  };
+
+  TESSERA_HOST_DEVICE Fetched fetch(int turn, const T* gradients) const {
+    if (turn >= keys_) return {};
+    const int key = key_at(turn);
+    return {key, mask_ != nullptr && mask_[key], values_[key], gradients != nullptr ? gradients[key] : T{}};
   }
 
   const T* values_;
@@ -126,13 +142,13 @@ struct GeometricActivation {
   Logits<T> logits;
   T* weights;
 
-  TESSERA_HOST_DEVICE void operator()(const auto& /*team*/, int64_t row) const {
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     using A = Wide<T>;
     const Outward<T> keys(logits, row);
     T* const out = weights + row * logits.keys;
     const auto write = [&](A factor) {
       double total = 0;
-      const int taken = keys.scan([&](const auto& first, const auto& second) {
+      const int taken = keys.scan(nullptr, [&](const auto& first, const auto& second) {
         if (first.key >= 0) out[first.key] = T(first.weight * factor);
         if (second.key >= 0) out[second.key] = T(second.weight * factor);
         total += first.weight + second.weight;
@@ -141,7 +157,13 @@ struct GeometricActivation {
       return taken < logits.keys ? A(1) : A(keys.lanes.sum(total));  // what is spent sums to 1
     };
     const A inverse = Normalizer<A>(write(1), logits.normalize).inverse;
-    if (inverse != 1) write(inverse);
+    if (inverse == 1) return;
+    if constexpr (std::is_same_v<T, A>) {
+      team.sync();
+      team.each(logits.keys, [&](int64_t key) { out[key] *= inverse; });
+    } else {
+      write(inverse);  // so that they are rounded once
+    }
   }
 };
 
@@ -158,22 +180,21 @@ struct GeometricActivationGradient {
     const Outward<T> keys(logits, row);
     const T* const in = d_weights + row * logits.keys;
     T* const out = d_logits + row * logits.keys;
-    const auto gradient = [&](const auto& turn) { return turn.key >= 0 ? A(in[turn.key]) : A(0); };
 
     double total = 0;
     double product = 0;
-    keys.scan([&](const auto& first, const auto& second) {
+    keys.scan(in, [&](const auto& first, const auto& second) {
       total += first.weight + second.weight;
-      product += first.weight * gradient(first) + second.weight * gradient(second);
+      product += first.weight * first.gradient + second.weight * second.gradient;
     });
     const Normalizer<A> normalizer(A(keys.lanes.sum(total)), logits.normalize);
     product = keys.lanes.sum(product) * normalizer.inverse;
     const A shift = normalizer.divides ? A(product) : A(0);
 
     double remaining = normalizer.divides ? 0 : product;
-    const int taken = keys.scan([&](const auto& first, const auto& second) {
-      const A first_term = first.weight * normalizer.inverse * (gradient(first) - shift);
-      const A second_term = second.weight * normalizer.inverse * (gradient(second) - shift);
+    const int taken = keys.scan(in, [&](const auto& first, const auto& second) {
+      const A first_term = first.weight * normalizer.inverse * (first.gradient - shift);
+      const A second_term = second.weight * normalizer.inverse * (second.gradient - shift);
       const A onward = A(keys.lanes.scan(remaining, -(first_term + second_term), Add{}));
       if (first.key >= 0) out[first.key] = T(first_term - first.hit * onward);
       if (second.key >= 0) out[second.key] = T(second_term - second.hit * (onward - first_term));

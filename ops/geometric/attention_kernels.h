@@ -4,6 +4,7 @@
 // their turns, and leaves each row a few numbers for the next.
 #pragma once
 
+#include <tessera/core/kernel/pack.h>
 #include <tessera/ops/geometric/match.h>
 
 namespace tessera::kernel {
@@ -59,14 +60,21 @@ struct Carry {
   A inverse;    ///< Normalises the weights.
   A shift;      ///< What normalising takes off each weight's gradient.
 
+  template <class B>
+  TESSERA_HOST_DEVICE Carry<B> as() const {
+    return {B(d_back), B(d_front), B(unmatched), B(remaining), B(inverse), B(shift)};
+  }
+
   /// Takes a key's turn: `weight` comes in raw and leaves normalised. Returns the logit's gradient.
-  TESSERA_HOST_DEVICE A step(A hit, A& weight, A d_weight) {
+  template <class Value>
+  TESSERA_HOST_DEVICE A step(Value hit, Value& weight, Value d_weight) {
     // Once so little is unmatched, `remaining` is all rounding error, which would reach every farther key.
-    const bool faded = weight < hit * std::numeric_limits<A>::epsilon();
-    weight *= inverse;
-    const A term = weight * (d_weight - shift);
+    const bool faded = weight < hit * std::numeric_limits<Value>::epsilon();
+    const A normalised = weight * inverse;
+    const A term = normalised * (d_weight - shift);
     const A d_logit = term - hit * (faded ? term : remaining);
     remaining -= term;
+    weight = Value(normalised);
     return d_logit;
   }
 };
@@ -188,21 +196,21 @@ struct BandGradients {
   TESSERA_HOST_DEVICE void operator()(int64_t row) const {
     using A = Wide<T>;
     if (!wave.reaches(row)) return;
-    Carry<A> carry = carries[row];
+    auto carry = carries[row].template as<double>();
     carry.unmatched = weigh_band(attention, wave, band, row, carry.unmatched, [&](int slot, A hit, A weight) {
       const int64_t at = row * wave.slots + slot;
-      const A d_logit = carry.step(hit, weight, d_band[at]);
+      const double d_logit = carry.step(hit, weight, d_band[at]);
       (slot % 2 == 0 ? carry.d_back : carry.d_front) += d_logit;
       band[at] = weight;
-      d_band[at] = d_logit * attention.scale;
-    });
-    carries[row] = carry;
+      d_band[at] = A(d_logit * attention.scale); }); carries[row] = carry.template as<A>();
   }
 };
 
-/// Adds a band times a row per key to each query's sum; or, transposed, times a row per query to each key's.
+/// Adds a band times a row per key to each query's sum; or, transposed, times a row per query to each key's. An index
+/// is a run of columns of one sum.
 template <class T>
 struct BandSums {
+  static constexpr int run = 16;
   Wave wave;
   const Wide<T>* band;
   Heads<T> terms;
@@ -210,22 +218,40 @@ struct BandSums {
   int depth;
   bool transposed;
 
-  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t index) const {
-    using A = Wide<T>;
+  TESSERA_HOST_DEVICE int runs() const { return (depth + run - 1) / run; }
+
+  TESSERA_HOST_DEVICE void operator()(int64_t index) const {
+    const int64_t sum = index / runs();
+    const int column = static_cast<int>(index % runs()) * run;
     const int length = transposed ? wave.keys : wave.queries;
-    const int64_t head = index / length;
-    const int own = static_cast<int>(index % length);
-    if (transposed ? wave.first >= wave.head_reach[head] : !wave.reaches(index)) return;
-    const T* const others = terms.at(head);
-    A* const sum = sums + index * depth;
+    const int64_t head = sum / length;
+    const int own = static_cast<int>(sum % length);
+    if (transposed ? wave.first >= wave.head_reach[head] : !wave.reaches(sum)) return;
+
+    const T* const others = terms.at(head) + column;
+    const int columns = depth - column;
+    Pack<double, run> total{};
     for (int slot = 0; slot < wave.slots; ++slot) {
       const int query = transposed ? own - wave.offset - wave.step_to(slot) : own;
       const int key = transposed ? own : own + wave.offset + wave.step_to(slot);
       const int64_t row = head * wave.queries + query;
       if (query < 0 || query >= wave.queries || key < 0 || key >= wave.keys || !wave.reaches(row)) continue;
-      const A factor = band[row * wave.slots + slot];
+      const double factor = band[row * wave.slots + slot];
       const T* const term = others + (transposed ? query : key) * terms.row_stride;
-      team.each(depth, [&](int64_t i) { sum[i] += factor * A(term[i]); });
+      each_column(columns, [&](int i) { total[i] += factor * Wide<T>(term[i]); });
+    }
+    each_column(columns, [&](int i) { sums[sum * depth + column + i] += Wide<T>(total[i]); });
+  }
+
+  TESSERA_HOST_DEVICE static void each_column(int columns, const auto& visit) {
+    if (columns >= run) {
+      TESSERA_EACH_LANE
+      for (int i = 0; i < run; ++i) visit(i);
+    } else {
+      TESSERA_EACH_LANE
+      for (int i = 0; i < run; ++i) {
+        if (i < columns) visit(i);
+      }
     }
   }
 };

@@ -31,24 +31,19 @@ class Bands {
 
   void multiply(const Tensor& band, const kernel::Heads<T>& of_queries, const kernel::Heads<T>& of_keys,
                 int depth) const {
-    kernel::for_each_row(options_.device, rows(rows_, depth),
+    kernel::for_each_row(options_.device, {rows_, options_.device.is_cuda() ? depth : depth * wave.slots},
                          kernel::BandProducts<T>{wave, band.data<A>(), of_queries, of_keys, depth});
   }
 
   void add_to(const Tensor& sums, const Tensor& band, const kernel::Heads<T>& terms, bool transposed = false) const {
-    const int depth = static_cast<int>(sums.size(-1));
-    kernel::for_each_row(options_.device, rows(attention.heads * sums.size(2), depth),
-                         kernel::BandSums<T>{wave, band.data<A>(), terms, sums.data<A>(), depth, transposed});
+    const kernel::BandSums<T> add{wave, band.data<A>(), terms, sums.data<A>(), static_cast<int>(sums.size(-1)), transposed};
+    kernel::for_each_index(options_.device, attention.heads * sums.size(2) * add.runs(), add);
   }
 
   kernel::Attention<T> attention;
   kernel::Wave wave;
 
  private:
-  kernel::Rows rows(int64_t count, int64_t depth) const {
-    return {count, options_.device.is_cuda() ? depth : depth * wave.slots};
-  }
-
   TensorOptions options_;
   int64_t rows_;
 };

@@ -6,6 +6,21 @@
 
 namespace tessera::kernel {
 
+/// Of a number in [1, 2], to within a unit in the last place.
+template <class A>
+TESSERA_HOST_DEVICE A reciprocal(A x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<A, float>) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  } else {
+    x = 1 / x;
+  }
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
 /// σ(z) and σ(-z), each to full relative precision.
 template <class A>
 struct Match {
@@ -14,7 +29,7 @@ struct Match {
 
   TESSERA_HOST_DEVICE explicit Match(A logit) {
     const A odds = exponential(-std::abs(logit));
-    const A likely = 1 / (1 + odds);
+    const A likely = reciprocal(1 + odds);
     hit = logit > 0 ? likely : odds * likely;
     miss = logit > 0 ? odds * likely : likely;
   }

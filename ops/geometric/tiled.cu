@@ -13,7 +13,7 @@ namespace {
 using namespace tiles;
 static_assert(attention_tile == side);
 
-__global__ void __launch_bounds__(32) attend(const __grid_constant__ TiledForward pass) {
+__global__ void __launch_bounds__(32, 12) attend(const __grid_constant__ TiledForward pass) {
   __shared__ alignas(16) Scan<float>::Ring ring;
   const Attention<bfloat16>& attention = pass.attention;
   const Scan<float> scan(attention, ring, blockIdx.x);
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(32) fill_bands(const __grid_constant__ TiledWa
 constexpr int summing_warps = 4;
 
 /// `blockIdx.z` chooses dq, dk or dv. A head's last wave rounds its sums.
-__global__ void __launch_bounds__(32 * summing_warps, 4) sum_bands(const __grid_constant__ TiledWave wave) {
+__global__ void __launch_bounds__(32 * summing_warps, 3) sum_bands(const __grid_constant__ TiledWave wave) {
   const Attention<bfloat16>& attention = wave.attention;
   const TileGrid grid(attention);
   const bool of_queries = blockIdx.z == 0;
