@@ -4,9 +4,11 @@
 //
 // Either side can cancel, so all of it is computed in float32 at least.
 #include <tessera/core/autograd.h>
+#include <tessera/core/kernel/launch.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/encoding/checks.h>
 #include <tessera/ops/encoding/encoding.h>
+#include <tessera/ops/encoding/fused.h>
 #include <tessera/ops/loss/loss.h>
 #include <tessera/ops/matmul/matmul.h>
 #include <tessera/ops/reduce/reduce.h>
@@ -62,6 +64,10 @@ Tensor encoding(const Tensor& maps, const Tensor& codewords, const Tensor& scale
   const Tensor descriptors = descriptors_of(maps).contiguous();
   require_codewords("encoding", descriptors, codewords);
   require_exactly("encoding", "the scale", scale, {codewords.size(0)}, wide_options(maps));
+  if constexpr (kernel::with_cuda) {
+    const bool suits = maps.dtype() == DType::bfloat16 && maps.size(1) % 8 == 0 && maps.numel() * scale.numel() > 0;
+    if (suits && maps.device().is_cuda()) return encode_on_tensor_cores(descriptors, codewords, scale);
+  }
 
   const Tensor x = widened(descriptors);
   const Tensor c = widened(codewords);

@@ -58,6 +58,37 @@ TEST_P(Encodings, TheLayerEqualsItsComposition) {
   }
 }
 
+TEST(EncodingOnGpu, TensorCoresAgreeWithFloat64AroundTileEdges) {
+  TESSERA_SKIP_WITHOUT_GPU();
+  const TensorOptions narrow{DType::bfloat16, Device::cuda()};
+  for (const int64_t words : {1, 2, 31, 32, 33, 64, 100, 128}) {
+    for (const Shape& shape : {Shape{2, 8, 1}, {3, 72, 31}, {1, 128, 33}, {2, 40, 600}, {2, 512, 8, 8}}) {
+      // With the offset, the products that cancel are a hundred times the distances.
+      const double offset = words % 2 == 0 ? 0 : 10;
+      const int64_t depth = shape[1];
+      const std::vector drawn{randn(shape, narrow) + offset, randn({words, depth}, narrow) + offset,
+                              -4 * rand({words}, {.device = narrow.device}) / static_cast<double>(depth)};
+      const Tensor cotangent = randn({shape[0], words, depth}, narrow);
+      const auto results = [&](DType dtype) {
+        std::vector<Tensor> in;
+        for (const Tensor& value : drawn) {
+          in.push_back(value.to(value.rank() == 1 ? wide(dtype) : dtype).detach().set_requires_grad());
+        }
+        const Tensor y = encoding(in[0], in[1], in[2]);
+        y.backward(cotangent.to(dtype));
+        return std::vector{y.detach(), in[0].grad(), in[1].grad(), in[2].grad()};
+      };
+      const auto expected = results(DType::float64);
+      const auto actual = results(DType::bfloat16);
+      const auto again = results(DType::bfloat16);
+      for (size_t i = 0; i < expected.size(); ++i) {
+        EXPECT_TRUE(close(actual[i], expected[i], 0.01)) << text("result {} of {}, K = {}", i, shape, words);
+        EXPECT_TRUE(same(again[i], actual[i]));
+      }
+    }
+  }
+}
+
 TEST_P(Encodings, ASampleDoesNotDependOnItsBatch) {
   for (const auto& [dtype, tolerance] :
        {std::pair{DType::float64, 1e-14}, {DType::float32, 1e-6}, {DType::bfloat16, 0.008}}) {

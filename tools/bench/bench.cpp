@@ -24,6 +24,7 @@ constexpr std::array workloads{Workload{"ceilings", ceilings},
                                Workload{"scan", scan},
                                Workload{"attention", attention},
                                Workload{"router", router},
+                               Workload{"encoding", encoding},
                                Workload{"cpu", cpu, false},
                                Workload{"cpu_scan", cpu_scan, false},
                                Workload{"collectives", collectives, false}};

@@ -16,6 +16,8 @@ void cpu_scan();
 void attention();
 /// A training step of the Neural Data Router, at the size of its table lookup.
 void router();
+/// The Encoding layer in bfloat16, forward and backward.
+void encoding();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
 /// The collectives, over the ranks that were launched.

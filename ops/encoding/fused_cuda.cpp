@@ -1,0 +1,65 @@
+#include <tessera/core/autograd.h>
+#include <tessera/ops/checks.h>
+#include <tessera/ops/encoding/fused.h>
+#include <tessera/ops/encoding/fused_kernels.h>
+#include <tessera/ops/reduce/reduce.h>
+
+namespace tessera {
+namespace {
+
+/// Contiguous, at a multiple of 16 bytes.
+Tensor aligned_rows(const Tensor& x) {
+  const Tensor dense = x.contiguous();
+  return reinterpret_cast<uintptr_t>(dense.raw()) % 16 == 0 ? dense : dense.clone();
+}
+
+kernel::Codebook describe(const Tensor& x, const Tensor& codewords, const Tensor& scale) {
+  return {.x = x.data<bfloat16>(),
+          .codewords = codewords.data<bfloat16>(),
+          .scale = scale.data<float>(),
+          .samples = x.size(0),
+          .length = static_cast<int>(x.size(1)),
+          .depth = static_cast<int>(x.size(2)),
+          .words = static_cast<int>(codewords.size(0))};
+}
+
+void differentiate(Backward& b, const Tensor& assignments, const Tensor& masses) {
+  const Tensor& x = b.saved(0);
+  const kernel::Codebook book = describe(x, b.saved(1), b.saved(2));
+  const Tensor d_result = aligned_rows(b.grad(0));
+  const Tensor pulls = empty_like(assignments);
+  const Tensor dx = b.needs(0) ? empty(x.shape(), x.options()) : Tensor{};
+  const Tensor d_scale = empty({book.samples * book.descriptor_tiles(), book.words}, wide_options(x));
+  launch_on_cuda(x.device(),
+                 kernel::AssignTilesGradient{book, assignments.data<bfloat16>(), d_result.data<bfloat16>(),
+                                             pulls.data<bfloat16>(), dx.data<bfloat16>(), d_scale.data<float>()});
+  b.give(0, dx);
+  if (b.needs(2)) b.give(2, sum(d_scale, {0}));
+  if (!b.needs(1)) return;
+  const Tensor d_codewords = empty(d_result.shape(), wide_options(x));
+  launch_on_cuda(x.device(), kernel::SumResiduals{.book = book,
+                                                  .weights = pulls.data<bfloat16>(),
+                                                  .masses = masses.data<float>(),
+                                                  .d_result = d_result.data<bfloat16>(),
+                                                  .d_codewords = d_codewords.data<float>()});
+  b.give(1, sum(d_codewords, {0}));
+}
+
+}  // namespace
+
+Tensor encode_on_tensor_cores(const Tensor& x, const Tensor& codewords, const Tensor& scale) {
+  const std::vector inputs{aligned_rows(x), aligned_rows(codewords), scale.contiguous()};
+  const kernel::Codebook book = describe(inputs[0], inputs[1], inputs[2]);
+  const Tensor assignments =
+      empty({book.samples, book.descriptor_tiles(), book.word_tiles(), kernel::encoding_tile, kernel::encoding_tile},
+            x.options());
+  const Tensor masses = empty({book.samples, book.words}, wide_options(x));
+  const Tensor result = empty({book.samples, book.words, book.depth}, x.options());
+  launch_on_cuda(x.device(), kernel::AssignTiles{book, assignments.data<bfloat16>()});
+  launch_on_cuda(x.device(), kernel::SumResiduals{book, assignments.data<bfloat16>(), masses.data<float>(),
+                                                  result.data<bfloat16>()});
+  record({result}, inputs, inputs, [assignments, masses](Backward& b) { differentiate(b, assignments, masses); });
+  return result;
+}
+
+}  // namespace tessera
