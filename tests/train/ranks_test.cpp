@@ -193,20 +193,31 @@ TEST_F(Jobs, StartFromTheWeightsOfOtherRanks) {
   expect_agreement(Device::cpu(), start, {2}, 1e-9);
 }
 
-TEST_F(Jobs, SaveAndExitWith75OnASignal) {
-  const std::function<void(const Job&)> senders[] = {[](const Job& job) { job.signal_launcher(SIGUSR1); },
-                                                     [](const Job& job) { job.signal_rank(2, SIGTERM); }};
-  int64_t saved = 0;
-  for (const auto& send : senders) {
-    Job job(3, train_command(run, endless));
-    job.await("samples/s");
-    send(job);
-    const Outcome outcome = job.finish();
-    ASSERT_EQ(outcome.status, 75) << outcome.log;
-    EXPECT_GT(run.saved_steps().back(), saved);
-    saved = run.saved_steps().back();
-    EXPECT_EQ(test::json_number(outcome.output, "step"), saved);
-  }
+/// Starts or resumes the endless run, has `send` signal it, and expects it to have saved a later step.
+void expect_saved_exit(const SmallRun& run, const Words& overrides, const std::function<void(const Job&)>& send) {
+  const int64_t earlier = std::filesystem::exists(run.output()) ? run.saved_steps().back() : 0;
+  Job job(3, train_command(run, overrides));
+  job.await("samples/s");
+  send(job);
+  const Outcome outcome = job.finish();
+  ASSERT_EQ(outcome.status, 75) << outcome.log;
+  EXPECT_GT(run.saved_steps().back(), earlier);
+  EXPECT_EQ(test::json_number(outcome.output, "step"), run.saved_steps().back());
+}
+
+TEST_F(Jobs, SaveAndExitWith75OnASignalToOneRankOrAll) {
+  expect_saved_exit(run, endless, [](const Job& job) { job.signal_rank(2, SIGTERM); });
+  expect_saved_exit(run, endless, [](const Job& job) {
+    for (int rank = 0; rank < 3; ++rank) job.signal_rank(rank, SIGUSR1);
+  });
+}
+
+TEST_F(Jobs, SaveAndExitWith75OnASignalToTheLauncher) {
+  Job shell(1, {"sh", "-c", "trap 'exit 75' USR1; echo ready >&2; sleep 5 & wait"});
+  shell.await("ready");
+  shell.signal_launcher(SIGUSR1);
+  if (shell.finish().status == 0) GTEST_SKIP() << "this mpirun does not pass SIGUSR1 on, even to a shell";
+  expect_saved_exit(run, endless, [](const Job& job) { job.signal_launcher(SIGUSR1); });
 }
 
 TEST_F(Jobs, AgreeOnWhatTheirClocksDecide) {
