@@ -19,7 +19,7 @@ endfunction()
 
 # Makes the current folder the library tessera::NAME, whose headers are included as <tessera/NAME/...>.
 # Every source below the folder is compiled. Those that need CUDA are *.cu, or have "cuda" in their path; mpi.cpp
-# and nccl/ need what they are named for.
+# and nccl/ need what they are named for. *.sm90.cu are compiled for Hopper alone, and chosen at run time.
 function(tessera_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.cu)
   if(NOT TESSERA_WITH_CUDA)
@@ -32,6 +32,10 @@ function(tessera_layer name)
     list(FILTER sources EXCLUDE REGEX "^nccl/")
   endif()
 
+  set(hopper_sources ${sources})
+  list(FILTER hopper_sources INCLUDE REGEX "\\.sm90\\.cu$")
+  list(FILTER sources EXCLUDE REGEX "\\.sm90\\.cu$")
+
   add_library(tessera_${name} STATIC ${sources})
   add_library(tessera::${name} ALIAS tessera_${name})
   set_target_properties(tessera_${name} PROPERTIES EXPORT_NAME ${name})
@@ -41,6 +45,15 @@ function(tessera_layer name)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/tessera/${name} SYMBOLIC)
   target_include_directories(tessera_${name} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+  if(hopper_sources)
+    add_library(tessera_${name}_hopper OBJECT ${hopper_sources})
+    tessera_compile_options(tessera_${name}_hopper)
+    set_target_properties(tessera_${name}_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+    target_compile_options(tessera_${name}_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+    target_include_directories(tessera_${name}_hopper PRIVATE ${PROJECT_BINARY_DIR}/include)
+    target_sources(tessera_${name} PRIVATE $<TARGET_OBJECTS:tessera_${name}_hopper>)
+  endif()
 
   install(TARGETS tessera_${name} EXPORT tessera)
   install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera/${name} FILES_MATCHING PATTERN *.h)

@@ -5,6 +5,7 @@
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/margin/class_rows.h>
+#include <tessera/ops/margin/hopper.h>
 #include <tessera/ops/margin/sampling.h>
 #include <tessera/ops/ops.h>
 
@@ -66,9 +67,20 @@ void ClassRows::check(const Tensor& features) const {
   require(std::isfinite(o.cos_margin), "{}: cos_margin is {}, but must be finite", name(), o.cos_margin);
 }
 
+bool ClassRows::suits_hopper() const {
+  if constexpr (kernel::with_cuda) {
+    // Narrower rows would be padded to more than twice their width.
+    const bool fits = width() % 8 == 0 && width() > kernel::hopper_width / 2 && width() <= kernel::hopper_width;
+    const auto aligned = [](const Tensor& rows) { return reinterpret_cast<uintptr_t>(rows.raw()) % 16 == 0; };
+    return options_.hopper_kernels && narrow_ == DType::bfloat16 && fits && aligned(shard_.weight) &&
+           aligned(shard_.compute_copy) && count() < int64_t{1} << 30 && kernel::is_hopper(wide().device);
+  }
+  return false;
+}
+
 void ClassRows::cut(int64_t samples) {
   // A GPU wants launches long enough to hide their tails; a CPU, chunks that its cache holds.
-  const int64_t natural = wide().device.is_cuda() ? 512 << 20 : 8 << 20;
+  const int64_t natural = wide().device.is_cuda() ? 1 << 30 : 8 << 20;
   const int64_t budget = options_.workspace > 0 ? std::min(options_.workspace, natural) : natural;
   const int64_t row_bytes = (samples + kernel::pack_width) * size_of(narrow_) + width() * size_of(wide().dtype);
   int64_t places = std::max<int64_t>(budget / row_bytes / centres(), 1);

@@ -46,6 +46,9 @@ class ClassRows {
   TensorOptions narrow() const { return {narrow_, shard_.weight.device()}; }
   TensorOptions wide() const { return shard_.weight.options(); }
 
+  /// Whether the kernels of hopper.h can take these rows.
+  bool suits_hopper() const;
+
   /// They depend on the sizes and the options alone, never on the free memory, so results repeat.
   const std::vector<Chunk>& chunks() const { return chunks_; }
   kernel::RowMap map(Chunk chunk) const { return {sample_.data<int64_t>(), centres(), chunk.begin}; }

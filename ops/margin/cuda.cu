@@ -15,6 +15,7 @@ using OverSamples =
 using OfSampling =
     Joined<IndexKernels<DrawBlocks>, RowKernels<PlaceLabels, GatherRows<WideWord>, GatherRows<uint16_t>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<OverScores>, OfSampling, OverSamples<float>, OverSamples<double>);
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<OverScores>, OfSampling, RowKernels<ChainSamples>, OverSamples<float>,
+                        OverSamples<double>);
 
 }  // namespace tessera::kernel

@@ -1,5 +1,6 @@
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/margin/gradient.h>
+#include <tessera/ops/margin/hopper.h>
 #include <tessera/ops/margin/kernels.h>
 #include <tessera/ops/ops.h>
 
@@ -62,6 +63,35 @@ void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
                          kernel::AddLabelTerms<A>{scores_->label_rows().data<int64_t>(), labels_.data<A>(), samples,
                                                   width, chunk.begin, chunk.size(), tile.tensor.data<A>()});
   });
+}
+
+bool ProductGradient::apply_directly(const kernel::UpdateRows<float>& update) const {
+  const ClassRows& rows = scores_->rows();
+  const int64_t samples = scores_->samples();
+  if (!rows.suits_hopper() || update.second != nullptr || samples == 0) return false;
+  if constexpr (kernel::with_cuda) {
+    const Device device = labels_.device();
+    const Tensor factors = transpose(others_).contiguous();
+    const Tensor first_sample = full({rows.count()}, -1, {DType::int32, device});
+    const Tensor next_sample = empty({samples}, first_sample.options());
+    kernel::for_each_row(device, {samples, samples},
+                         kernel::ChainSamples{scores_->label_rows().data<int64_t>(), samples, first_sample.data<int>(),
+                                              next_sample.data<int>()});
+    for (const Chunk chunk : scores_->are_kept() ? std::vector<Chunk>{{0, rows.count()}} : rows.chunks()) {
+      const Tensor exponentials = scores_->exponentials(chunk);
+      kernel::ProductUpdate pass{.update = update,
+                                 .exponentials = exponentials.data<bfloat16>(),
+                                 .factors = factors.data<bfloat16>(),
+                                 .count = static_cast<int>(chunk.size()),
+                                 .columns = static_cast<int>(scores_->columns()),
+                                 .first_sample = first_sample.data<int>() + chunk.begin,
+                                 .next_sample = next_sample.data<int>(),
+                                 .label_terms = labels_.data<float>()};
+      pass.update.weight_row = layout().map(chunk);
+      kernel::launch_on_hopper(device, pass);
+    }
+  }
+  return true;
 }
 
 Tensor ProductGradient::finish_tile(Chunk chunk, const Tensor& tile) const {

@@ -4,6 +4,7 @@
 
 #include <tessera/core/autograd.h>
 #include <tessera/ops/margin/scores.h>
+#include <tessera/ops/margin/update_kernels.h>
 
 namespace tessera {
 
@@ -27,6 +28,9 @@ class ClassGradient : public FactoredGradient {
   virtual void write_tile(Chunk chunk, const Destination& tile) const = 0;
   void materialize(const Destination& destination) const override;
 
+  /// Makes the whole update without tiles, if this gradient can, and says whether it has.
+  virtual bool apply_directly(const kernel::UpdateRows<float>& /*update*/) const { return false; }
+
   /// Throws if the weight has changed since it was scored, which leaves the factors meaningless.
   virtual void require_current() const {}
 
@@ -49,6 +53,7 @@ class ProductGradient : public ClassGradient {
                   const Tensor& of_label);
 
   void write_tile(Chunk chunk, const Destination& tile) const override;
+  bool apply_directly(const kernel::UpdateRows<float>& update) const override;
   void require_current() const override;
 
  private:

@@ -316,6 +316,13 @@ struct SampleGradients {
   }
 };
 
+/// The first sample in [begin, end) whose label has the scored `row`, or `end`.
+TESSERA_HOST_DEVICE int64_t first_sample_of(const auto& team, const int64_t* label_rows, int64_t row, int64_t begin,
+                                            int64_t end) {
+  return team.reduce(end - begin, end, Smaller{},
+                     [&](int64_t i) { return label_rows[begin + i] == row ? begin + i : end; });
+}
+
 /// Adds each sample's row of `terms` to its label's row of a chunk's gradient. The first sample of a class adds all of
 /// that class's, in order, so there are no atomics.
 template <class A>
@@ -331,15 +338,30 @@ struct AddLabelTerms {
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
     const int64_t row = label_rows[sample];
     if (row < first_row || row >= first_row + rows) return;
-    const auto next_from = [&](int64_t begin) {
-      return team.reduce(samples - begin, samples, Smaller{},
-                         [&](int64_t i) { return label_rows[begin + i] == row ? begin + i : samples; });
-    };
+    const auto next_from = [&](int64_t begin) { return first_sample_of(team, label_rows, row, begin, samples); };
     if (next_from(0) != sample) return;
     A* sum = tile + (row - first_row) * width;
     for (int64_t next = sample; next < samples; next = next_from(next + 1)) {
       team.each(width, [&](int64_t i) { sum[i] += terms[next * width + i]; });
     }
+  }
+};
+
+/// Links the samples of each class in their order, for a pass that goes by class.
+struct ChainSamples {
+  const int64_t* label_rows;
+  int64_t samples;
+  int* first_sample;  ///< Per scored row; -1 at first.
+  int* next_sample;   ///< -1 ends a chain.
+
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
+    const int64_t row = label_rows[sample];
+    if (row < 0) return;
+    const bool is_first = first_sample_of(team, label_rows, row, 0, samples) == sample;
+    const int64_t next = first_sample_of(team, label_rows, row, sample + 1, samples);
+    if (!team.leads()) return;
+    if (is_first) first_sample[row] = static_cast<int>(sample);
+    next_sample[sample] = next < samples ? static_cast<int>(next) : -1;
   }
 };
 

@@ -21,6 +21,8 @@ struct HeadOptions {
   /// The most bytes that scores and gradient tiles may take. With 0, scores are kept for the update if they fit in
   /// half of the free memory, and else computed again, with the same bits.
   int64_t workspace = 0;
+  /// Allows the kernels for Hopper GPUs. Without them the products are cuBLASLt's, as on other cards.
+  bool hopper_kernels = true;
 };
 
 }  // namespace tessera

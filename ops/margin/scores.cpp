@@ -1,5 +1,6 @@
 #include <tessera/core/allocator.h>
 #include <tessera/core/kernel/launch.h>
+#include <tessera/ops/margin/hopper.h>
 #include <tessera/ops/margin/kernels.h>
 #include <tessera/ops/margin/scores.h>
 #include <tessera/ops/ops.h>
@@ -11,6 +12,9 @@ namespace {
 constexpr double largest_unshifted_scale = 64;
 
 bool needs_shift(const ClassRows& rows) { return !rows.unit() || rows.scale() > largest_unshifted_scale; }
+
+/// The usual head, whose exponentials need neither a shift nor a floor.
+bool is_plain(const ClassRows& rows) { return !needs_shift(rows) && rows.options().label_smoothing == 0; }
 
 bool worth_keeping(const ClassRows& rows, int64_t bytes) {
   if (rows.chunks().size() == 1) return true;
@@ -72,24 +76,60 @@ void Scores::smooth(const Tensor& results, const Tensor& mixture) {
 }
 
 Tensor Scores::exponentials(Chunk chunk) const {
-  if (kept_.defined()) return slice(kept_, 0, chunk.begin, chunk.end);
-  const Tensor scores = products(chunk, rows_.operand(chunk));
-  exponentiate(chunk, scores, /*measure_only=*/false, {});
-  return scores;
+  return are_kept() ? room_for(chunk) : compute(chunk, rows_.operand(chunk), {});
 }
 
 void Scores::sweep(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const {
   for (const Chunk chunk : rows_.chunks()) {
     const Tensor operand = rows_.operand(chunk);
-    const Tensor scores = products_are_kept ? slice(kept_, 0, chunk.begin, chunk.end) : products(chunk, operand);
-    exponentiate(chunk, scores, /*measure_only=*/false, statistics);
+    const Tensor scores = products_are_kept ? room_for(chunk) : compute(chunk, operand, statistics);
+    if (products_are_kept) exponentiate(chunk, scores, /*measure_only=*/false, statistics);
     multiply_into({mixture, chunk.begin > 0}, transpose(scores), operand);
   }
 }
 
+Tensor Scores::room_for(Chunk chunk) const {
+  return are_kept() ? slice(kept_, 0, chunk.begin, chunk.end) : empty({chunk.size(), columns()}, rows_.narrow());
+}
+
+Tensor Scores::compute(Chunk chunk, const Tensor& operand, const Tensor& statistics) const {
+  if (rows_.suits_hopper() && is_plain(rows_) && rows_.centres() == 1 && samples() > 0) {
+    return compute_on_hopper(chunk, operand, statistics);
+  }
+  const Tensor scores = products(chunk, operand);
+  exponentiate(chunk, scores, /*measure_only=*/false, statistics);
+  return scores;
+}
+
+Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, const Tensor& statistics) const {
+  const Tensor scores = room_for(chunk);
+  if constexpr (kernel::with_cuda) {
+    const Device device = scores.device();
+    const int64_t parts = kernel::exponential_parts(device, chunk.size(), columns());
+    const Tensor others = empty({columns(), parts}, rows_.wide());
+    const Tensor best = empty_like(others);
+    kernel::launch_on_hopper(device, {.rows = operand.data<bfloat16>(),
+                                      .features = narrow_features_.data<bfloat16>(),
+                                      .count = static_cast<int>(chunk.size()),
+                                      .columns = static_cast<int>(columns()),
+                                      .width = static_cast<int>(rows_.width()),
+                                      .first_row = chunk.begin,
+                                      .label_rows = label_rows_.data<int64_t>(),
+                                      .offsets = offsets_.defined() ? offsets_.data<float>() + chunk.begin : nullptr,
+                                      .scale = static_cast<float>(rows_.scale()),
+                                      .exponentials = scores.data<bfloat16>(),
+                                      .others = others.data<float>(),
+                                      .best = best.data<float>(),
+                                      .parts = static_cast<int>(parts)});
+    kernel::for_each_row(device, {statistics.defined() ? samples() : 0, parts},
+                         kernel::FoldChunk<float>{others.data<float>(), best.data<float>(), nullptr, parts, false,
+                                                  as_statistics(statistics), shifts_.data<float>()});
+  }
+  return scores;
+}
+
 Tensor Scores::products(Chunk chunk, const Tensor& operand) const {
-  const Tensor scores =
-      kept_.defined() ? slice(kept_, 0, chunk.begin, chunk.end) : empty({chunk.size(), columns()}, rows_.narrow());
+  const Tensor scores = room_for(chunk);
   multiply_into({scores}, operand, transpose(narrow_features_));
   const int64_t* labels = label_rows_.data<int64_t>();
   dispatch_floating(scores.dtype(), [&]<class T>() {
@@ -109,7 +149,7 @@ void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, 
   const Device device = scores.device();
   const auto cut = kernel::cut_columns(device, chunk.size(), columns(), {scores.raw()});
   const Tensor partials = empty({3, columns(), cut.parts}, rows_.wide());
-  const bool plain = !needs_shift(rows_) && rows_.options().label_smoothing == 0;
+  const bool plain = is_plain(rows_);
   dispatch_floating(scores.dtype(), [&]<class T>() {
     using A = Wide<T>;
     const auto part = [&](int index) { return partials.data<A>() + index * columns() * cut.parts; };

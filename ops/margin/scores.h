@@ -30,7 +30,14 @@ class Scores {
   /// [chunk.size(), columns]
   Tensor exponentials(Chunk chunk) const;
 
+  /// Whether they are all held, so that a chunk of any size costs nothing.
+  bool are_kept() const { return kept_.defined(); }
+
  private:
+  Tensor room_for(Chunk chunk) const;
+  /// The exponentials, from a chunk's operand. Their sums are added to `statistics`, if that is defined.
+  Tensor compute(Chunk chunk, const Tensor& operand, const Tensor& statistics) const;
+  Tensor compute_on_hopper(Chunk chunk, const Tensor& operand, const Tensor& statistics) const;
   Tensor products(Chunk chunk, const Tensor& operand) const;
   void exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, const Tensor& statistics) const;
   void sweep(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const;

@@ -34,17 +34,29 @@ void run(Device device, int64_t rows, const kernel::UpdateRows<A>& update) {
 void update_chunks(const UpdateTarget& target, const std::vector<const ClassGradient*>& parts,
                    const StepControl& control) {
   const ClassGradient::Layout& layout = parts.front()->layout();
-  for (const Chunk chunk : layout.chunks) {
-    const Tensor tile = empty({chunk.size(), layout.width}, target.master.options());
-    for (const ClassGradient* part : parts) part->write_tile(chunk, {tile, part != parts.front()});
-    dispatch_wide(tile.dtype(), [&]<class A>() {
-      run(tile.device(), chunk.size(),
-          kernel::UpdateRows<A>{target.master.data<A>(), target.copy.data<bfloat16>(), layout.width, target.unit_copy,
-                                layout.map(chunk), tile.data<A>(), layout.unit, target.first.data<A>(),
-                                target.second.data<A>(), target.steps.data<int64_t>(), target.rule,
-                                control.lr.data<double>(), control.failed_step.data<int64_t>()});
-    });
-  }
+  dispatch_wide(target.master.dtype(), [&]<class A>() {
+    kernel::UpdateRows<A> update{.weight = target.master.data<A>(),
+                                 .copy = target.copy.data<bfloat16>(),
+                                 .width = layout.width,
+                                 .unit_copy = target.unit_copy,
+                                 .unit = layout.unit,
+                                 .first = target.first.data<A>(),
+                                 .second = target.second.data<A>(),
+                                 .steps = target.steps.data<int64_t>(),
+                                 .rule = target.rule,
+                                 .lr = control.lr.data<double>(),
+                                 .failed_step = control.failed_step.data<int64_t>()};
+    if constexpr (std::is_same_v<A, float>) {
+      if (parts.size() == 1 && parts.front()->apply_directly(update)) return;
+    }
+    for (const Chunk chunk : layout.chunks) {
+      const Tensor tile = empty({chunk.size(), layout.width}, target.master.options());
+      for (const ClassGradient* part : parts) part->write_tile(chunk, {tile, part != parts.front()});
+      update.weight_row = layout.map(chunk);
+      update.gradient = tile.data<A>();
+      run(tile.device(), chunk.size(), update);
+    }
+  });
 }
 
 }  // namespace

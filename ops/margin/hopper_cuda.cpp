@@ -1,0 +1,81 @@
+#include <cudaTypedefs.h>
+
+#include <tessera/core/error.h>
+#include <tessera/ops/margin/hopper.cuh>
+#include <tessera/ops/margin/hopper.h>
+
+namespace tessera::kernel {
+namespace {
+
+int attribute_of(Device device, cudaDeviceAttr attribute) {
+  int value = 0;
+  cuda::check(cudaDeviceGetAttribute(&value, attribute, device.index()), "describing the GPU");
+  return value;
+}
+
+/// The driver's function, which is looked up since a program must also start where there is no driver.
+PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
+  void* function = nullptr;
+  cuda::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+              "looking for cuTensorMapEncodeTiled");
+  require(function != nullptr, "the NVIDIA driver lacks cuTensorMapEncodeTiled");
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+}  // namespace
+
+bool is_hopper(Device device) {
+  return device.is_cuda() && attribute_of(device, cudaDevAttrComputeCapabilityMajor) == 9;
+}
+
+namespace hopper {
+
+int multiprocessors(Device device) { return attribute_of(device, cudaDevAttrMultiProcessorCount); }
+
+CUtensorMap tensor_map(const bfloat16* matrix, int64_t rows, int64_t columns, int box_rows) {
+  static const auto encode = find_encoder();
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
+  const cuuint64_t row_bytes = columns * sizeof(bfloat16);
+  const cuuint32_t box[] = {box_width, static_cast<cuuint32_t>(box_rows)};
+  const cuuint32_t steps[] = {1, 1};
+  CUtensorMap map;
+  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, const_cast<bfloat16*>(matrix), sizes,
+                                 &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  require(status == CUDA_SUCCESS, "CUDA: describing a matrix of [{}, {}] failed with error {}", rows, columns,
+          static_cast<int>(status));
+  return map;
+}
+
+ClusterLaunch::ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes)
+    : stream_(cuda::stream_on(device)),
+      kernel_(kernel),
+      cluster_(cluster),
+      threads_(threads),
+      shared_bytes_(shared_bytes) {
+  cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),
+              "reserving shared memory");
+}
+
+cudaLaunchConfig_t ClusterLaunch::configure(dim3 blocks, cudaLaunchAttribute& attribute) const {
+  attribute.id = cudaLaunchAttributeClusterDimension;
+  attribute.val.clusterDim = {static_cast<unsigned>(cluster_), 1, 1};
+  return {blocks, dim3(threads_), shared_bytes_, stream_, &attribute, 1};
+}
+
+int ClusterLaunch::resident_clusters() const {
+  cudaLaunchAttribute attribute{};
+  const cudaLaunchConfig_t config = configure(dim3(cluster_), attribute);
+  int clusters = 0;
+  cuda::check(cudaOccupancyMaxActiveClusters(&clusters, kernel_, &config), "sizing a launch");
+  return clusters;
+}
+
+void ClusterLaunch::run_packed(dim3 blocks, void** arguments) const {
+  cudaLaunchAttribute attribute{};
+  const cudaLaunchConfig_t config = configure(blocks, attribute);
+  cuda::check(cudaLaunchKernelExC(&config, kernel_, arguments), "launching a kernel");
+}
+
+}  // namespace hopper
+}  // namespace tessera::kernel

@@ -1,0 +1,184 @@
+// The head's kernels for Hopper, against the cuBLASLt path and against wider types. On another GPU both paths are one.
+#include <tessera/core/allocator.h>
+#include <tessera/nn/classifier.h>
+#include <tessera/nn/optimizer.h>
+#include <tessera/ops/margin/update.h>
+#include <tessera/ops/ops.h>
+
+#include "support/support.h"
+
+namespace tessera::test {
+namespace {
+
+class HopperHead : public ::testing::Test {
+ protected:
+  void SetUp() override { TESSERA_SKIP_WITHOUT_GPU(); }
+
+  static TensorOptions on_gpu(DType dtype = DType::float32) { return {dtype, Device::cuda()}; }
+
+  /// From -1, which is ignored.
+  static Tensor draw_labels(int64_t samples, int64_t classes) {
+    return (rand({samples}, on_gpu(DType::float64)) * static_cast<double>(classes + 1)).to(DType::int64) - 1;
+  }
+};
+
+constexpr nn::SgdOptions sgd{.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4};
+
+struct Training {
+  int64_t samples;
+  nn::ClassifierOptions options;
+
+  /// After two steps: the loss, the features' gradient, the momentum and how far the weight has moved.
+  std::vector<Tensor> run(DType dtype, bool hopper_kernels, const Tensor& labels) const {
+    nn::ClassifierOptions chosen = options;
+    chosen.compute = {dtype, Device::cuda()};
+    chosen.head.hopper_kernels = hopper_kernels;
+    const nn::DistributedClassifier head(chosen);
+    const Tensor weight = head.weight().master();
+    const Tensor start = weight.clone();
+    nn::Sgd optimizer(head, sgd);
+    manual_seed(1);
+    Tensor x;
+    Tensor loss;
+    for (int step = 0; step < 2; ++step) {
+      x = randn({samples, options.features}, weight.options()).set_requires_grad();
+      loss = head.classify(x, labels).loss;
+      loss.backward();
+      optimizer.step();
+      optimizer.zero_grad();
+    }
+    if (dtype == DType::bfloat16 && options.head.kind == HeadKind::arcface) {
+      const Tensor copy = empty_like(head.weight().compute_copy());
+      write_unit_rows(copy, weight);
+      EXPECT_TRUE(same(head.weight().compute_copy(), copy));
+    }
+    return {loss.detach(), x.grad(), optimizer.state().at("weight.momentum"), weight - start};
+  }
+
+  void check(const Tensor& labels) const {
+    SCOPED_TRACE(text("B = {}, C = {}, D = {}", samples, options.classes, options.features));
+    const auto tuned = run(DType::bfloat16, true, labels);
+    const auto again = run(DType::bfloat16, true, labels);
+    const auto library = run(DType::bfloat16, false, labels);
+    const auto exact = run(DType::float32, false, labels);
+    for (size_t i = 0; i < exact.size(); ++i) {
+      const double size = std::max(max(abs(exact[i])).item(), 1e-20);
+      EXPECT_TRUE(close(tuned[i] / size, library[i] / size, 0.03)) << "result " << i;
+      if (options.sub_centers == 1) {  // else rounding may choose another centre
+        EXPECT_TRUE(close(tuned[i] / size, exact[i] / size, 0.02)) << "result " << i;
+      }
+      EXPECT_TRUE(same(again[i], tuned[i])) << "result " << i;
+    }
+  }
+};
+
+TEST_F(HopperHead, AgreesWithTheOtherPathsAroundTileEdges) {
+  const Shape sizes[] = {{3, 2, 512},      {64, 63, 512},    {65, 129, 264},      {128, 128, 384},    {129, 257, 512},
+                         {256, 9001, 504}, {300, 1000, 512}, {1024, 40'000, 512}, {2100, 20'001, 512}};
+  for (const Shape& size : sizes) {
+    Training{size[0], {.classes = size[1], .features = size[2]}}.check(draw_labels(size[0], size[1]));
+  }
+}
+
+TEST_F(HopperHead, AgreesWithTheOtherPathsUnderEveryOption) {
+  constexpr int64_t classes = 30'000;
+  const nn::ClassifierOptions variants[] = {{.head = {.workspace = 8 << 20}},
+                                            {.sample_rate = 0.3},
+                                            {.head = {.workspace = 8 << 20}, .sample_rate = 0.5},
+                                            {.head = {.kind = HeadKind::fc}},
+                                            {.head = {.label_smoothing = 0.1}},
+                                            {.sub_centers = 2}};
+  for (nn::ClassifierOptions options : variants) {
+    options.classes = classes;
+    options.features = 512;
+    Training{200, options}.check(draw_labels(200, classes));
+  }
+}
+
+TEST_F(HopperHead, CountsCorrectSamplesAndObeysAFailedStep) {
+  const nn::DistributedClassifier head({.classes = 5000, .features = 512, .compute = on_gpu(DType::bfloat16)});
+  const Tensor start = head.weight().master().clone();
+  const Tensor nearest = arange(300, Device::cuda()) * 16;
+  nn::Sgd optimizer(head, sgd);
+  const Classification result = head.classify(index_select(start, 0, nearest), minimum(nearest, 16 * 199));
+  EXPECT_EQ(result.correct.item(), 200);
+  result.loss.backward();
+  optimizer.watch(full({}, NAN, on_gpu()));
+  optimizer.step();
+  EXPECT_TRUE(same(head.weight().master(), start));
+}
+
+TEST_F(HopperHead, FollowsFloat32OverAMillionClassesUntilTheLossHasHalved) {
+  constexpr int64_t classes = 1'000'000;
+  constexpr int64_t samples = 256;
+  constexpr int64_t batches = 8;
+  const Tensor features = randn({batches * samples, 512}, on_gpu());
+  const Tensor labels = maximum(draw_labels(batches * samples, classes), 0);
+  const auto losses = [&](DType dtype, const auto& enough) {
+    const nn::DistributedClassifier head({.classes = classes, .features = 512, .compute = on_gpu(dtype)});
+    nn::Sgd optimizer(head, {.lr = 2e-4, .momentum = 0.9, .weight_decay = 5e-4});
+    std::vector<double> values;
+    while (values.empty() || !enough(values)) {
+      const int64_t first = std::ssize(values) % batches * samples;
+      const Tensor loss =
+          head.classify(slice(features, 0, first, first + samples), slice(labels, 0, first, first + samples)).loss;
+      loss.backward();
+      optimizer.step();
+      optimizer.zero_grad();
+      values.push_back(loss.item());
+    }
+    return values;
+  };
+  const auto exact = losses(DType::float32, [](const auto& v) { return v.back() < v.front() / 2 || v.size() > 400; });
+  ASSERT_LT(exact.back(), exact.front() / 2);
+  const auto tuned = losses(DType::bfloat16, [&](const auto& v) { return v.size() == exact.size(); });
+  double worst = 0;
+  for (size_t i = 0; i < exact.size(); ++i) worst = std::max(worst, std::abs(tuned[i] / exact[i] - 1));
+  EXPECT_LT(worst, 0.01);
+  RecordProperty("result", text("{} steps from {} to {}, within {}", exact.size(), exact.front(), exact.back(), worst));
+}
+
+TEST_F(HopperHead, UpdatesRowsPastElement2To32) {
+  // The rows repeat a short pattern, so a small problem in float64 says what each must become.
+  constexpr int64_t period = 1024;
+  constexpr int64_t repeats = 8194;
+  constexpr int64_t samples = 128;
+  if (available_memory(Device::cuda()) < int64_t{48} << 30) GTEST_SKIP() << "needs 48 GiB of GPU memory";
+  const Tensor pattern = randn({period, 512}, on_gpu());
+  const nn::DistributedClassifier head(
+      {.classes = period * repeats,
+       .features = 512,
+       .head = {.margin = 0, .cos_margin = 0.4, .scale = 16},
+       .initializer = [&](const Tensor& rows, int64_t) { reshape(rows, {repeats, period, 512}).copy_from(pattern); },
+       .compute = on_gpu(DType::bfloat16)});
+  const Tensor x = randn({samples, 512}, on_gpu());
+  nn::Sgd optimizer(head, {.lr = 1000, .momentum = 0.9});
+  head.classify(x, arange(samples, Device::cuda()) + (repeats - 1) * period).loss.backward();
+  optimizer.step();
+
+  // A repeat without labels stands for all but the last.
+  const Tensor rows = concatenate({pattern, pattern}).to(DType::float64).set_requires_grad();
+  const Tensor column = arange(2 * period, Device::cuda());
+  const Tensor targets = arange(samples, Device::cuda()) + period;
+  const Tensor copies = (column < period).to(DType::float64) * (repeats - 2) + 1;
+  const Tensor margins = 0.4 * (unsqueeze(targets, 1) == column).to(DType::float64);
+  cross_entropy(16 * (linear(normalize(x.to(DType::float64)), normalize(rows)) - margins) + log(copies), targets)
+      .backward();
+  const Tensor gradients = rows.grad() / unsqueeze(copies, 1);
+  const Tensor momenta = optimizer.state().at("weight.momentum");
+  for (const int64_t repeat : {0, 4095, 4096, 8191, 8192, 8193}) {
+    SCOPED_TRACE(repeat);
+    const auto part = [](const Tensor& all, int64_t index) {
+      return slice(all, 0, index * period, (index + 1) * period);
+    };
+    const Tensor expected = part(gradients, repeat == repeats - 1 ? 1 : 0);
+    const double size = max(abs(expected)).item();
+    EXPECT_TRUE(close(part(momenta, repeat) / size, expected / size, 0.01));
+    EXPECT_TRUE(close(part(head.weight().master(), repeat), pattern - 1000 * part(momenta, repeat), 1e-7));
+    EXPECT_TRUE(
+        close(part(head.weight().compute_copy(), repeat), normalize(part(head.weight().master(), repeat)), 1e-3));
+  }
+}
+
+}  // namespace
+}  // namespace tessera::test
