@@ -40,6 +40,7 @@ h2 small { margin-left: 8px }
 .error { margin-bottom: 16px; border-color: currentColor }
 .facts { display: grid; grid-template-columns: auto 1fr; gap: 2px 16px; align-items: baseline }
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 12px; margin-top: 22px }
+.tiles .card { display: grid; grid-template-rows: 1fr auto auto }
 .tiles b { display: block; font-size: 25px; font-weight: 620; letter-spacing: -.02em; line-height: 1.3 }
 
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(330px, 100%), 1fr)); gap: 12px }
