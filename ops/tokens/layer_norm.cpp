@@ -1,4 +1,5 @@
 #include <tessera/core/kernel/launch.h>
+#include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/rows.h>
 #include <tessera/ops/tokens/host.h>
@@ -44,11 +45,10 @@ class Normalisation {
     const Tensor y = empty(x.shape(), Gated ? wide_options(x) : x.options());
     const Tensor rounded = y.dtype() == x.dtype() ? Tensor() : empty(x.shape(), x.options());
     with_pack_width(x, [&]<int Width>() {
-      kernel::for_each_row(x.device(), rows,
-                           kernel::LayerNorm<T, Gated, Width>{norm(saved), x.data<T>(),
-                                                              inputs[input_bias_slot].data<A>(), A(eps),
-                                                              (Gated ? rounded : y).template data<T>(),
-                                                              Gated ? y.data<A>() : nullptr});
+      kernel::for_each_row(
+          x.device(), rows,
+          kernel::LayerNorm<T, Gated, Width>{norm(saved), x.data<T>(), inputs[input_bias_slot].data<A>(), A(eps),
+                                             (Gated ? rounded : y).template data<T>(), Gated ? y.data<A>() : nullptr});
     });
     saved[x_slot] = {};  // z holds all that is needed of these
     if (!Gated) saved[carried_slot] = {};
@@ -137,7 +137,9 @@ Rounded normalise(std::string_view name, const Tensor& x, const Tensor& weight, 
   const auto add_vector = [&](std::string_view role, const Tensor& vector) {
     if (vector.defined()) require_exactly(name, role, vector, {x.size(-1)}, wide);
     // One kernel writes the gradients of all the vectors, so no two may be the same.
-    const auto is_same = [&](const Tensor& other) { return other.requires_grad() && other.variable() == vector.variable(); };
+    const auto is_same = [&](const Tensor& other) {
+      return other.requires_grad() && other.variable() == vector.variable();
+    };
     inputs.push_back(aligned(vector.defined() && std::ranges::any_of(inputs, is_same) ? vector.clone() : vector));
   };
   add_vector("the weight", weight.defined() ? weight : ones({x.size(-1)}, wide));
@@ -152,6 +154,10 @@ Rounded normalise(std::string_view name, const Tensor& x, const Tensor& weight, 
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const LayerNormOptions& options) {
+  if (tracing())
+    return traced("layer_norm", {x, weight, bias, options.input_bias, options.residual},
+                  {{"eps", options.eps}, {"dropout", options.dropout.probability}},
+                  [&] { return layer_norm(x, weight, bias, options); });
   return normalise<false>("layer_norm", x, weight, bias, {}, options).wide;
 }
 

@@ -4,6 +4,7 @@
 #include <tessera/ops/encoding/encoding.h>
 #include <tessera/ops/ops.h>
 #include <tessera/ops/pool/pool.h>
+#include <tessera/ops/tokens/layer_norm.h>
 #include <tessera/train/export/export.h>
 #include <tessera/train/export/onnx_builder.h>
 #include <tessera/train/export/onnx_file.h>
@@ -33,6 +34,12 @@ std::map<std::string, Function> cases(const TensorMap& w) {
       {"pool", [=](X x) { return max_pool2d(x, windows) + avg_pool2d(x, windows); }},
       {"norm",
        [=](X x) { return norm(x, true, {.residual = x, .slope = w.at("a")}) + norm(x, false, {.relu = true}); }},
+      {"layer_norm",
+       [w](X x) {
+         const Tensor rows = transpose(x, 1, 3);
+         return layer_norm(rows, w.at("a"), w.at("b"),
+                           {.eps = 0.1, .input_bias = w.at("variance"), .residual = layer_norm(rows)});
+       }},
       {"prelu", [w](X x) { return prelu(mean(prelu(x, w.at("a")), {2, 3}) - 0.3, slice(w.at("b"), 0, 0, 1)); }},
       {"linear",
        [w](X x) { return linear(sum(linear(x, w.at("matrix"), w.at("a")), {1, 3}), w.at("wide"), w.at("b")); }},

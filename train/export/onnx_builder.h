@@ -29,6 +29,10 @@ class OnnxBuilder {
   Name constant(const Tensor& values);
   Name scalar(double value) { return constant(full({}, value)); }
   Name list(const std::vector<int64_t>& values) { return constant(from_values(values)); }
+  /// An optional input, or else a constant that is full of `value`.
+  Name input_or(size_t index, const Shape& shape, double value) {
+    return has(index) ? input(index) : constant(full(shape, value));
+  }
 
   /// Throws unless `condition` holds. `reason` follows "it cannot be exported to ONNX".
   void need(bool condition, std::string_view reason) const;

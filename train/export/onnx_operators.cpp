@@ -43,15 +43,26 @@ Name prelu(OnnxBuilder& b, const Name& x, const Name& slope) {
 Name batch_norm(OnnxBuilder& b) {
   enum { x, weight, bias, mean, variance, residual, slope };
   b.need(b.integer("training") == 0, "in training mode");
-  const auto or_else = [&](size_t input, double value) {
-    return b.has(input) ? b.input(input) : b.constant(full(b.shape(mean), value));
-  };
-  Name y =
-      b.node("BatchNormalization", {b.input(x), or_else(weight, 1), or_else(bias, 0), b.input(mean), b.input(variance)},
-             {{"epsilon", static_cast<float>(b.number("eps"))}});
+  Name y = b.node("BatchNormalization",
+                  {b.input(x), b.input_or(weight, b.shape(mean), 1), b.input_or(bias, b.shape(mean), 0), b.input(mean),
+                   b.input(variance)},
+                  {{"epsilon", static_cast<float>(b.number("eps"))}});
   if (b.has(residual)) y = b.node("Add", {y, b.input(residual)});
   if (b.has(slope)) return prelu(b, y, b.input(slope));
   return b.integer("relu") != 0 ? b.node("Relu", {y}) : y;
+}
+
+Name layer_norm(OnnxBuilder& b) {
+  enum { x, weight, bias, input_bias, residual };
+  b.need(b.number("dropout") == 0, "with dropout");
+  Name sum = b.input(x);
+  for (const size_t term : {input_bias, residual}) {
+    if (b.has(term)) sum = b.node("Add", {sum, b.input(term)});
+  }
+  const Shape row{b.shape(x).back()};
+  b.need(row[0] != Trace::varying, "along the batch");
+  return b.node("LayerNormalization", {sum, b.input_or(weight, row, 1), b.input_or(bias, row, 0)},
+                {{"epsilon", static_cast<float>(b.number("eps"))}});
 }
 
 Name linear(OnnxBuilder& b) {
@@ -134,6 +145,7 @@ const std::map<std::string, OnnxTranslation>& onnx_translations() {
       {"avg_pool2d", avg_pool2d},
       {"batch_norm", batch_norm},
       {"prelu", [](OnnxBuilder& b) { return prelu(b, b.input(0), b.input(1)); }},
+      {"layer_norm", layer_norm},
       {"linear", linear},
       {"matmul", plain("MatMul")},
       {"normalize", normalize},
