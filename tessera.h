@@ -13,6 +13,7 @@
 #include <tessera/nn/layers.h>
 #include <tessera/nn/models/deep_ten.h>
 #include <tessera/nn/models/iresnet.h>
+#include <tessera/nn/models/mlp.h>
 #include <tessera/nn/optimizer.h>
 #include <tessera/nn/router.h>
 #include <tessera/nn/sharded_linear.h>
@@ -25,6 +26,9 @@
 #include <tessera/ops/tokens/layer_norm.h>
 #include <tessera/ops/tokens/split.h>
 #include <tessera/train/cli.h>
+#include <tessera/train/data/features.h>
+#include <tessera/train/data/list/list.h>
+#include <tessera/train/data/recordio/recordio.h>
 #include <tessera/train/export/export.h>
 #include <tessera/train/inference/saved_run.h>
 #include <tessera/train/report/figures.h>

@@ -1,9 +1,9 @@
 # InsightFace's ArcFace recipe for MS1MV3: 93,431 people in 5,179,510 aligned images, on 8 GPUs of 128 images each.
-# It is not reproduced here: no run of it has been made with Tessera. The folder holds one folder per person.
+# It is not reproduced here: no run of it has been made with Tessera. The folder holds train.rec and train.idx.
 output: runs/ms1mv3_r50
 
 data:
-  train: {type: folder, path: data/ms1mv3, augment: {flip: true}}
+  train: {type: recordio, path: data/ms1mv3, augment: {flip: true}}
   size: 112
   channels: 3
   mean: 0.5

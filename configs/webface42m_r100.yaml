@@ -1,5 +1,5 @@
 # InsightFace's Partial FC recipe for WebFace42M: 2,059,906 people in 42,474,557 aligned images, on 8 GPUs of 128 images
-# each. It is not reproduced here: no run of it has been made with Tessera. The folder holds one folder per person.
+# each. It is not reproduced here: no run of it has been made with Tessera. The folder holds train.rec and train.idx.
 base: ms1mv3_r50.yaml
 output: runs/webface42m_r100
 

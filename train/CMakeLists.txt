@@ -15,3 +15,4 @@ target_link_libraries(tessera_train PUBLIC tessera::nn
 set_source_files_properties(cli.cpp PROPERTIES COMPILE_DEFINITIONS TESSERA_VERSION="${PROJECT_VERSION}")
 tessera_link_optional(tessera_train UTF8PROC utf8proc.h utf8proc files/unicode.cpp)
 tessera_link_optional(tessera_train ONNX onnx/checker.h "onnx;onnx_proto;protobuf" export/onnx_file.cpp)
+tessera_link_optional(tessera_train WEBP webp/decode.h webp data/formats/webp.cpp)

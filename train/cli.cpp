@@ -8,6 +8,7 @@
 
 #include <tessera/distributed/job.h>
 #include <tessera/train/cli.h>
+#include <tessera/train/commands/check.h>
 #include <tessera/train/commands/export.h>
 #include <tessera/train/commands/run_arguments.h>
 #include <tessera/train/config/spelling.h>
@@ -65,6 +66,7 @@ std::vector<Command> builtin_commands(const Registry& registry, ExitStatus& stat
   return {
       make_command<TrainArguments>("train", "Train from a config. The same command again resumes.",
                                    [&](const auto& arguments) { status = run_training(arguments, registry); }),
+      check_command(registry),
       make_command<EvalArguments>("eval", "Print a run's metrics as JSON.",
                                   [&](const auto& arguments) { run_evaluation(arguments.run, registry); }),
       export_command(registry),

@@ -1,6 +1,7 @@
 #include <tessera/nn/data_parallel.h>
 #include <tessera/nn/models/deep_ten.h>
 #include <tessera/nn/models/iresnet.h>
+#include <tessera/nn/models/mlp.h>
 #include <tessera/train/config/section.h>
 #include <tessera/train/finetune/parts.h>
 #include <tessera/train/model.h>
@@ -114,6 +115,21 @@ Model make_deep_ten(const DeepTenKeys& keys, const ModelContext& context) {
                   keys.codewords * keys.reduced, context, keys.sync_bn);
 }
 
+struct MlpKeys : nn::MlpOptions {};
+
+void describe(config::Section& section, MlpKeys& keys) {
+  section.key("widths", keys.widths, "The size of each hidden layer. With `[]` the model is a linear map.")
+      .at_least(1)
+      .at_most(widest);
+  section.key("embedding", keys.embedding, "The length of the embedding.").at_least(1).at_most(widest);
+  section.key("dropout", keys.dropout, "The share of values dropped after each hidden layer.").at_least(0).below(1);
+}
+
+Model make_mlp(MlpKeys keys, const ModelContext& context) {
+  keys.inputs = element_count(context.input.shape);
+  return {.network = std::make_shared<nn::Mlp>(keys), .features = keys.embedding};
+}
+
 }  // namespace
 
 config::Catalog<ModelMaker> builtin_models() {
@@ -125,6 +141,7 @@ config::Catalog<ModelMaker> builtin_models() {
       make_resnet);
   models.add<DeepTenKeys>("deep_ten", "The same ResNet, a 1×1 convolution, the Encoding layer and L2 normalisation.",
                           make_deep_ten);
+  models.add<MlpKeys>("mlp", "Linear layers and ReLU, for `features` or any other input, flattened.", make_mlp);
   return models;
 }
 

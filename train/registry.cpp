@@ -1,4 +1,7 @@
+#include <tessera/train/data/features.h>
+#include <tessera/train/data/list/list.h>
 #include <tessera/train/data/pairs/pair_set.h>
+#include <tessera/train/data/recordio/recordio.h>
 #include <tessera/train/registry.h>
 #include <tessera/train/tasks/classify.h>
 #include <tessera/train/tasks/gaze/gaze.h>
@@ -15,6 +18,9 @@ Registry builtin_registry() {
                                   "and reads neither `model` nor `head`.",
                                   make_gaze_task);
   registry.datasets.add<FolderOptions>("folder", "Image files in one folder per class, at any depth.", open_folder);
+  registry.datasets.add<ListOptions>("list", "A text with an image's path and its label in each row.", open_list);
+  registry.datasets.add<RecordIoOptions>("recordio", "MXNet's RecordIO, from InsightFace or im2rec.", open_recordio);
+  registry.datasets.add<FeaturesOptions>("features", "Vectors in a `.npy` file, for the model `mlp`.", open_features);
   registry.datasets.add<IdxOptions>("idx", "Images and labels in the format of MNIST.", open_idx);
   registry.datasets.add<SyntheticOptions>("synthetic", "Noisy copies of one random picture per class.", open_synthetic);
   add_sequence_types(registry);

@@ -4,6 +4,7 @@
 #include <tessera/train/checkpoint/keep_best.h>
 #include <tessera/train/checkpoint/resume.h>
 #include <tessera/train/data/loader.h>
+#include <tessera/train/data/watch.h>
 #include <tessera/train/finetune/weights.h>
 #include <tessera/train/learner.h>
 #include <tessera/train/memory_advice.h>
@@ -56,6 +57,8 @@ class Trainer {
       if (due.evaluate && step_ < total_steps_ && !interrupted) evaluate_now();
     }
     finish(interrupted);
+    report_skipped(*context_.training, group_);
+    for (const EvaluationSet& set : context_.evaluation) report_skipped(*set.samples, group_);
     return {latest_, interrupted};
   }
 
@@ -95,10 +98,8 @@ class Trainer {
       together(group_, [&] { resumed_->load(learner_.state()); });
       seed_generators(resumed_->manifest().generator);
       restore_conv_plans(resumed_->manifest().conv_plans);
-    } else if (!config_.train.init_from.empty()) {
-      init_from(config_.train.init_from, learner_.module(), *context_.training, group_);
-    } else if (!config_.model.weights.empty()) {
-      together(group_, [&] { load_task_weights(learner_.module(), config_.model.weights); });
+    } else {
+      load_first_weights(learner_.module(), context_);
     }
     store_.set_aside_after(step_);
     latest_ = journal_.begin({.config = config_.resolved,
@@ -167,6 +168,7 @@ class Trainer {
     require_finite();
     const Pace::Lap lap = pace_.lap(step_, loader_.seconds_waited());
     seconds_per_step_.update({lap.seconds_per_step});
+    wait_watch_.note(lap.seconds, lap.data_wait);
     const Progress progress{.step = step_,
                             .total_steps = total_steps_,
                             .epoch = static_cast<double>(step_) / loader_.steps_per_epoch(),
@@ -237,12 +239,15 @@ class Trainer {
   Loader loader_;
   int64_t total_steps_;
   Pace pace_;
+  WaitWatch wait_watch_{config_.data.shared};
   AverageScalarMeter seconds_per_step_{4};  // over a few reports, to steady the estimate of the time left
   Cadence reports_{config_.train.log_every};
   Cadence saves_{config_.train.checkpoint_every};
   Cadence evaluations_{config_.eval.every};
   MetricsRecord latest_;
 };
+
+}  // namespace
 
 void require_even_shares(const RunConfig& config, int ranks) {
   const int64_t batch_size = config.data.shared.batch_size;
@@ -255,7 +260,14 @@ void require_even_shares(const RunConfig& config, int ranks) {
       ranks * parts);
 }
 
-}  // namespace
+void load_first_weights(const nn::Module& module, const TaskContext& context) {
+  const RunConfig& config = context.config;
+  if (!config.train.init_from.empty()) {
+    init_from(config.train.init_from, module, *context.training, context.group);
+  } else if (!config.model.weights.empty()) {
+    together(context.group, [&] { load_task_weights(module, config.model.weights); });
+  }
+}
 
 TrainResult train(const RunConfig& config, const TrainOptions& options) {
   const Stopwatch running;

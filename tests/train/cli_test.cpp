@@ -27,7 +27,7 @@ std::string image_set(const SmallRun& run, const std::string& key, const std::st
 }
 
 TEST(Cli, BadUsageExitsWithTwo) {
-  EXPECT_TRUE(failed(run_command({}), 2, "name a command: train, eval"));
+  EXPECT_TRUE(failed(run_command({}), 2, "name a command: train, check, eval"));
   EXPECT_TRUE(failed(run_command({"trian"}), 2, "unknown command 'trian'. Did you mean 'train'?"));
   EXPECT_TRUE(failed(run_command({"train"}), 2, "CONFIG is required"));
   EXPECT_TRUE(failed(run_command({"train", "a.yaml", "--fast"}), 2, "--fast"));

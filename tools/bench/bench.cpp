@@ -27,6 +27,7 @@ constexpr std::array workloads{Workload{"ceilings", ceilings},
                                Workload{"encoding", encoding},
                                Workload{"cpu", cpu, false},
                                Workload{"cpu_scan", cpu_scan, false},
+                               Workload{"open", open_sets, false},
                                Workload{"collectives", collectives, false}};
 
 std::string known_names() {

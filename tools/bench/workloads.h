@@ -20,6 +20,8 @@ void router();
 void encoding();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
+/// Opening a list and a RecordIO set of millions of samples, which it writes to the temporary folder.
+void open_sets();
 /// The collectives, over the ranks that were launched.
 void collectives();
 

@@ -2,13 +2,10 @@
 #include <tessera/train/data/data.h>
 
 namespace tessera {
-namespace {
 
 void describe_augment(config::Section& section, AugmentOptions& augment) {
   section.key("augment", augment, "Random changes to each image, drawn anew in each epoch.");
 }
-
-}  // namespace
 
 void DataOptions::check() const {
   places.size.require(size.size() == 1 || size.size() == 2, "needs one side or [height, width], but has {} values",
@@ -45,6 +42,15 @@ void describe(config::Section& section, DataOptions& options) {
   section.key("max_pixels", options.max_pixels, "An image file with more pixels is refused.")
       .at_least(1)
       .at_most(1e12)
+      .operational();
+  section
+      .choice("on_error", options.on_error, {{"stop", OnError::stop}, {"skip", OnError::skip}},
+              "Whether a sample that cannot be read ends the run, or is named and left out.")
+      .operational();
+  section.key("max_skipped", options.max_skipped, "The most samples of a set that `skip` leaves out.")
+      .at_least(0)
+      .operational();
+  section.key("preload", options.preload, "Decodes each set once, and keeps it in memory. The results are the same.")
       .operational();
   section.key("batch_size", options.batch_size, "Samples per step, over all ranks.")
       .at_least(1)

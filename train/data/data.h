@@ -16,6 +16,9 @@ class Section;
 /// How an image gets the size of the model's input when their proportions differ.
 enum class Fit { stretch, crop, pad };
 
+/// What becomes of a sample that cannot be read.
+enum class OnError { stop, skip };
+
 /// The keys of `data` that all of a run's sets share.
 struct DataOptions {
   std::vector<int64_t> size{112};  ///< The side of a square, or the height and the width.
@@ -25,6 +28,9 @@ struct DataOptions {
   std::vector<double> std{0.5};
   std::vector<double> background{1};  ///< Likewise: what shows through transparency, and around a padded image.
   int64_t max_pixels = int64_t{1} << 27;
+  OnError on_error = OnError::stop;
+  int64_t max_skipped = 1000;
+  bool preload = false;
   int64_t batch_size = 128;
   int64_t workers = 0;    ///< 0 chooses from the cores that this process may use.
   bool augmented = true;  ///< No key: whether a set heeds its `augment`, which the held-out part of one does not.
@@ -100,6 +106,8 @@ DatasetPointer open_synthetic(const SyntheticOptions& options, const DatasetCont
 
 void describe(config::Section& section, DataOptions& options);
 void describe(config::Section& section, AugmentOptions& options);
+/// Gives a set's section the key `augment`.
+void describe_augment(config::Section& section, AugmentOptions& augment);
 void describe(config::Section& section, IdxOptions& options);
 void describe(config::Section& section, FolderOptions& options);
 void describe(config::Section& section, SyntheticOptions& options);

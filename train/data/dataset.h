@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <tessera/core/dtype.h>
 #include <tessera/core/philox.h>
@@ -46,6 +47,8 @@ class Dataset {
   virtual int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const = 0;
   /// The label alone. Unless overridden, it costs a `read`.
   virtual int64_t label(int64_t index) const;
+  /// If the set passes over samples that it cannot read: what was wrong with each one so far.
+  virtual std::vector<std::string> skipped() const { return {}; }
 };
 
 using DatasetPointer = std::shared_ptr<const Dataset>;
@@ -62,6 +65,7 @@ class DatasetView : public Dataset {
   std::span<const std::string> vocabulary() const override { return inner_->vocabulary(); }
   uint64_t fingerprint() const override { return inner_->fingerprint(); }
   int64_t label(int64_t index) const override { return inner_->label(index); }
+  std::vector<std::string> skipped() const override { return inner_->skipped(); }
 
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
     return inner_->read(index, random, input);

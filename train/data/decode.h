@@ -1,14 +1,18 @@
-// Image files: JPEG, PNG, PGM and PPM, told apart by their content.
+// Image files, told apart by their content.
 #pragma once
 
 #include <filesystem>
 #include <span>
+#include <string_view>
 
 #include <tessera/train/data/image.h>
 
 namespace tessera {
 
 using Bytes = std::span<const uint8_t>;
+
+/// For messages.
+inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, WebP, PGM or PPM";
 
 struct DecodeOptions {
   Colour background{255, 255, 255};       ///< What shows through transparency.

@@ -4,32 +4,22 @@
 
 #include <tessera/core/log.h>
 #include <tessera/train/data/fingerprint.h>
-#include <tessera/train/data/image_dataset.h>
+#include <tessera/train/data/names.h>
+#include <tessera/train/data/stored.h>
+#include <tessera/train/files/unicode.h>
 
 namespace tessera {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// File names end to end, which costs nine bytes a file beyond the letters.
-class NameTable {
- public:
-  int64_t size() const { return std::ssize(starts_); }
-  std::string_view operator[](int64_t index) const { return &letters_[starts_[index]]; }
-
-  void add(std::string_view name) {
-    starts_.push_back(letters_.size());
-    letters_.append(name).push_back('\0');
-  }
-
- private:
-  std::string letters_;
-  std::vector<size_t> starts_;
-};
+/// What systems and file servers leave in folders, besides names that begin with a dot.
+constexpr std::string_view litter[] = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"};
 
 /// A folder that holds images.
 struct ClassFolder {
-  std::string name;
+  std::string path;    ///< Below the root.
+  std::string name;    ///< The same, with accents spelled as in any other set.
   int64_t first_file;  ///< In the name table.
   int64_t files;
   int64_t first_sample = 0;
@@ -56,7 +46,7 @@ class Scanner {
     open_.push_back(real);
     for (const fs::directory_entry& entry : fs::directory_iterator(name.empty() ? root_ : root_ / name)) {
       std::string leaf = entry.path().filename().string();
-      if (leaf.starts_with('.')) continue;
+      if (leaf.starts_with('.') || std::ranges::count(litter, lowercase(leaf)) > 0) continue;
       std::error_code broken_link;  // one named as an image is kept, so that reading it tells of the loss
       if (entry.is_directory(broken_link)) {
         visit(name.empty() ? leaf : name + '/' + leaf, entry.is_symlink() ? fs::canonical(entry) : real / leaf);
@@ -69,7 +59,7 @@ class Scanner {
     open_.pop_back();
     if (images.empty()) return;
     std::ranges::sort(images);
-    listing_.classes.push_back({name, listing_.files.size(), std::ssize(images)});
+    listing_.classes.push_back({name, with_joined_accents(name), listing_.files.size(), std::ssize(images)});
     for (const std::string& image : images) listing_.files.add(image);
   }
 
@@ -93,11 +83,10 @@ Listing list_images(const config::Path& root) {
     root.place.fail("cannot read the folder '{}': {}", error.path1().empty() ? root.path : error.path1(),
                     error.code().message());
   }
-  root.place.require(!listing.classes.empty(),
-                     "'{}' has no class folders with JPEG, PNG, PGM or PPM images, as in '{}'", root.path,
-                     root.path / "cat" / "1.jpg");
+  root.place.require(!listing.classes.empty(), "'{}' has no class folders with {} images, as in '{}'", root.path,
+                     image_formats, root.path / "cat" / "1.jpg");
   if (listing.skipped > 0) {
-    log_warning("Skipping files that are not JPEG, PNG, PGM or PPM images in a class folder: {} in all, such as '{}'",
+    log_warning("Skipping files that are not {} images in a class folder: {} in all, such as '{}'", image_formats,
                 listing.skipped, listing.first_skipped);
   }
   return listing;
@@ -107,7 +96,8 @@ class FolderDataset final : public ImageDataset {
  public:
   FolderDataset(const FolderOptions& options, const DatasetContext& context)
       : ImageDataset(context.data, options.augment), root_(options.path.path), listing_(list_images(options.path)) {
-    std::ranges::sort(listing_.classes, {}, &ClassFolder::name);
+    std::ranges::sort(listing_.classes, {}, &ClassFolder::path);
+    sort_classes(listing_.classes, &ClassFolder::name);
     int64_t samples = 0;
     for (ClassFolder& folder : listing_.classes) {
       folder.first_sample = std::exchange(samples, samples + folder.files);
@@ -129,7 +119,7 @@ class FolderDataset final : public ImageDataset {
 
   Image image(int64_t index) const override {
     const ClassFolder& folder = listing_.classes[label(index)];
-    return read_image(root_ / folder.name / listing_.files[folder.first_file + index - folder.first_sample],
+    return read_image(root_ / folder.path / listing_.files[folder.first_file + index - folder.first_sample],
                       decoding());
   }
 
@@ -142,7 +132,7 @@ class FolderDataset final : public ImageDataset {
 }  // namespace
 
 DatasetPointer open_folder(const FolderOptions& options, const DatasetContext& context) {
-  return std::make_shared<FolderDataset>(options, context);
+  return as_configured(std::make_shared<FolderDataset>(options, context), context);
 }
 
 }  // namespace tessera

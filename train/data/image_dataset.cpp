@@ -126,4 +126,19 @@ void Preprocessor::apply(Image image, RandomStream& random, std::span<uint8_t> i
   image.channels == 1 ? copy_moved<1>(image, move, input.data()) : copy_moved<3>(image, move, input.data());
 }
 
+Image Preprocessor::reduced(Image image) const {
+  image = with_channels(std::move(image), data_.channels);
+  if (augment_.crop < 1 || augment_.aspect > 1) return image;
+  RandomStream unused(RandomKey{});
+  const Window window = choose_window(image, unused);
+  return resized(std::move(image), window);
+}
+
+const Image& ImageDataset::kept(int64_t index) const {
+  Kept& slot = kept_[index];
+  const std::scoped_lock lock(slot.mutex);
+  if (!slot.image) slot.image = preprocessor_.reduced(image(index));
+  return *slot.image;
+}
+
 }  // namespace tessera

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <mutex>
+#include <optional>
+
 #include <tessera/train/data/data.h>
 #include <tessera/train/data/decode.h>
 
@@ -18,6 +21,9 @@ class Preprocessor {
   /// layout's size.
   void apply(Image image, RandomStream& random, std::span<uint8_t> input) const;
 
+  /// The least of `image` from which `apply` still makes the same inputs.
+  Image reduced(Image image) const;
+
  private:
   Window choose_window(const Image& image, RandomStream& random) const;
   Image resized(Image image, const Window& window) const;
@@ -33,7 +39,7 @@ class ImageDataset : public Dataset {
   SampleLayout layout() const final { return preprocessor_.layout(); }
 
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const final {
-    preprocessor_.apply(image(index), random, input);
+    preprocessor_.apply(kept_.empty() ? image(index) : kept(index), random, input);
     return label(index);
   }
 
@@ -41,13 +47,24 @@ class ImageDataset : public Dataset {
   virtual Image image(int64_t index) const = 0;
   int64_t label(int64_t index) const override = 0;
 
+  /// From now on each image is loaded only once. It must come before any reading.
+  void keep_in_memory() { kept_ = std::vector<Kept>(size()); }
+  /// After that, what is kept of a sample. It is loaded if need be.
+  const Image& kept(int64_t index) const;
+
  protected:
   ImageDataset(const DataOptions& data, const AugmentOptions& augment) : preprocessor_(data, augment) {}
 
   const DecodeOptions& decoding() const { return preprocessor_.decoding(); }
 
  private:
+  struct Kept {
+    std::mutex mutex;
+    std::optional<Image> image;
+  };
+
   Preprocessor preprocessor_;
+  mutable std::vector<Kept> kept_;
 };
 
 }  // namespace tessera

@@ -32,10 +32,10 @@ MappedFile::MappedFile(const fs::path& path, const config::Place& named_at) {
 
 void MappedFile::expect_random_access() const { ::madvise(const_cast<uint8_t*>(start_.get()), size_, MADV_RANDOM); }
 
-void MappedFile::prefetch(std::span<const uint8_t> part) const {
+void MappedFile::prefetch(int64_t begin, int64_t end) const {
   static const int64_t page = ::sysconf(_SC_PAGESIZE);
-  const int64_t into_page = (part.data() - start_.get()) % page;
-  ::madvise(const_cast<uint8_t*>(part.data()) - into_page, part.size() + into_page, MADV_WILLNEED);
+  begin -= begin % page;
+  ::madvise(const_cast<uint8_t*>(start_.get()) + begin, end - begin, MADV_WILLNEED);
 }
 
 }  // namespace tessera

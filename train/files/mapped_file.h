@@ -23,8 +23,8 @@ class MappedFile {
 
   /// Says that reads will jump about, so that the system fetches no pages ahead of them.
   void expect_random_access() const;
-  /// Starts to fetch `part` of the bytes from the disk in one request, and does not wait.
-  void prefetch(std::span<const uint8_t> part) const;
+  /// Starts to fetch the bytes from `begin` to `end` in one request to the disk, and does not wait.
+  void prefetch(int64_t begin, int64_t end) const;
 
  private:
   std::shared_ptr<const uint8_t> start_;

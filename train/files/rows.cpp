@@ -9,6 +9,7 @@ bool RowReader::next() {
   while (lines_.next()) {
     first_ = lines_;
     split();
+    width_ = fields_.size();
     while (!fields_.empty() && fields_.back().empty()) fields_.pop_back();
     if (!fields_.empty()) return true;
   }

@@ -25,6 +25,8 @@ class RowReader {
 
   /// Up to the last one that is not empty.
   const std::vector<std::string>& fields() const { return fields_; }
+  /// How many there are with the empty ones after those.
+  size_t width() const { return width_; }
   /// The row's first line as it was written, with its number and place.
   std::string_view line() const { return first_.line(); }
   int number() const { return first_.number(); }
@@ -40,6 +42,7 @@ class RowReader {
   LineReader first_ = lines_;
   char separator_;
   std::vector<std::string> fields_;
+  size_t width_ = 0;
 };
 
 /// All of `word` as a decimal integer, or nothing.

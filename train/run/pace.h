@@ -10,6 +10,7 @@ namespace tessera {
 class Pace {
  public:
   struct Lap {
+    double seconds;
     double seconds_per_step;
     double data_wait;  ///< As a share of the time.
   };
@@ -19,7 +20,7 @@ class Pace {
   /// `waited` is the loader's total so far.
   Lap lap(int64_t step, double waited) {
     const double seconds = watch_.seconds() - excluded_;
-    const Lap lap{seconds / (step - step_), std::min((waited - waited_) / seconds, 1.0)};
+    const Lap lap{seconds, seconds / (step - step_), std::min((waited - waited_) / seconds, 1.0)};
     *this = Pace(step);
     waited_ = waited;
     return lap;

@@ -144,7 +144,7 @@ TEST_F(Folder, SkipsHiddenFilesSilentlyAndOthersWithAWarning) {
   const DatasetPointer set = open("set");
   EXPECT_EQ(set->size(), 1);
   EXPECT_EQ(class_names(*set), Names{"a"});
-  EXPECT_NE(logged.find("3 in all"), std::string::npos) << logged;
+  EXPECT_NE(logged.find("2 in all"), std::string::npos) << logged;
 }
 
 TEST_F(Folder, FollowsLinksWithoutLooping) {
@@ -178,7 +178,7 @@ TEST_F(Folder, NamesThePlaceAndTheFault) {
                                                               at("absent").string() + "': No such file"));
   EXPECT_TRUE(throws<InputError>([&] { open("flat/1.pgm"); }, "1.pgm': Not a directory"));
   EXPECT_TRUE(throws<InputError>([&] { open("flat"); }, "flat' has no class folders"));
-  EXPECT_TRUE(throws<InputError>([&] { sample(*open("set"), 0); }, "set/a/1.jpg: cannot read the image: it is not"));
+  EXPECT_TRUE(throws<InputError>([&] { sample(*open("set"), 0); }, "set/a/1.jpg: cannot read the image: it is a web"));
   EXPECT_TRUE(throws<InputError>([&] { sample(*open("set"), 1); }, "set/a/2.jpg: cannot read the image: No such"));
 }
 

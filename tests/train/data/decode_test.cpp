@@ -109,15 +109,16 @@ TEST(Decode, NamesTheFileAndTheCause) {
   const TemporaryFolder folder;
   std::string damaged = to_png(40, 30, gradient(40, 30, 1).pixels);
   damaged[20] ^= 1;
-  const std::pair<std::string, std::string> cases[] = {{"", "it is empty"},
-                                                       {"<html>", "it is not a JPEG, PNG, PGM or PPM image"},
-                                                       {damaged, "bad PNG data"},
-                                                       {"\xFF\xD8\xFF\xD9", "bad JPEG data"},
-                                                       {"P5 0 0 255\n", "it has no pixels"},
-                                                       {"P2 1 1 0 0", "bad PGM or PPM data (white is 0"},
-                                                       {"P2 1 1 9 10", "bad PGM or PPM data (a sample is 10"},
-                                                       {"P2 1 x", "bad PGM or PPM data (a number was expected"},
-                                                       {"P2 99999999999", "bad PGM or PPM data (a number is too"}};
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "it is empty"},
+      {"<html>", "it is a web page, not a JPEG, PNG, BMP, WebP, PGM or PPM image"},
+      {damaged, "bad PNG data"},
+      {"\xFF\xD8\xFF\xD9", "bad JPEG data"},
+      {"P5 0 0 255\n", "it has no pixels"},
+      {"P2 1 1 0 0", "bad PGM or PPM data (white is 0"},
+      {"P2 1 1 9 10", "bad PGM or PPM data (a sample is 10"},
+      {"P2 1 x", "bad PGM or PPM data (a number was expected"},
+      {"P2 99999999999", "bad PGM or PPM data (a number is too"}};
   for (const auto& [bytes, cause] : cases) {
     const auto path = folder.write("a.jpg", bytes);
     EXPECT_TRUE(throws<InputError>([&] { read_image(path); }, path.string() + ": cannot read the image: " + cause));

@@ -9,6 +9,7 @@ namespace {
 uint32_t orientation(Bytes exif) {
   constexpr uint32_t orientation_tag = 0x0112;
   constexpr uint32_t as_stored = 1;
+  if (begins_with(exif, exif_heading)) exif = exif.subspan(exif_heading.size());
   if (exif.size() < 8) return as_stored;
   const bool little_endian = exif[0] == 'I';
   const auto number = [&](size_t place, size_t bytes) {

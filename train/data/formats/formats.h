@@ -2,6 +2,7 @@
 #pragma once
 
 #include <csetjmp>
+#include <string_view>
 
 #include <tessera/train/data/decode.h>
 
@@ -10,9 +11,24 @@ namespace tessera::formats {
 Image decode_jpeg(Bytes bytes, const DecodeOptions& options);
 Image decode_png(Bytes bytes, const DecodeOptions& options);
 Image decode_netpbm(Bytes bytes, const DecodeOptions& options);
+Image decode_bmp(Bytes bytes, const DecodeOptions& options);
+Image decode_webp(Bytes bytes, const DecodeOptions& options);
+
+bool begins_as_bmp(Bytes bytes);
+
+inline bool begins_with(Bytes bytes, std::string_view start, size_t at = 0) {
+  return bytes.size() >= at &&
+         std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()).substr(at).starts_with(start);
+}
 
 /// Throws unless an image of this size has pixels, and no more than the limit.
 void require_usable_size(int64_t height, int64_t width, const DecodeOptions& options);
+
+/// The colours of red, green, blue and alpha, where `background` shows through.
+Image laid_over(const Image& transparent, Colour background);
+
+/// What may precede an EXIF block, and in JPEG must.
+inline constexpr std::string_view exif_heading("Exif\0\0", 6);
 
 /// Turns and mirrors `image` as the EXIF block asks. One that is empty or damaged asks for nothing.
 Image upright(Image image, Bytes exif);

@@ -1,5 +1,4 @@
 #include <cstdio>
-#include <cstring>
 #include <utility>
 
 // clang-format off: jerror.h needs jpeglib.h first
@@ -52,12 +51,9 @@ class Decompressor {
 };
 
 Bytes find_exif(jpeg_saved_marker_ptr marker) {
-  constexpr char heading[] = "Exif\0";
   for (; marker != nullptr; marker = marker->next) {
     const Bytes data(marker->data, marker->data_length);
-    if (data.size() > sizeof heading && std::memcmp(data.data(), heading, sizeof heading) == 0) {
-      return data.subspan(sizeof heading);
-    }
+    if (begins_with(data, exif_heading)) return data;
   }
   return {};
 }

@@ -77,18 +77,6 @@ void choose_output(png_structp state, png_infop info) {
   png_read_update_info(state, info);
 }
 
-Image laid_over(const Image& transparent, Colour background) {
-  Image image(transparent.height, transparent.width, 3);
-  uint8_t* to = image.pixels.data();
-  for (const uint8_t* from = transparent.at(0); from != transparent.at(transparent.height); from += 4) {
-    const int alpha = from[3];
-    for (int channel = 0; channel < 3; ++channel) {
-      *to++ = (from[channel] * alpha + background[channel] * (255 - alpha) + 127) / 255;
-    }
-  }
-  return image;
-}
-
 }  // namespace
 
 Image decode_png(Bytes bytes, const DecodeOptions& options) {
