@@ -25,6 +25,8 @@ foreach(layer IN LISTS TESSERA_LAYERS)
   gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endforeach()
 
+target_sources(test_train PRIVATE fuzz/targets.cpp)
+
 # One more, which runs alone and as a job.
 file(GLOB sources CONFIGURE_DEPENDS distributed/ranks/*.cpp)
 add_test_program(test_ranks tessera::nn ${sources})

@@ -1,0 +1,199 @@
+#include <algorithm>
+#include <fstream>
+
+#include <tessera/core/safetensors.h>
+#include <tessera/train/checkpoint/class_names.h>
+#include <tessera/train/config/load.h>
+#include <tessera/train/config/values.h>
+#include <tessera/train/config/yaml.h>
+#include <tessera/train/data/features.h>
+#include <tessera/train/data/formats/formats.h>
+#include <tessera/train/data/list/list.h>
+#include <tessera/train/data/pairs/formats.h>
+#include <tessera/train/data/recordio/recordio.h>
+#include <tessera/train/files/npy.h>
+#include <tessera/train/files/rows.h>
+#include <tessera/train/run/metrics_file.h>
+#include <tessera/train/tasks/sequence/text.h>
+
+#include "targets.h"
+
+namespace tessera::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr DecodeOptions small_images{.max_pixels = 1 << 14};
+
+Bytes bytes_of(const Input& input) {
+  return {reinterpret_cast<const uint8_t*>(input.bytes.data()), input.bytes.size()};
+}
+TextFile text_of(const Input& input) { return TextFile::from_bytes("input", std::string(input.bytes)); }
+
+DatasetContext small_context() {
+  return {.data = {.size = {4}, .max_pixels = small_images.max_pixels, .on_error = OnError::skip}};
+}
+
+/// Makes a file of the input up to the next line "====", and moves past that. Of nothing it makes none.
+fs::path next_file(Input& input, const char* name) {
+  constexpr std::string_view divider = "\n====\n";
+  const std::string_view part = input.bytes.substr(0, input.bytes.find(divider));
+  input.bytes.remove_prefix(std::min(part.size() + divider.size(), input.bytes.size()));
+  fs::path path = input.folder / name;
+  fs::remove(path);
+  if (!part.empty()) std::ofstream(path, std::ios::binary) << part;
+  return path;
+}
+
+fs::path file_of(Input input, const char* name = "input") { return next_file(input, name); }
+
+void look_at_labels(const Dataset& set) {
+  for (int64_t index = 0; index < std::min<int64_t>(set.size(), 64); ++index) {
+    const int64_t label = set.label(index);
+    require(Dataset::no_label <= label && label < set.classes(), "the label {} is no class", label);
+    if (label != Dataset::no_label) set.class_name(label);
+  }
+}
+
+void look_at_samples(const Dataset& set) {
+  look_at_labels(set);
+  std::vector<uint8_t> input(element_count(set.layout().shape) * size_of(set.layout().dtype));
+  RandomStream random({}, 0);
+  for (int64_t index = 0; index < std::min<int64_t>(set.size(), 8); ++index) set.read(index, random, input);
+}
+
+void rows(const Input& input) {
+  const TextFile file = text_of(input);
+  for (const char separator : {',', '\t', blanks}) {
+    for (RowReader row(file, separator); row.next();) require(!row.fields().back().empty(), "a row ends empty");
+  }
+}
+
+void image_list(const Input& input) {
+  std::ofstream(input.folder / "a.jpg").close();
+  Input rest = input;
+  ListOptions options{.path = {next_file(rest, "input.lst")}, .root = {input.folder}};
+  if (!rest.bytes.empty()) options.label_column.name = rest.bytes;
+  look_at_labels(*open_list(options, small_context()));
+}
+
+void features(const Input& input) {
+  Input rest = input;
+  FeaturesOptions options{.path = {next_file(rest, "input.npy")}, .labels = {next_file(rest, "labels")}};
+  if (!rest.bytes.empty()) options.label_column.name = rest.bytes;
+  look_at_samples(*open_features(options, small_context()));
+}
+
+void npy(const Input& input) {
+  const NpyFile file(file_of(input));
+  for (int64_t index = 0; index < file.size(); ++index) file.spelled(index);
+}
+
+void record_io(const Input& input) {
+  Input rest = input;
+  const fs::path records = next_file(rest, "input.rec");
+  next_file(rest, "input.idx");
+  next_file(rest, "property");
+  look_at_samples(*open_recordio({{records}}, small_context()));
+}
+
+void idx(const Input& input) {
+  Input rest = input;
+  look_at_samples(
+      *open_idx({.path = {next_file(rest, "images")}, .labels = {next_file(rest, "labels")}}, small_context()));
+}
+
+void image(const Input& input) { decode_image(bytes_of(input), small_images); }
+
+void bmp(const Input& input) {
+  require<InputError>(formats::begins_as_bmp(bytes_of(input)), "another format");
+  image(input);
+}
+
+void netpbm(const Input& input) {
+  require<InputError>(input.bytes.starts_with('P'), "another format");
+  image(input);
+}
+
+void exif(const Input& input) { formats::upright(Image(2, 3, 1), bytes_of(input)); }
+
+template <class... Types>
+void read_values(const config::Node& node) {
+  const auto accepts = [&](auto value) {
+    try {
+      config::read_scalar(node, {}, value);
+      config::write_scalar(value);
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  (accepts(Types{}), ...);
+  for (const config::Node& child : node.children) read_values<Types...>(child);
+}
+
+void yaml(const Input& input) {
+  const config::Node root = config::parse_yaml(std::string(input.bytes), {.source = "input"});
+  read_values<int, double, config::Interval, config::Bytes>(root);
+  config::to_yaml(root);
+}
+
+void overrides(const Input& input) {
+  const TextFile file = text_of(input);
+  std::vector<std::string> words;
+  for (LineReader lines(file); lines.next();) words.emplace_back(lines.line());
+  config::load(file_of({"a: {type: b, c: [1, 2]}", input.folder}), words);
+}
+
+void safetensors(const Input& input) { load_safetensors(file_of(input)); }
+
+/// Hardly a mutation would match its checksum. So an input without one gets that which is right if it is compact.
+void manifest(const Input& input) {
+  std::string json(input.bytes);
+  if (json.starts_with("{\"conv")) json.insert(1, text("\"crc32\":{},", extend_crc32(0, input.bytes)));
+  parse_manifest(to_json(parse_manifest(json, "input")), "written again");
+}
+
+void class_names(const Input& input) {
+  const DatasetPointer set = dataset_outline("input", {.classes = std::ranges::count(input.bytes, '\n')}, input.bytes);
+  for (int64_t label = 0; label < set->classes(); ++label) set->class_name(label);
+}
+
+void metrics(const Input& input) { drop_records_after(file_of(input), 100, Split::eval); }
+
+void pair_archive(const Input& input) {
+  const PairArchive archive = parse_pair_archive(input.bytes);
+  for (const PickledBytes& stored : archive.images) stored.read();
+}
+
+void pair_list(const Input& input) { parse_pair_list(text_of(input)); }
+
+void tokens(const Input& input) { look_at_samples(*open_text({.path = {file_of(input)}}, small_context())); }
+
+constexpr Target all[] = {
+    {"bmp", bmp},
+    {"class_names", class_names},
+    {"exif", exif},
+    {"features", features},
+    {"idx", idx},
+    {"image", image},
+    {"list", image_list},
+    {"manifest", manifest},
+    {"metrics", metrics},
+    {"netpbm", netpbm},
+    {"npy", npy},
+    {"overrides", overrides},
+    {"pair_archive", pair_archive},
+    {"pair_list", pair_list},
+    {"recordio", record_io},
+    {"rows", rows},
+    {"safetensors", safetensors},
+    {"tokens", tokens},
+    {"yaml", yaml},
+};
+
+}  // namespace
+
+std::span<const Target> targets() { return all; }
+
+}  // namespace tessera::fuzz

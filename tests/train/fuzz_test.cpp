@@ -1,0 +1,30 @@
+// Replays what the fuzzer starts from, and what it has found.
+#include <tessera/core/log.h>
+
+#include "fuzz/targets.h"
+#include "support/support.h"
+
+namespace tessera::test {
+namespace {
+
+TEST(Fuzz, SeedsAreAcceptedAndFindingsGetAtMostAnInputError) {
+  const LogSink outer = set_log_sink({});
+  for (const fuzz::Target& target : fuzz::targets()) {
+    for (const std::filesystem::path& path :
+         std::filesystem::directory_iterator(source_path("tests/fuzz/inputs") / target.name)) {
+      const TemporaryFolder folder;
+      try {
+        target.run({read_file(path), folder.path()});
+      } catch (const InputError& error) {
+        const bool optional_format = std::string_view(error.what()).find("no libwebp") != std::string_view::npos;
+        EXPECT_TRUE(path.filename().string().starts_with("finding") || optional_format) << path << ": " << error.what();
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << path << ": " << error.what();
+      }
+    }
+  }
+  set_log_sink(outer);
+}
+
+}  // namespace
+}  // namespace tessera::test
