@@ -30,6 +30,7 @@
 #include <tessera/train/data/list/list.h>
 #include <tessera/train/data/recordio/recordio.h>
 #include <tessera/train/export/export.h>
+#include <tessera/train/inference/gallery.h>
 #include <tessera/train/inference/saved_run.h>
 #include <tessera/train/report/figures.h>
 #include <tessera/train/trainer.h>

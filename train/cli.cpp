@@ -6,10 +6,13 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include <tessera/core/escape.h>
 #include <tessera/distributed/job.h>
 #include <tessera/train/cli.h>
 #include <tessera/train/commands/check.h>
+#include <tessera/train/commands/embed.h>
 #include <tessera/train/commands/export.h>
+#include <tessera/train/commands/predict.h>
 #include <tessera/train/commands/run_arguments.h>
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/evaluate_run.h>
@@ -69,6 +72,8 @@ std::vector<Command> builtin_commands(const Registry& registry, ExitStatus& stat
       check_command(registry),
       make_command<EvalArguments>("eval", "Print a run's metrics as JSON.",
                                   [&](const auto& arguments) { run_evaluation(arguments.run, registry); }),
+      embed_command(registry),
+      predict_command(registry),
       export_command(registry),
       {"reference", "Print every config key, as Markdown.",
        [&](CommandLine& line) { line.on_run([&] { print_result(config_reference(registry)); }); }},
@@ -159,7 +164,7 @@ void CommandLine::on_run(std::function<void()> work) { app_.callback(std::move(w
 
 void print_result(std::string_view result) {
   if (print_suppressed()) return;
-  require(std::fwrite(result.data(), 1, result.size(), stdout) == result.size() && std::fflush(stdout) == 0,
+  require(std::fputs(escape_controls(result, "\n\t").c_str(), stdout) >= 0 && std::fflush(stdout) == 0,
           "cannot write to standard output");
 }
 

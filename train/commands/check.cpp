@@ -76,6 +76,7 @@ void check(const CheckArguments& arguments, const Registry& registry) {
     set.place.require(faults == 0 || set.samples->classes() > 0,
                       "cannot be evaluated until what is listed is repaired");
     worst = std::max(worst, faults);
+    if (set.gallery) worst = std::max(worst, check_set(set.place.key + ".gallery", *set.gallery, arguments.quick));
   }
   require<InputError>(worst <= tolerated, "a set has {} that cannot be used. Repair or remove what is listed, or {}.",
                       worst == 1 ? "a sample" : text("{} samples", worst),

@@ -70,7 +70,7 @@ Command make_command(std::string name, std::string help, std::function<void(cons
           }};
 }
 
-/// Writes to standard output, unless `suppress_print` has silenced this rank.
+/// Writes text to standard output, with control characters spelled out, unless `suppress_print` has silenced this rank.
 void print_result(std::string_view result);
 
 }  // namespace tessera

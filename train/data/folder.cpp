@@ -4,6 +4,7 @@
 
 #include <tessera/core/log.h>
 #include <tessera/train/data/fingerprint.h>
+#include <tessera/train/data/image_files.h>
 #include <tessera/train/data/names.h>
 #include <tessera/train/data/stored.h>
 #include <tessera/train/files/unicode.h>
@@ -32,9 +33,12 @@ struct Listing {
   fs::path first_skipped;
 };
 
+/// What becomes of images that lie in the root itself.
+enum class Loose { skipped, kept };
+
 class Scanner {
  public:
-  explicit Scanner(const fs::path& root) : root_(root) { visit("", fs::canonical(root)); }
+  Scanner(const fs::path& root, Loose loose) : root_(root), loose_(loose) { visit("", fs::canonical(root)); }
 
   Listing take() { return std::move(listing_); }
 
@@ -50,7 +54,7 @@ class Scanner {
       std::error_code broken_link;  // one named as an image is kept, so that reading it tells of the loss
       if (entry.is_directory(broken_link)) {
         visit(name.empty() ? leaf : name + '/' + leaf, entry.is_symlink() ? fs::canonical(entry) : real / leaf);
-      } else if (!name.empty() && is_image_file(entry)) {
+      } else if ((!name.empty() || loose_ == Loose::kept) && is_image_file(entry)) {
         images.push_back(std::move(leaf));
       } else if (listing_.skipped++ == 0) {
         listing_.first_skipped = entry.path();
@@ -71,24 +75,29 @@ class Scanner {
   }
 
   fs::path root_;
+  Loose loose_;
   std::vector<fs::path> open_;
   Listing listing_;
 };
 
-Listing list_images(const config::Path& root) {
+Listing list_images(const config::Path& root, Loose loose = Loose::skipped) {
   Listing listing;
   try {
-    listing = Scanner(root.path).take();
+    listing = Scanner(root.path, loose).take();
   } catch (const fs::filesystem_error& error) {
     root.place.fail("cannot read the folder '{}': {}", error.path1().empty() ? root.path : error.path1(),
                     error.code().message());
   }
+  root.place.require(!listing.classes.empty() || loose == Loose::skipped, "'{}' has no {} images", root.path,
+                     image_formats);
   root.place.require(!listing.classes.empty(), "'{}' has no class folders with {} images, as in '{}'", root.path,
                      image_formats, root.path / "cat" / "1.jpg");
   if (listing.skipped > 0) {
-    log_warning("Skipping files that are not {} images in a class folder: {} in all, such as '{}'", image_formats,
-                listing.skipped, listing.first_skipped);
+    log_warning("Skipping files that are not {} images{}: {} in all, such as '{}'", image_formats,
+                loose == Loose::kept ? "" : " in a class folder", listing.skipped, listing.first_skipped);
   }
+  std::ranges::sort(listing.classes, {}, &ClassFolder::path);
+  sort_classes(listing.classes, &ClassFolder::name);
   return listing;
 }
 
@@ -96,8 +105,6 @@ class FolderDataset final : public ImageDataset {
  public:
   FolderDataset(const FolderOptions& options, const DatasetContext& context)
       : ImageDataset(context.data, options.augment), root_(options.path.path), listing_(list_images(options.path)) {
-    std::ranges::sort(listing_.classes, {}, &ClassFolder::path);
-    sort_classes(listing_.classes, &ClassFolder::name);
     int64_t samples = 0;
     for (ClassFolder& folder : listing_.classes) {
       folder.first_sample = std::exchange(samples, samples + folder.files);
@@ -130,6 +137,17 @@ class FolderDataset final : public ImageDataset {
 };
 
 }  // namespace
+
+std::vector<ImageFile> images_in_folder(const fs::path& folder) {
+  const Listing listing = list_images({folder}, Loose::kept);
+  std::vector<ImageFile> images;
+  for (const ClassFolder& one : listing.classes) {
+    for (int64_t file = 0; file < one.files; ++file) {
+      images.push_back({folder / one.path / listing.files[one.first_file + file], one.name});
+    }
+  }
+  return images;
+}
 
 DatasetPointer open_folder(const FolderOptions& options, const DatasetContext& context) {
   return as_configured(std::make_shared<FolderDataset>(options, context), context);

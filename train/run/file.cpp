@@ -39,6 +39,10 @@ void File::write(std::string_view bytes) const {
   }
 }
 
+void File::rewind() const {
+  if (::lseek(descriptor_, 0, SEEK_SET) != 0) fail_to("rewind");
+}
+
 void File::sync() const {
   // Some network file systems have nothing to flush for a folder, and say so with EINVAL.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_to("flush");

@@ -21,6 +21,8 @@ class File {
   /// Fills `buffer` as far as the file goes, and returns how many bytes that took.
   size_t read(std::span<char> buffer) const;
   void write(std::string_view bytes) const;
+  /// Goes back to the start, to write over it.
+  void rewind() const;
   /// Returns once the contents, or a folder's names, would survive a power cut.
   void sync() const;
   /// Takes a lock that lasts until the file is closed or the process dies; false if another holds it.

@@ -1,4 +1,5 @@
 #include <tessera/train/config/section.h>
+#include <tessera/train/data/image_files.h>
 #include <tessera/train/data/labels.h>
 #include <tessera/train/data/list/layout.h>
 #include <tessera/train/data/list/list.h>
@@ -47,6 +48,11 @@ class ListDataset final : public ImageDataset {
     } catch (const InputError& reason) {
       config::Place{source_, rows_[index].line}.fail("{}", reason.what());
     }
+  }
+
+  ImageFile file(int64_t index) const {
+    const std::string path = path_of(index);
+    return {locator_.find(path).value_or(locator_.resolve(path)), class_name(label(index))};
   }
 
  private:
@@ -134,6 +140,13 @@ class ListDataset final : public ImageDataset {
 };
 
 }  // namespace
+
+std::vector<ImageFile> images_in_list(const std::filesystem::path& list) {
+  const ListDataset set({.path = {list}}, {.key = "LIST"});
+  std::vector<ImageFile> images(set.size());
+  for (int64_t index = 0; index < set.size(); ++index) images[index] = set.file(index);
+  return images;
+}
 
 DatasetPointer open_list(const ListOptions& options, const DatasetContext& context) {
   return as_configured(std::make_shared<ListDataset>(options, context), context);

@@ -2,6 +2,7 @@
 
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/fingerprint.h>
+#include <tessera/train/data/list/locator.h>
 #include <tessera/train/data/pairs/formats.h>
 #include <tessera/train/data/pairs/pair_set.h>
 
@@ -57,22 +58,22 @@ class ArchivedPairs final : public PairSet {
 class ListedPairs final : public PairSet {
  public:
   ListedPairs(const PairsOptions& options, const DatasetContext& context)
-      : PairSet(context.data),
-        path_(options.path.path),
-        root_(options.root.empty() ? path_.parent_path() : options.root.path),
-        list_(parse_pair_list(TextFile(path_, {options.path.place}))) {
-    for (PairList::Entry& image : list_.images) {
-      if (locate(image.path)) continue;
-      config::Place{path_, image.line}.fail(
-          "cannot open '{}' (looked {}). Set {}.root if the images lie elsewhere.", image.path,
-          options.root.empty() ? "beside the list" : text("in '{}'", root_), context.key);
+      : PairSet(context.data), path_(options.path.path), list_(parse_pair_list(TextFile(path_, {options.path.place}))) {
+    list::Locator locator(path_, options.root.path, context.key);
+    locator.learn_from(list_.images.front().path);
+    for (auto& [path, line] : list_.images) {
+      locator.localize(path);
+      std::optional<fs::path> file = locator.find(path);
+      if (!file && list_.lfw) file = locator.find(fs::path(path).replace_extension(".png"));  // as aligned copies are
+      if (!file) config::Place{path_, line}.fail("{}", locator.explain_absence(path));
+      path = *file;
     }
   }
 
   std::string source() const override { return path_; }
   int64_t size() const override { return std::ssize(list_.images); }
   std::span<const ImagePair> pairs() const override { return list_.pairs; }
-  Image image(int64_t index) const override { return read_image(root_ / list_.images[index].path, decoding()); }
+  Image image(int64_t index) const override { return read_image(list_.images[index].path, decoding()); }
 
   uint64_t fingerprint() const override {
     Fingerprint fingerprint = fingerprint_of(pairs());
@@ -81,19 +82,7 @@ class ListedPairs final : public PairSet {
   }
 
  private:
-  /// Whether the file is there, perhaps under a name that `path` then becomes. Aligned copies of LFW are often PNG.
-  bool locate(std::string& path) const {
-    std::string other = list_.lfw ? fs::path(path).replace_extension(".png").string() : path;
-    std::ranges::replace(other, '\\', '/');
-    std::error_code absent;
-    if (fs::is_regular_file(root_ / path, absent)) return true;
-    if (!fs::is_regular_file(root_ / other, absent)) return false;
-    path = other;
-    return true;
-  }
-
   fs::path path_;
-  fs::path root_;
   PairList list_;
 };
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <tessera/train/inference/embed_files.h>
+#include <tessera/train/inference/embedding_files.h>
+
+namespace tessera {
+
+/// Images to search among, which need not be of the classes that a run was trained on.
+class Gallery {
+ public:
+  /// `path` is a folder or a list of images, which `run` embeds, or a `.npy` that `tessera embed` made with it. Where
+  /// that gives no classes, an image's class is its folder, without the start that all share.
+  Gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options = {});
+
+  /// The `k` nearest images to each of the run's `embeddings`, or all if there are fewer: cosines, and numbers.
+  TopK search(const Tensor& embeddings, int64_t k) const;
+
+  const ImageFile& operator[](int64_t image) const { return images_.files.at(image); }
+
+ private:
+  EmbeddedFiles images_;
+};
+
+}  // namespace tessera
