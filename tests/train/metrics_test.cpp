@@ -161,6 +161,7 @@ TEST(PairList, ReadsListsAsPeopleSaveThem) {
   for (const char* content : {
            "a.jpg b/c.png 1\nb/c.png  a.jpg\t0",
            "\xEF\xBB\xBF# made by hand\r\n\r\na.jpg\tb/c.png\t1\r\nb/c.png\ta.jpg\t0\r\n",
+           "1 a.jpg b/c.png\n0 b/c.png a.jpg\n",
            "first,second,same\na.jpg, b/c.png, True\n\"b/c.png\",a.jpg,False\n",
            "sep=;\nPairs for March;;\nfirst;second;same\na.jpg;b/c.png;1.0;\n;;\nb/c.png;a.jpg;0.0;\n",
        }) {
@@ -176,8 +177,9 @@ TEST(PairList, ReadsListsAsPeopleSaveThem) {
 
 TEST(PairList, NamesAFaultyLine) {
   const std::pair<std::string, std::string> faults[] = {
-      {"a.jpg b.jpg 2\na.jpg b.jpg 1", "pairs.txt:1: expected 'path path 0|1'"},
-      {"a.jpg b.jpg 1\n\nmy a.jpg b.jpg 1", "pairs.txt:3: expected 'path path 0|1', with quotes around"},
+      {"a.jpg b.jpg 2\na.jpg b.jpg 1", "pairs.txt:1: expected 'path path 0|1', but found '2' in place of 0 or 1"},
+      {"a.jpg,b.jpg,1\na.jpg,,1", "pairs.txt:2: expected 'path path 0|1', but found a field missing"},
+      {"a.jpg b.jpg 1\n\nmy a.jpg b.jpg 1", "pairs.txt:3: expected 'path path 0|1', but found 4 fields"},
       {"1 1\nAl 1\nAl 1 Bo 1", "pairs.txt:2: expected 'name i j' or 'name i name j', but found 'Al 1'"},
       {"10 300\nAl 1 2\n", "pairs.txt: its first line promises 6000 pairs, but it has 1"},
       {"", "pairs.txt: it has no lines of"},

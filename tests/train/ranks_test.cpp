@@ -173,6 +173,29 @@ TEST_F(Jobs, WithoutSyncBnEvaluateWhatTheySave) {
   EXPECT_EQ(Job(3, eval_command(run, {"eval.batch_size=20"})).finish().output, trained.output);
 }
 
+TEST_F(Jobs, SearchAGalleryAndKeepTheBestForOneProcessToUse) {
+  const SmallRun run;
+  ASSERT_TRUE(succeeded(train_on(2, run,
+                                 {"data.eval.gallery={type: synthetic, classes: 5, samples: 23, noise: 0.7}",
+                                  "eval={metrics: [top1, recall_at_2, map], every: 4, best: map, lowest_is_best: true}",
+                                  "train.keep_checkpoints=1"})));
+  const std::vector<double> figures = run.logged("map", Split::eval);
+  const auto best = std::ranges::min_element(figures) - figures.begin();
+  const Outcome alone = run.eval();
+  EXPECT_EQ(test::json_number(alone.output, "step"), 4 * (best + 1));
+  EXPECT_EQ(test::json_number(alone.output, "unmatched_queries"), 6);
+  for (const char* name : {"top1", "recall_at_2", "map"}) {
+    EXPECT_EQ(test::json_number(alone.output, name), run.logged(name, Split::eval)[best]) << name;
+  }
+
+  const std::string image = run.scratch().write("grey.pgm", "P5 1 1 255\nx");
+  const Outcome predicted = test::run_command({"predict", run.output(), image, "--top", "9"});
+  EXPECT_EQ(std::ranges::count(predicted.output, '\n'), 1 + 6) << "the classes of both shards";
+  Words command = eval_command(run, {image});
+  command[1] = "predict";
+  EXPECT_TRUE(failed(Job(2, command).finish(), 2, "run it without mpirun"));
+}
+
 TEST_F(Jobs, ResumeBitForBitAndSpeakOnce) {
   const SmallRun unbroken;
   ASSERT_TRUE(succeeded(train_on(2, unbroken, {})));

@@ -9,6 +9,7 @@
 #include <tessera/core/threads.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/metrics/retrieval.h>
+#include <tessera/train/ranks/together.h>
 
 namespace tessera {
 namespace {
@@ -79,18 +80,21 @@ class Search {
   Retrieval run() const {
     const Group& group = options_.group;
     const int64_t count = std::ssize(counted_);
-    std::vector<double> sums(1 + options_.ks.size());
-    for (const Outcome& outcome :
-         judge(count * group.rank() / group.size(), count * (group.rank() + 1) / group.size())) {
-      sums.back() += outcome.average_precision;
-      for (size_t i = 0; i < options_.ks.size(); ++i) sums[i] += outcome.wrong_before_match < options_.ks[i];
+    const int64_t begin = count * group.rank() / group.size();
+    std::vector<int64_t> hits(options_.ks.size());
+    std::vector<double> precisions(count);  // added up in order, so that the rank count changes no bit
+    int64_t query = begin;
+    for (const Outcome& outcome : judge(begin, count * (group.rank() + 1) / group.size())) {
+      precisions[query++] = outcome.average_precision;
+      for (size_t i = 0; i < hits.size(); ++i) hits[i] += outcome.wrong_before_match < options_.ks[i];
     }
-    sums = group.all_reduce(from_values(sums)).to_vector<double>();
+    hits = sum_over_ranks(group, hits);
+    precisions = group.all_reduce(from_values(precisions)).to_vector<double>();
 
     Retrieval result{.queries = count, .left_out = std::ssize(labels_) - count};
-    for (size_t i = 0; i < options_.ks.size(); ++i)
-      result.recall[options_.ks[i]] = sums[i] / static_cast<double>(count);
-    if (options_.map) result.map = sums.back() / static_cast<double>(count);
+    const auto queries = static_cast<double>(count);
+    for (size_t i = 0; i < hits.size(); ++i) result.recall[options_.ks[i]] = static_cast<double>(hits[i]) / queries;
+    if (options_.map) result.map = std::accumulate(precisions.begin(), precisions.end(), 0.0) / queries;
     return result;
   }
 

@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <cctype>
 #include <unordered_map>
 
+#include <tessera/train/config/spelling.h>
+#include <tessera/train/data/list/columns.h>
 #include <tessera/train/data/pairs/formats.h>
 #include <tessera/train/files/rows.h>
 #include <tessera/train/files/unicode.h>
@@ -34,8 +35,10 @@ std::optional<NamedPair> to_pair(const Fields& fields) {
     const bool same = fields.size() == 3;
     return NamedPair{path(fields[0], *first), path(fields[same ? 0 : 2], *second), same, true};
   }
-  const std::optional<bool> same = fields.size() == 3 ? to_flag(fields[2]) : std::nullopt;
-  return same ? std::optional(NamedPair{fields[0], fields[1], *same, false}) : std::nullopt;
+  if (fields.size() != 3) return std::nullopt;
+  if (const std::optional<bool> same = to_flag(fields[2])) return NamedPair{fields[0], fields[1], *same, false};
+  if (const std::optional<bool> same = to_flag(fields[0])) return NamedPair{fields[1], fields[2], *same, false};
+  return std::nullopt;
 }
 
 /// The one that makes a pair of the earliest line.
@@ -66,14 +69,16 @@ std::optional<int64_t> promised_pairs(const Fields& fields) {
   return pairs;
 }
 
-/// A title or the names of columns, as opposed to a faulty pair, which has a number or the name of a file.
+/// A title or the names of columns, as opposed to a faulty pair, which has a number or the name of an image.
 bool is_heading(const Fields& fields) {
-  const auto names_file = [](const std::string& field) {
-    const size_t dot = field.rfind('.');
-    return dot != std::string::npos && dot + 1 < field.size() &&
-           std::isalpha(static_cast<uint8_t>(field[dot + 1])) != 0;
-  };
-  return std::ranges::none_of(fields, names_file) && (fields.size() < 2 || !to_integer(fields[1]));
+  return std::ranges::none_of(fields, list::has_image_extension) && (fields.size() < 2 || !to_integer(fields[1]));
+}
+
+std::string fault_in(const Fields& fields) {
+  if (fields.size() > 3) return text("{} fields. Drop the others, or put a path with spaces in quotes.", fields.size());
+  if (fields.size() < 3 || std::ranges::count(fields, "") > 0)
+    return "a field missing in " + excerpt(config::join(fields));
+  return text("{} in place of 0 or 1", excerpt(fields[2]));
 }
 
 }  // namespace
@@ -96,10 +101,9 @@ PairList parse_pair_list(const TextFile& file) {
     } else if (list.pairs.empty() && !promised && promised_pairs(fields)) {
       promised = promised_pairs(fields);
     } else if (!list.pairs.empty() || !is_heading(fields)) {
-      rows.place().fail("expected {}, but found {}",
-                        list.lfw || promised ? "'name i j' or 'name i name j'"
-                                             : "'path path 0|1', with quotes around a path that has spaces",
-                        excerpt(rows.line()));
+      rows.place().require(!list.lfw && !promised, "expected 'name i j' or 'name i name j', but found {}",
+                           excerpt(rows.line()));
+      rows.place().fail("expected 'path path 0|1', but found {}", fault_in(fields));
     }
   }
   const config::Place whole{file.source()};
