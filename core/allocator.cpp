@@ -9,6 +9,9 @@
 #include <tuple>
 
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <tessera/core/allocator.h>
 #include <tessera/core/driver.h>
@@ -50,6 +53,7 @@ class Cache {
     stats_.in_use += key.bytes;
     stats_.peak = std::max(stats_.peak, stats_.in_use);
     void* data = block.memory.get();
+    allow_access(data, bytes, key.bytes);
     return {data, [this, key, block = std::move(block)](void*) mutable { give_back(key, std::move(block)); }};
   }
 
@@ -85,6 +89,16 @@ class Cache {
  private:
   int64_t pool() const {
     return active_pool != nullptr && active_pool->device() == device_ ? active_pool->id() : shared_pool;
+  }
+
+  /// To AddressSanitizer a block's padding, and all of a cached block, would otherwise be memory in use.
+  void allow_access([[maybe_unused]] void* block, [[maybe_unused]] int64_t allowed,
+                    [[maybe_unused]] int64_t bytes) const {
+#ifdef __SANITIZE_ADDRESS__
+    if (device_.is_cuda()) return;
+    ASAN_POISON_MEMORY_REGION(block, bytes);
+    ASAN_UNPOISON_MEMORY_REGION(block, allowed);
+#endif
   }
 
   int64_t system_free_bytes() const {
@@ -123,6 +137,7 @@ class Cache {
   void give_back(BlockKey key, Block block) {
     const std::scoped_lock lock(mutex_);
     stats_.in_use -= key.bytes;
+    allow_access(block.memory.get(), 0, key.bytes);
     if (pool() != shared_pool && key.pool != pool()) key = {pool(), 0, key.bytes};  // retired: no stream matches
     if (key.pool == shared_pool || open_pools_.contains(key.pool)) {
       cached_.emplace(key, std::move(block));

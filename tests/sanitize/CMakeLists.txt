@@ -1,0 +1,31 @@
+# The project and its tests, for the CPU, under the sanitizers that SANITIZERS lists. tools/sanitize.sh builds and runs it.
+cmake_minimum_required(VERSION 3.25)
+project(tessera_sanitize LANGUAGES C CXX)
+
+add_compile_options(-fsanitize=${SANITIZERS} -g1 -fno-omit-frame-pointer)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+add_link_options(-fsanitize=${SANITIZERS})
+
+set(TESSERA_TESTS ON CACHE BOOL "")
+set(TESSERA_CUDA OFF CACHE STRING "")
+enable_testing()
+add_subdirectory(../.. tessera)
+
+# Optimising instrumented code is slow, so only the layers where the tests spend their time get it.
+target_compile_options(tessera_core PRIVATE -O1)
+target_compile_options(tessera_ops PRIVATE -O1)
+
+# The tests that start threads of their own, without the rest of test_train.
+find_package(GTest REQUIRED)
+file(GLOB sources ../train/data/*.cpp ../train/saved_run_test.cpp ../train/small_run.cpp)
+add_executable(test_threads EXCLUDE_FROM_ALL ${sources})
+tessera_compile_options(test_threads)
+target_link_libraries(test_threads PRIVATE tessera::train test_support GTest::gtest_main)
+
+set(headers <algorithm> <chrono> <filesystem> <functional> <map> <memory> <span> <fmt/core.h>)
+foreach(layer ops nn train)
+  target_precompile_headers(tessera_${layer} PRIVATE ${headers})
+endforeach()
+foreach(program ops nn train threads)
+  target_precompile_headers(test_${program} PRIVATE ${headers} <gtest/gtest.h>)
+endforeach()
