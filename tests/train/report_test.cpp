@@ -96,6 +96,22 @@ TEST(Report, AfterAResumeIsThatOfAnUnbrokenRun) {
   EXPECT_EQ(drawn(resumed), drawn(unbroken));
 }
 
+TEST(Report, ListsManyFiguresInATableAndDrawsNoLineThroughOnePoint) {
+  const test::TemporaryFolder scratch;
+  const RunPaths paths{scratch.path()};
+  Report report(paths, {}, "", HostileNames(2), 0);
+  report.add({1, Split::eval, {{"a/auc", 0.1}}});
+  report.add({2, Split::eval, {{"a/auc", 0.5}, {"a/map", 0.25}, {"<b>/map", 1}, {"auc", 0}, {"map", 0.75}}});
+  report.write();
+  const std::string page = test::read_file(paths.report());
+  EXPECT_TRUE(contains(page, "<th><bdi>auc</bdi><th><bdi>map</bdi><th>Step"));
+  EXPECT_TRUE(contains(page, "<bdi>&#60;b&#62;</bdi><td><td>1.0000<td><small>2<"));
+  EXPECT_TRUE(contains(page, "<bdi>a</bdi><td>0.5000<td>0.2500"));
+  EXPECT_TRUE(contains(page, "<bdi>eval</bdi><td>0.0000<td>0.7500"));
+  EXPECT_TRUE(contains(page, "<h3>auc"));
+  EXPECT_FALSE(contains(page, "<h3>map"));
+}
+
 TEST(Report, SaysWhyARunFailed) {
   const SmallRun run;
   ASSERT_EQ(run.train({"optimizer.lr=1e38", "train.clip_norm=0"}).status, 1);

@@ -6,6 +6,7 @@ It trains each built-in model for a few steps, prints a line for each comparison
 
 import argparse
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -107,6 +108,7 @@ def compare_events(folder: Path) -> Iterator[Comparison]:
         step, split = record.pop("step"), record.pop("split")
         for name, value in record.items():
             expected.setdefault(f"{split}/{name}", []).append((step, float(np.float32(value))))
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it warns of each restart
     events = EventAccumulator(str(folder)).Reload()
     read = {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
     yield f"{sum(map(len, expected.values()))} scalars of a resumed run, TensorBoard", 0 if read == expected else np.inf

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <ctime>
+#include <set>
 #include <sstream>
 
 #include <tessera/train/data/permutation.h>
@@ -16,9 +17,10 @@ constexpr size_t chart_bytes = 500'000;
 constexpr size_t plot_bytes = 200'000;
 constexpr size_t picture_bytes = 450'000;
 constexpr size_t sample_bytes = 600'000;
+constexpr size_t table_bytes = 30'000;
 constexpr size_t config_bytes = 50'000;
 
-constexpr size_t most_tiles = 12;
+constexpr size_t most_tiles = 4;  // more evaluation figures than this get a table
 constexpr int64_t most_samples = 24;
 constexpr int refresh_seconds = 30;
 
@@ -64,16 +66,50 @@ std::string tiles(const Summary& summary, const Histories& training, const Histo
     html += tile("Time left", format_duration(*summary.seconds_left), "at the present pace");
   }
   if (training.contains("loss")) html += tile("Loss", rounded(training.at("loss").latest()), "in training");
-  size_t shown = 0;
-  for (const auto& [name, history] : evaluation) {
-    if (shown++ < most_tiles)
+  if (evaluation.size() <= most_tiles) {
+    for (const auto& [name, history] : evaluation) {
       html += tile(name, rounded(history.latest()), "at step " + grouped(history.latest_step()));
+    }
   }
   if (training.contains("samples_per_s") && training.contains("data_wait")) {
     html += tile("Samples per second", rounded(training.at("samples_per_s").latest()),
                  text("data wait {:.0f}%", 100 * training.at("data_wait").latest()));
   }
   return html;
+}
+
+/// The set and the metric of an evaluation figure, which is named SET/METRIC if its set has a name.
+std::pair<std::string, std::string> split_name(const std::string& name) {
+  const size_t slash = name.rfind('/');
+  return {slash == std::string::npos ? "eval" : name.substr(0, slash), name.substr(slash + 1)};
+}
+
+/// The latest figures, with a row for each set and a column for each metric.
+std::string table(const Histories& evaluation) {
+  std::map<std::string, std::map<std::string, const History*>> sets;
+  std::set<std::string> metrics;
+  for (const auto& [name, history] : evaluation) {
+    const auto [set, metric] = split_name(name);
+    sets[set][metric] = &history;
+    metrics.insert(metric);
+  }
+  std::string html = "<tr><th>Set";
+  for (const std::string& metric : metrics) html += text("<th><bdi>{}</bdi>", escaped(metric));
+  html += "<th>Step";
+  for (const auto& [set, figures] : sets) {
+    html += text("\n<tr><th><bdi>{}</bdi>", escaped(set));
+    int64_t step = 0;
+    for (const std::string& metric : metrics) {
+      html += "<td>";
+      if (!figures.contains(metric)) continue;
+      html += text("{:.4f}", figures.at(metric)->latest());
+      step = std::max(step, figures.at(metric)->latest_step());
+    }
+    html += text("<td><small>{}</small>", grouped(step));
+  }
+  if (html.size() > table_bytes)
+    return R"(<p class="note">The latest figures are too many to list: see metrics.jsonl.</p>)";
+  return text("<section class=\"card latest\"><table>{}</table></section>\n", html);
 }
 
 const char* to_string(State state) {
@@ -99,7 +135,8 @@ std::string summary_section(const Summary& summary, const Histories& training, c
   if (!summary.error.empty()) html += text(R"(<p class="card error failed">{}</p>)", escaped(summary.error, 2000));
   html += R"(<dl class="facts">)";
   for (const auto& [heading, line] : summary.facts) html += text("<dt>{}</dt><dd>{}</dd>", heading, escaped(line, 500));
-  return html + text("</dl>\n<section class=\"tiles\">{}</section>\n", tiles(summary, training, evaluation));
+  html += text("</dl>\n<section class=\"tiles\">{}</section>\n", tiles(summary, training, evaluation));
+  return evaluation.size() > most_tiles ? html + table(evaluation) : html;
 }
 
 std::string chart_sections(const Histories& training, const Histories& evaluation, int64_t step) {
@@ -117,10 +154,14 @@ std::string chart_sections(const Histories& training, const Histories& evaluatio
     if (!of_the_loop) add(name, history.curve("train"));
   }
   for (const auto& [name, history] : evaluation) {
-    const size_t slash = name.rfind('/');  // a named set's figures are SET/NAME
-    const bool named = slash != std::string::npos;
-    add(named ? name.substr(slash + 1) : name, history.curve(named ? name.substr(0, slash) : "eval"));
+    const auto [set, metric] = split_name(name);
+    add(metric, history.curve(set));
   }
+  // What was only evaluated, and only once, stands at the top and makes no line.
+  std::erase_if(learning, [&](const Plot& plot) {
+    return !training.contains(plot.title) &&
+           std::ranges::all_of(plot.curves, [](const Curve& curve) { return curve.x.size() < 2; });
+  });
 
   std::string pace;
   for (const Gauge& gauge : gauges) {

@@ -42,6 +42,12 @@ h2 small { margin-left: 8px }
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 12px; margin-top: 22px }
 .tiles .card { display: grid; grid-template-rows: 1fr auto auto }
 .tiles b { display: block; font-size: 25px; font-weight: 620; letter-spacing: -.02em; line-height: 1.3 }
+.latest { margin-top: 12px; padding-block: 6px; overflow-x: auto }
+table { width: 100%; border-collapse: collapse; white-space: nowrap }
+th, td { padding: 8px 0 8px 20px; text-align: right; font-size: 15px }
+th:first-child { padding-left: 0; text-align: left; font-weight: 600 }
+tr:first-child th { color: var(--faint); font-size: 12.5px; font-weight: 400 }
+tr + tr { border-top: 1px solid var(--rule) }
 
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(330px, 100%), 1fr)); gap: 12px }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr)); gap: 12px }
