@@ -137,7 +137,8 @@ TEST_P(Export, WritesTheNetworkAndOnRequestItsClasses) {
 }
 
 TEST(ExportCommand, TracesEachBuiltInModelWithoutItsClassRows) {
-  for (const char* model : {"precision=fp64", "model={type: resnet, layers: 50, width: 2, embedding: 4}",
+  for (const char* model : {"precision=fp64", "model={type: mlp, widths: [4], embedding: 4}",
+                            "model={type: resnet, layers: 50, width: 2, embedding: 4}",
                             "model={type: deep_ten, layers: 18, width: 2, reduced: 4, codewords: 3}"}) {
     SCOPED_TRACE(model);
     const SmallRun run;
