@@ -66,7 +66,8 @@ TEST(TextSets, ReadEachWayOfSavingAlike) {
   const auto open = [&](const std::string& bytes) { return open_text({{folder.write("set.tsv", bytes)}}, {}); };
   const std::string plain = "a café\t007\nsay \"a\" twice\t7\n";
   for (const std::string& bytes :
-       {plain, std::string("\xEF\xBB\xBFText\tLabel\r\na café\t007\r\n\t\r\nsay \"a\" twice\t7"),
+       {plain, std::string("Commands\t\t\n\nid\tlabel\ttext\n1\t007\ta\u00A0café\n2\t7\tsay \"a\" twice\n"),
+        std::string("\xEF\xBB\xBFText\tLabel\r\na café\t007\r\n\t\r\nsay \"a\" twice\t7"),
         std::string("\n a  caf\xE9 \t 007\t\t\rsay \"a\" twice\t7\r\r"),
         std::string("\"a café\"\t\"007\"\n\"say \"\"a\"\" twice\"\t\"7\"\n")}) {
     EXPECT_EQ(samples_of(*open(bytes)), expected) << bytes;
@@ -76,10 +77,10 @@ TEST(TextSets, ReadEachWayOfSavingAlike) {
 
   const std::vector<std::pair<std::string, std::string>> faults{
       {"a\tx\nb,y\n", "set.tsv:2: needs tokens, a tab and a label"},
-      {"a\tb\tx\n", "set.tsv:1: has more than two columns"},
+      {"a\tb\tx\n", "set.tsv:1: has more than 2 columns"},
       {"a\tx\nb\t\n", "set.tsv:2: has no label"},
       {"\tx\n", "set.tsv:1: has no tokens"},
-      {"label\ttext\nx\ta b\n", "puts the label first"},
+      {"a b\nc\tx\n", "set.tsv:1: needs tokens"},
       {"\n", "has no lines"},
   };
   for (const auto& [bytes, message] : faults) EXPECT_TRUE(test::throws<InputError>([&] { open(bytes); }, message));

@@ -1,42 +1,18 @@
 #include <algorithm>
-#include <cctype>
-#include <unordered_map>
+#include <numeric>
+#include <optional>
 
 #include <tessera/train/config/section.h>
-#include <tessera/train/data/fingerprint.h>
+#include <tessera/train/data/labels.h>
 #include <tessera/train/files/text_file.h>
+#include <tessera/train/files/unicode.h>
 #include <tessera/train/tasks/sequence/text.h>
 #include <tessera/train/tasks/sequence/tokens.h>
 
 namespace tessera {
 namespace {
 
-/// A column of names, held as numbers.
-class Names {
- public:
-  void add(std::string_view name) {
-    numbers_.push_back(met_.try_emplace(std::string(name), met_.size()).first->second);
-  }
-
-  /// Ends the adding. Renumbers the names in the order of their bytes, and returns them so.
-  std::vector<std::string> sort() {
-    std::vector<std::string> names;
-    names.reserve(met_.size());
-    for (const auto& [name, number] : met_) names.push_back(name);
-    std::ranges::sort(names);
-    std::vector<uint32_t> sorted(names.size());
-    for (size_t place = 0; place < names.size(); ++place) sorted[met_[names[place]]] = place;
-    for (uint32_t& number : numbers_) number = sorted[number];
-    met_ = {};
-    return names;
-  }
-
-  const std::vector<uint32_t>& numbers() const { return numbers_; }
-
- private:
-  std::unordered_map<std::string, uint32_t> met_;
-  std::vector<uint32_t> numbers_;
-};
+using Cells = std::vector<std::string>;
 
 /// The field without the quotes that a spreadsheet puts around it. Quotes that are part of the text stay.
 std::string unquoted(std::string_view field) {
@@ -51,102 +27,141 @@ std::string unquoted(std::string_view field) {
   return std::string(trimmed(inner));
 }
 
-struct Fields {
-  std::string tokens;
-  std::string label;
+/// A line is always one row: text often has a lone quote, which a reader of CSV would follow into the next lines.
+Cells cells_of(std::string_view line) {
+  Cells cells;
+  for (size_t begin = 0, end = 0; begin <= line.size(); begin = end + 1) {
+    end = std::min(line.find('\t', begin), line.size());
+    cells.push_back(unquoted(line.substr(begin, end - begin)));
+  }
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  return cells;
+}
+
+struct Columns {
+  size_t tokens = 0;
+  size_t label = 1;
+  Cells header;
+
+  size_t count() const { return std::max<size_t>(header.size(), 2); }
 };
 
-Fields fields_of(const LineReader& lines) {
-  const std::string_view line = lines.line();
-  const size_t tab = line.find('\t');
-  if (tab == std::string_view::npos) {
-    lines.place().fail("needs tokens, a tab and a label, but has only {}", excerpt(trimmed(line)));
-  }
-  Fields fields{unquoted(line.substr(0, tab)), unquoted(line.substr(tab))};
-  if (fields.label.find('\t') != std::string::npos) {
-    lines.place().fail("has more than two columns. Part the tokens by spaces, and put one tab before the label.");
-  }
-  if (fields.tokens.empty() != fields.label.empty()) {
-    lines.place().fail("has no {}", fields.tokens.empty() ? "tokens before its tab" : "label after its tab");
-  }
-  return fields;
+std::optional<Columns> as_header(const Cells& cells) {
+  const auto column_named = [&](std::initializer_list<std::string_view> names) -> size_t {
+    const auto has_name = [&](const std::string& cell) { return std::ranges::count(names, lowercase(cell)) > 0; };
+    return std::ranges::find_if(cells, has_name) - cells.begin();
+  };
+  const Columns columns{column_named({"tokens", "text", "sequence", "sentence", "input", "words"}),
+                        column_named({"label", "labels", "class", "target", "category", "output"}), cells};
+  return std::max(columns.tokens, columns.label) < cells.size() ? std::optional(columns) : std::nullopt;
 }
 
-bool is_one_of(std::string word, std::initializer_list<std::string_view> choices) {
-  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return std::ranges::find(choices, word) != choices.end();
+/// Moves `lines` past the header, if there is one. Only titles, which have a single cell, may come before it.
+Columns read_header(LineReader& lines) {
+  for (LineReader ahead = lines; ahead.next_filled();) {
+    const Cells cells = cells_of(ahead.line());
+    if (const std::optional<Columns> columns = as_header(cells)) {
+      lines = ahead;
+      return *columns;
+    }
+    if (std::ssize(cells) - std::ranges::count(cells, "") > 1) break;
+  }
+  return {};
 }
 
-bool is_header(const std::string& first, const std::string& second) {
-  return is_one_of(first, {"tokens", "text", "sequence", "sentence", "input", "words"}) &&
-         is_one_of(second, {"label", "labels", "class", "target", "category", "output"});
+void check_row(const LineReader& lines, const Cells& cells, const Columns& columns) {
+  if (lines.line().find('\t') == std::string_view::npos) {
+    lines.place().fail("needs tokens, a tab and a label, but has only {}", excerpt(trimmed(lines.line())));
+  }
+  if (cells.size() > columns.count()) {
+    lines.place().fail(
+        "has more than {} columns. Part the tokens by spaces, or name the columns in a header, with "
+        "'text' and 'label' among them.",
+        columns.count());
+  }
+  for (const size_t column : {columns.tokens, columns.label}) {
+    if (column < cells.size() && !cells[column].empty()) continue;
+    lines.place().fail("has no {} in column {}", column == columns.tokens ? "tokens" : "label", column + 1);
+  }
 }
 
 class TextDataset final : public TokenDataset {
  public:
-  TextDataset(const TextDatasetOptions& options, const DatasetContext& context)
-      : source_(options.path.path.string()), vocabulary_(special_tokens.begin(), special_tokens.end()) {
+  TextDataset(const TextDatasetOptions& options, const DatasetContext& context) : source_(options.path.path.string()) {
     const TextFile file(
         options.path.path,
         {.named_at = options.path.place, .encoding = options.encoding, .encoding_key = context.key + ".encoding"});
-    for (LineReader lines(file); lines.next_filled();) {
-      const auto [tokens, label] = fields_of(lines);
-      if (tokens.empty() || is_header(tokens, label)) continue;
-      if (size() == 0 && is_header(label, tokens)) lines.place().fail("puts the label first. Swap the two columns.");
-      const int64_t count = add_words(tokens);
+    NameIndex names;
+    LineReader lines(file);
+    const Columns columns = read_header(lines);
+    while (lines.next_filled()) {
+      const Cells cells = cells_of(lines.line());
+      if (cells.empty() || cells == columns.header) continue;  // files that were joined repeat it
+      check_row(lines, cells, columns);
+      const int64_t count = add_words(with_joined_accents(cells[columns.tokens]), names);
       if (count > options.max_tokens) {
         lines.place().fail(
             "has {} tokens, and every sample would be padded to that. Shorten it, or raise {}.max_tokens, which is {}.",
             count, context.key, options.max_tokens);
       }
       longest_ = std::max(longest_, count);
-      labels_.add(label);
+      labels_.add(cells[columns.label]);
     }
     options.path.place.require(size() > 0, "'{}' has no lines of tokens, a tab and a label", source_);
-    for (std::string& word : words_.sort()) vocabulary_.push_back(std::move(word));
-    class_names_ = labels_.sort();
-    for (const auto* names : {&vocabulary_, &class_names_}) {
-      for (const std::string& name : *names) fingerprint_.add(name);
-    }
-    for (const uint32_t word : words_.numbers()) fingerprint_.add(word);
-    for (int64_t index = 0; index < size(); ++index) fingerprint_.add(starts_[index + 1]).add(label(index));
+    labels_.finish(source_);
+    make_vocabulary(names);
+    labels_.add_to(fingerprint_);
+    for (const std::string& name : vocabulary_) fingerprint_.add(name);
+    for (const int32_t word : words_) fingerprint_.add(word);
+    for (const int64_t start : starts_) fingerprint_.add(start);
   }
 
   std::string source() const override { return source_; }
-  int64_t size() const override { return std::ssize(labels_.numbers()); }
-  int64_t classes() const override { return std::ssize(class_names_); }
-  std::string class_name(int64_t label) const override { return class_names_[label]; }
+  int64_t size() const override { return labels_.size(); }
+  int64_t classes() const override { return labels_.classes(); }
+  std::string class_name(int64_t label) const override { return labels_.class_name(label); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   std::span<const std::string> vocabulary() const override { return vocabulary_; }
   int64_t longest() const override { return longest_; }
-  int64_t label(int64_t index) const override { return labels_.numbers()[index]; }
+  int64_t label(int64_t index) const override { return labels_[index]; }
 
   std::vector<int64_t> words(int64_t index) const override {
-    std::vector<int64_t> tokens;
-    for (int64_t at = starts_[index]; at < starts_[index + 1]; ++at)
-      tokens.push_back(first_word + words_.numbers()[at]);
-    return tokens;
+    return {words_.begin() + starts_[index], words_.begin() + starts_[index + 1]};
   }
 
  private:
-  /// Returns how many there were.
-  int64_t add_words(std::string_view rest) {
+  /// Returns how many there were. A no-break space parts them too.
+  int64_t add_words(std::string_view rest, NameIndex& names) {
+    const int64_t first = std::ssize(words_);
     for (; !rest.empty(); rest = trimmed(rest)) {
-      const size_t end = std::min(rest.find(' '), rest.size());
-      words_.add(trimmed(rest.substr(0, end)));
-      rest.remove_prefix(end);
+      std::string_view word = rest.substr(0, rest.find(' '));
+      word = word.substr(0, word.find("\u00A0"));
+      words_.push_back(names.number_of(word));
+      rest.remove_prefix(word.size());
     }
-    starts_.push_back(std::ssize(words_.numbers()));
-    return starts_.back() - starts_[starts_.size() - 2];
+    starts_.push_back(std::ssize(words_));
+    return starts_.back() - first;
+  }
+
+  /// Renumbers the words in the order of their bytes, so that the order of the lines does not change the vocabulary.
+  void make_vocabulary(const NameIndex& names) {
+    std::vector<int32_t> order(names.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int32_t number) { return names[number]; });
+    std::vector<int32_t> token_of(order.size());
+    for (const int32_t number : order) {
+      token_of[number] = static_cast<int32_t>(vocabulary_.size());
+      vocabulary_.emplace_back(names[number]);
+    }
+    for (int32_t& word : words_) word = token_of[word];
   }
 
   std::string source_;
-  Names words_;  ///< Of all samples, end to end.
-  Names labels_;
+  std::vector<int32_t> words_;  ///< Of all samples, end to end.
   std::vector<int64_t> starts_{0};
   int64_t longest_ = 0;
-  std::vector<std::string> vocabulary_;
-  std::vector<std::string> class_names_;
+  TextLabels labels_;
+  std::vector<std::string> vocabulary_{special_tokens.begin(), special_tokens.end()};
   Fingerprint fingerprint_;
 };
 

@@ -12,8 +12,7 @@ struct TextDatasetOptions {
 
 void describe(config::Section& section, TextDatasetOptions& options);
 
-/// A line per sample: tokens parted by spaces, a tab, and a label. Tokens and classes are numbered in the order of
-/// their bytes.
+/// A line per sample: tokens parted by spaces, a tab, and a label. A header may name other columns for the two.
 DatasetPointer open_text(const TextDatasetOptions& options, const DatasetContext& context);
 
 }  // namespace tessera
