@@ -12,7 +12,7 @@ namespace {
 /// What `fold` computes with needs no compute copy: it is rounded afterwards.
 constexpr ComputeCopy folded_later = ComputeCopy::none;
 
-const GeometricAttentionLayerOptions& checked(const GeometricAttentionLayerOptions& options) {
+GeometricAttentionLayerOptions checked(const GeometricAttentionLayerOptions& options) {
   require(options.width > 0 && options.heads > 0 && options.width % options.heads == 0,
           "GeometricAttention: {} heads cannot share the width {} equally", options.heads, options.width);
   require(0 <= options.key_dropout && options.key_dropout <= 1,
@@ -48,8 +48,8 @@ GeometricAttention::GeometricAttention(const GeometricAttentionLayerOptions& opt
       key_(add_module("key", square_projection(options.width, folded_later))),
       value_(add_module("value", square_projection(options.width, folded_later))),
       merge_(add_module("merge", square_projection(options.width, ComputeCopy::rounded))),
-      direction_(add_module(
-          "direction", std::make_shared<Linear>(options.width, 2 * options.heads, LinearOptions{.copy = folded_later}))),
+      direction_(add_module("direction", std::make_shared<Linear>(options.width, 2 * options.heads,
+                                                                  LinearOptions{.copy = folded_later}))),
       query_bias_(add_parameter("query_bias", zeros({options.width}), {.copy = folded_later})),
       alpha_(add_parameter("alpha", full({}, 1 / std::sqrt(options.width / options.heads)), {.copy = folded_later})),
       beta_(add_parameter("beta", ones({}), {.copy = folded_later})),

@@ -14,7 +14,7 @@ constexpr LinearOptions full_precision{.copy = ComputeCopy::none};
 constexpr double relu_gain = std::numbers::sqrt2;
 constexpr double tanh_gain = 5.0 / 3;
 
-const RouterOptions& checked(const RouterOptions& options) {
+RouterOptions checked(const RouterOptions& options) {
   require(options.hidden > 0, "RouterLayer: hidden is {}, but must be positive", options.hidden);
   require(0 <= options.dropout && options.dropout <= 1 && 0 <= options.gate_drop && options.gate_drop <= 1,
           "RouterLayer: dropout is {} and gate_drop is {}, but both must lie in [0, 1]", options.dropout,
@@ -72,7 +72,9 @@ Tensor RouterLayer::forward(const Tensor& state, const Tensor& padding, int64_t 
   return reshape(h.wide, state.shape());
 }
 
-std::string RouterLayer::describe() const { return text("RouterLayer({}, hidden {})", options_.width, options_.hidden); }
+std::string RouterLayer::describe() const {
+  return text("RouterLayer({}, hidden {})", options_.width, options_.hidden);
+}
 
 RouterNetwork::RouterNetwork(const RouterNetworkOptions& options)
     : layers_(options.layers),

@@ -86,7 +86,7 @@ class Normalisation {
     const Tensor dy = aligned(b.grad(0));
     const Tensor means = empty_like(saved[moments_slot]);
     kernel::NormGradients<T, Gated> gradients{.norm = norm(saved),
-                                              .dy = dy.data<typename kernel::Norm<T, Gated>::Result>(),
+                                              .dy = dy.data<kernel::NormResult<T, Gated>>(),
                                               .means = static_cast<kernel::Pair<A>*>(means.raw())};
     with_pack_width(z, [&]<int Width>() {
       kernel::for_each_row(device, rows_of(z),

@@ -16,11 +16,14 @@ struct Pair {
   A second;
 };
 
+/// A gate gives the next state, which is wide.
+template <class T, bool Gated>
+using NormResult = std::conditional_t<Gated, Wide<T>, T>;
+
 /// What both passes read. With z = residual + dropout(x + input_bias), the norm is n = unit(z) * weight + bias.
 template <class T, bool Gated>
 struct Norm {
   using A = Wide<T>;
-  using Result = std::conditional_t<Gated, A, T>;
   int64_t width;
   A* z;
   Pair<A>* moments;  ///< Per row: the mean of z, and its inverse deviation.
@@ -40,7 +43,8 @@ struct Norm {
     const uint32_t open = Gated ? closed.kept(row, 0) : 1;
     Pack<A, Width> gate;
     TESSERA_EACH_LANE
-    for (int i = 0; i < Width; ++i) gate[i] = Gated ? if_kept(open, 0, 1 / (1 + exponential(-A(logit[i]) - shift[i]))) : 1;
+    for (int i = 0; i < Width; ++i)
+      gate[i] = Gated ? if_kept(open, 0, 1 / (1 + exponential(-A(logit[i]) - shift[i]))) : 1;
     return gate;
   }
 };
@@ -111,7 +115,7 @@ template <class T, bool Gated, int Width>
 struct NormRowMeans {
   using A = Wide<T>;
   Norm<T, Gated> norm;
-  const typename Norm<T, Gated>::Result* dy;
+  const NormResult<T, Gated>* dy;
   Pair<A>* means;
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
@@ -139,7 +143,7 @@ struct NormGradients {
   using A = Wide<T>;
   static constexpr int sum_count = Gated ? 4 : 3;
   Norm<T, Gated> norm;
-  const typename Norm<T, Gated>::Result* dy;
+  const NormResult<T, Gated>* dy;
   const Pair<A>* means;
   T* dx;
   T* dlogits;

@@ -21,8 +21,10 @@ std::string unquoted(std::string_view field) {
     return std::string(field);
   std::string inner;
   for (size_t at = 1; at + 1 < field.size(); ++at) {
-    if (field[at] == '"' && (++at + 1 == field.size() || field[at] != '"')) return std::string(field);
     inner += field[at];
+    if (field[at] != '"') continue;
+    ++at;  // within quotes, a quote is written twice
+    if (at + 1 == field.size() || field[at] != '"') return std::string(field);
   }
   return std::string(trimmed(inner));
 }
