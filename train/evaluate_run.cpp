@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <tessera/train/checkpoint/class_names.h>
 #include <tessera/train/evaluate_run.h>
 #include <tessera/train/finetune/parts.h>
@@ -19,10 +21,9 @@ void require_trained_shape(const EvaluationSet& set, const Dataset& training) {
 void restore(const nn::Module& module, const Checkpoint& checkpoint, const Group& group) {
   const TrainingState state = training_state(module);
   if (!state.shard.empty()) checkpoint.verify_class_rows();
-  together(group, [&] {
-    checkpoint.load_weights(state.model);
-    checkpoint.load_class_rows(state.shard);
-  });
+  // A module that was made without its head has no place for the head's counters.
+  const bool headless = state.shard.empty() && std::ranges::any_of(checkpoint.manifest().files, &FileRecord::is_shard);
+  together(group, [&] { headless ? checkpoint.load_weights(state.model) : checkpoint.load(state); });
   restore_conv_plans(checkpoint.manifest().conv_plans);
 }
 

@@ -79,10 +79,10 @@ TEST_P(Evaluation, RetrievesWithinASetOrFromAGalleryByClassName) {
   const SmallRun run(device());
   const Pictures queries(run, "queries", {"bee", "cat", "elk"});
   const Pictures gallery(run, "gallery", {"ant", "bee", "cat"});
-  ASSERT_TRUE(succeeded(run.train({"precision=fp32"})));
+  ASSERT_TRUE(succeeded(run.train({"precision=fp32", "head.sample_rate=0.5"})));
   fs::remove(run.checkpoint(12) / "shard-0.safetensors");
   const SavedRun saved(run.output());
-  const auto labelled = [&](const Pictures& set, std::vector<int64_t> labels) {
+  const auto labelled = [&](const Pictures& set, const std::vector<int64_t>& labels) {
     return LabelledEmbeddings{set.embed(saved), from_values(labels)};
   };
   const LabelledEmbeddings asked = labelled(queries, {1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3});

@@ -83,6 +83,7 @@ TEST_P(Judging, RetrievalMatchesScikitLearnAtAnyBlockSize) {
       const Retrieval found = counts[0] == 0 ? measure_retrieval(part(0, 150), options)
                                              : measure_retrieval(part(0, counts[0]), part(counts[0], 150), options);
       std::vector<double> recalls;
+      recalls.reserve(found.recall.size());
       for (const auto& [k, recall] : found.recall) recalls.push_back(recall);
       EXPECT_EQ(recalls, expected.at("recall").to_vector<double>());
       EXPECT_NEAR(found.map, map ? expected.at("map").item() : 0, 1e-14);
