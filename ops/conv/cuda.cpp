@@ -1,202 +1,111 @@
-// Each convolution problem takes the first engine, in the order of cuDNN's heuristics, that keeps our promises on
-// precision and repeatability. Its plan is cached, and its name goes to the table that checkpoints record.
+// A convolution takes the engine that a checkpoint recorded for it, else the one in the cache on disk, else the
+// fastest of those that cuDNN suggests. The choice goes to the table that checkpoints record.
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include <tessera/core/allocator.h>
 #include <tessera/core/cuda/check.cuh>
-#include <tessera/core/shape.h>
-#include <tessera/ops/conv/cudnn.cuh>
-#include <tessera/ops/conv/kernels.h>
+#include <tessera/core/stream.h>
+#include <tessera/ops/conv/cuda_engines.cuh>
+#include <tessera/ops/conv/plan_cache.h>
 #include <tessera/ops/conv/plans.h>
 
 namespace tessera::kernel {
 namespace {
 
-using cudnn::Descriptor;
+constexpr size_t engines_to_time = 12;
 
-constexpr std::array<int64_t, 3> tensor_ids{'x', 'w', 'y'};
-constexpr int64_t workspace_limit = int64_t{1} << 30;
-
-struct PassAttributes {
-  const char* name;
-  cudnnBackendDescriptorType_t type;
-  Descriptor::Name x, w, y, convolution, alpha, beta;
-};
-
-constexpr std::array<PassAttributes, 3> passes{{
-    {"output", CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
-    {"input gradient", CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
-    {"filter gradient", CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
-}};
-
-const PassAttributes& attributes(const Convolution& c) { return passes.at(static_cast<size_t>(c.pass)); }
-
-std::string problem_name(const Convolution& c) {
-  const auto pair = [](const Convolution::Pair& of) { return text("{}x{}", of[0], of[1]); };
-  return text("{} {} {}x{}x{} by {}x{} stride {} padding {} dilation {}{}", attributes(c).name, c.dtype, c.images,
-              c.channels, pair(c.input), c.filters, pair(c.window), pair(c.stride), pair(c.padding), pair(c.dilation),
-              deterministic() ? "" : " unordered");
+/// A small problem takes about as long as its launch, with any engine.
+bool worth_timing(const Convolution& c) {
+  const int64_t outputs = c.images * c.filters * c.output[0] * c.output[1];
+  return outputs * c.channels * c.window[0] * c.window[1] >= 1 << 28;
 }
 
-cudnnDataType_t native(DType dtype) {
-  return dtype == DType::float64    ? CUDNN_DATA_DOUBLE
-         : dtype == DType::bfloat16 ? CUDNN_DATA_BFLOAT16
-                                    : CUDNN_DATA_FLOAT;
-}
-
-Descriptor describe_tensor(int64_t id, DType dtype, const Shape& shape) {
-  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, native(dtype))
-      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
-      .set(CUDNN_ATTR_TENSOR_STRIDES, channels_last_strides(shape))
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, int64_t{16})
-      .finalize();
-}
-
-Descriptor describe_graph(cudnnHandle_t handle, const Convolution& c) {
-  const Descriptor convolution = Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-                                     .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, native(wide(c.dtype)))
-                                     .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION)
-                                     .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, int64_t{2})
-                                     .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, c.padding)
-                                     .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, c.padding)
-                                     .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, c.dilation)
-                                     .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, c.stride)
-                                     .finalize();
-  const PassAttributes& pass = attributes(c);
-  Descriptor operation(pass.type);
-  operation.set(pass.x, describe_tensor(tensor_ids[0], c.dtype, {c.images, c.channels, c.input[0], c.input[1]}))
-      .set(pass.w, describe_tensor(tensor_ids[1], c.dtype, {c.filters, c.channels, c.window[0], c.window[1]}))
-      .set(pass.y, describe_tensor(tensor_ids[2], c.dtype, {c.images, c.filters, c.output[0], c.output[1]}))
-      .set(pass.convolution, convolution);
-  if (c.dtype == DType::float64) {
-    operation.set(pass.alpha, 1.0).set(pass.beta, 0.0);
-  } else {
-    operation.set(pass.alpha, 1.F).set(pass.beta, 0.F);
-  }
-  return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-      .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation.finalize())
-      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
-      .finalize();
-}
-
-bool acceptable(const Descriptor& engine, DType dtype) {
-  const auto notes =
-      engine.values<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  return std::none_of(notes.begin(), notes.end(), [&](cudnnBackendNumericalNote_t note) {
-    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype == DType::float32) ||  // that would be TF32
-           (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && deterministic());
-  });
-}
-
-struct Candidate {
-  std::string name;  // the engine's number and its settings
-  Descriptor config;
-};
-
-std::vector<Candidate> candidates(const Descriptor& graph, DType dtype, cudnnBackendHeurMode_t mode) {
-  Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-  heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph).set(CUDNN_ATTR_ENGINEHEUR_MODE, mode);
-  if (!heuristic.try_finalize()) return {};
-  std::vector<Candidate> found;
-  for (const Descriptor& config :
-       heuristic.descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 64)) {
-    const Descriptor engine = config.descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);
-    if (!acceptable(engine, dtype)) continue;
-    std::string name = text("engine {}", engine.values<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX).at(0));
-    for (const Descriptor& knob : config.descriptors(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
-                                                     CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS)) {
-      name +=
-          text(" {}={}", static_cast<int>(knob.values<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE).at(0)),
-               knob.values<int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE).at(0));
-    }
-    found.push_back({name, config});
-  }
-  return found;
-}
-
-struct Plan {
-  std::string engine;
-  Descriptor descriptor;
-  int64_t workspace;
-};
-
-Plan make_plan(cudnnHandle_t handle, const Convolution& conv, const std::string& recorded) {
-  const Descriptor graph = describe_graph(handle, conv);
-  std::optional<Plan> oversized;
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    std::vector<Candidate> ranked = candidates(graph, conv.dtype, mode);
-    std::stable_partition(ranked.begin(), ranked.end(), [&](const Candidate& one) { return one.name == recorded; });
-    for (const auto& [name, config] : ranked) {
-      Descriptor descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
-      if (!descriptor.try_finalize()) continue;
-      Plan plan{name, descriptor, descriptor.values<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0)};
-      if (plan.workspace <= workspace_limit) return plan;
-      if (!oversized || plan.workspace < oversized->workspace) oversized = plan;
-    }
-  }
-  require(oversized.has_value(), "conv2d: cuDNN has no engine for the {}", problem_name(conv));
-  return *oversized;
+bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  cuda::check(cudaStreamIsCapturing(stream, &status), "inspecting a stream");
+  return status != cudaStreamCaptureStatusNone;
 }
 
 /// A cuDNN handle serves one thread at a time, so a device's launches take turns.
-struct Context {
-  std::mutex mutex;
-  cudnnHandle_t handle = nullptr;
-  std::map<std::string, Plan> plans;
+class Context {
+ public:
+  explicit Context(Device device)
+      : device_(device), cache_(text("{}, cuDNN {}", device_name(device), cudnnGetVersion())) {
+    cudnn::check(cudnnCreate(&handle_), "starting");
+  }
 
-  const Plan& plan_for(const Convolution& conv) {
+  void convolve(const Convolution& conv, cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    cudnn::check(cudnnSetStream(handle_, stream), "choosing the stream");
     const std::string problem = problem_name(conv);
     const std::string recorded = find_conv_plan(problem);
-    auto found = plans.find(problem);
-    if (found == plans.end() || found->second.engine != recorded) {
-      found = plans.insert_or_assign(problem, make_plan(handle, conv, recorded)).first;
+    auto found = plans_.find(problem);
+    if (found == plans_.end() || found->second.engine != recorded) {
+      found = plans_.insert_or_assign(problem, choose(conv, recorded, !is_capturing(stream))).first;
       record_conv_plan(problem, found->second.engine);
     }
-    return found->second;
+    found->second.run(handle_, device_, conv);
   }
+
+ private:
+  Plan choose(const Convolution& conv, const std::string& recorded, bool may_time) const {
+    const auto plan_with = [&](const std::string& engine) { return make_plans(handle_, conv, engine, 1).front(); };
+    if (!recorded.empty()) {
+      if (Plan plan = plan_with(recorded); plan.engine == recorded) return plan;
+    }
+    const std::string problem = problem_name(conv);
+    std::string engine = cache_.find(problem);
+    // A choice that cannot be stored would differ from run to run.
+    if (engine.empty() && may_time && worth_timing(conv) && cache_.prepare())
+      engine = cache_.settle(problem, fastest(conv));
+    return plan_with(engine);
+  }
+
+  std::string fastest(const Convolution& conv) const {
+    std::pair<double, std::string> best{std::numeric_limits<double>::infinity(), ""};
+    for (const Plan& plan : make_plans(handle_, conv, "", engines_to_time)) {
+      if (plan.workspace <= available_memory(device_) / 2) best = std::min(best, {seconds_of(plan, conv), plan.engine});
+    }
+    return best.second;
+  }
+
+  /// The best of a few runs, which are queued together so that the host's share stays out of it.
+  double seconds_of(const Plan& plan, const Convolution& conv) const {
+    const MemoryPool pool(device_);  // keeps the losers' workspaces out of the allocator's cache
+    const MemoryPool::Scope scope(pool);
+    const Stream stream = current_stream(device_);
+    std::vector<Event> ends;
+    for (int run = 0; run < 8; ++run) {
+      plan.run(handle_, device_, conv);
+      ends.push_back(stream.record());
+    }
+    double seconds = std::numeric_limits<double>::infinity();
+    for (size_t run = 1; run < ends.size(); ++run) seconds = std::min(seconds, ends[run].seconds_since(ends[run - 1]));
+    return seconds;
+  }
+
+  Device device_;
+  PlanCache cache_;
+  std::mutex mutex_;
+  cudnnHandle_t handle_ = nullptr;
+  std::map<std::string, Plan> plans_;
 };
 
 Context& context_of(Device device) {
   static std::mutex mutex;
   static auto& contexts = *new std::map<int, Context>;  // never destroyed: CUDA may have shut down first
   const std::scoped_lock lock(mutex);
-  return contexts[device.index()];
+  return contexts.try_emplace(device.index(), device).first->second;
 }
 
 }  // namespace
 
 void convolve_on_cuda(Device device, const Convolution& conv) {
   cudaStream_t stream = cuda::stream_on(device);
-  Context& context = context_of(device);
-  const std::scoped_lock lock(context.mutex);
-  if (context.handle == nullptr) cudnn::check(cudnnCreate(&context.handle), "starting");
-  cudnn::check(cudnnSetStream(context.handle, stream), "choosing the stream");
-
-  const Plan& plan = context.plan_for(conv);
-  const auto workspace = allocate(device, plan.workspace);
-  const Descriptor pointers = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, tensor_ids)
-                                  .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, std::array{conv.x, conv.w, conv.y})
-                                  .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace.get())
-                                  .finalize();
-  cudnn::check(cudnnBackendExecute(context.handle, plan.descriptor.get(), pointers.get()), "a convolution");
+  context_of(device).convolve(conv, stream);
 }
 
 }  // namespace tessera::kernel
