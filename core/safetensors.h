@@ -35,7 +35,7 @@ class SafetensorsFile {
   const std::map<std::string, Entry>& entries() const { return entries_; }
   const Metadata& metadata() const { return metadata_; }
 
-  /// A CPU tensor of the stored type.
+  /// A CPU tensor of the stored type, except that float16 becomes float32.
   Tensor read(const std::string& name) const;
   /// Fills `target`, of any type, layout and device, in pieces. It has the stored shape.
   void read_into(const std::string& name, const Tensor& target) const;

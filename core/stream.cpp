@@ -36,6 +36,16 @@ double Event::seconds_since(const Event& earlier) const {
 
 Stream::Stream(Device device) : device_(device), handle_(device.is_cuda() ? driver(device).make_stream() : nullptr) {}
 
+Stream Stream::wrap(Device device, void* native) {
+  require(device.is_cuda(), "Stream::wrap: a CUDA stream needs a GPU, but got {}", device);
+  // CUDA's other name for the null stream, since a stream without a handle is the CPU's.
+  void* const legacy = reinterpret_cast<void*>(1);  // NOLINT(performance-no-int-to-ptr)
+  Stream stream;
+  stream.device_ = device;
+  stream.handle_ = {native != nullptr ? native : legacy, [](void*) {}};
+  return stream;
+}
+
 Event Stream::record() const {
   Event event;
   event.device_ = device_;

@@ -32,6 +32,8 @@ class Stream {
   Stream() = default;
   /// A new queue.
   explicit Stream(Device device);
+  /// A caller's `cudaStream_t` on `device`, which must outlive the work and the tensors that are made on it.
+  static Stream wrap(Device device, void* native);
 
   Device device() const { return device_; }
   /// The `cudaStream_t`.
