@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <atomic>
+#include <deque>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/stream.h>
 
 namespace tessera {
 namespace autograd {
@@ -60,6 +63,11 @@ Destination leaf_destination(Variable& leaf) {
   return {gradient.dense, std::exchange(gradient.written, true)};
 }
 
+const Stream& side_stream(Device device) {
+  thread_local std::map<int, Stream> streams;
+  return streams.try_emplace(device.index(), device).first->second;
+}
+
 }  // namespace
 
 /// One run of `backward`. It visits the nodes latest first, so a node's output gradients are complete at its turn.
@@ -72,19 +80,28 @@ class Pass {
     note_use(root);
     while (!pending_.empty()) {
       Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
+      await_side_work([&](const Variable& variable) { return variable.producer == next.node; });
       visit(*next.node, std::move(next.gradients));
     }
+    await_side_work([](const Variable&) { return true; });
   }
 
   Destination destination(Variable& variable) {
-    if (!variable.producer) return leaf_destination(variable);
-    Tensor& sum = slot(variable);
-    if (!sum.defined()) return {sum = variable.allocate_gradient(), false};
-    if (!sum.is_sole_owner() || !sum.is_dense()) {  // it was handed over, and others still read it
-      const Tensor shared = std::exchange(sum, variable.allocate_gradient());
-      store({sum}, shared);
-    }
-    return {sum, true};
+    await_side_work([&](const Variable& other) { return &other == &variable; });
+    return claim(variable);
+  }
+
+  void beside(const std::shared_ptr<Variable>& variable, std::function<void(const Destination&)> write) {
+    const Device device = variable->options.device;
+    if (!device.is_cuda()) return write(destination(*variable));
+    if (side_work_.size() == most_side_work) finish_side_work();
+    const Destination target = claim(*variable);
+    const Stream& side = side_stream(device);
+    side.wait(current_stream(device).record());
+    const StreamGuard guard(side);
+    write(target);
+    if (!variable->producer) ++leaf_uses_[variable.get()];  // its hook must wait
+    side_work_.push_back({variable, side.record(), std::move(write)});
   }
 
   void give(Variable& variable, const Tensor& gradient) {
@@ -103,6 +120,39 @@ class Pass {
     std::shared_ptr<Node> node;
     std::vector<Tensor> gradients;
   };
+
+  /// A gradient that the side stream may still be writing.
+  struct SideWork {
+    std::shared_ptr<Variable> variable;
+    Event done;
+    std::function<void(const Destination&)> inputs;  // kept alive
+  };
+  /// Each holds on to its inputs' memory.
+  static constexpr size_t most_side_work = 2;
+
+  void finish_side_work() {
+    const SideWork oldest = std::move(side_work_.front());
+    side_work_.pop_front();
+    current_stream(oldest.variable->options.device).wait(oldest.done);
+    if (!oldest.variable->producer) note_use(oldest.variable);
+  }
+
+  void await_side_work(const auto& matters) {
+    while (std::ranges::any_of(side_work_, [&](const SideWork& work) { return matters(*work.variable); })) {
+      finish_side_work();
+    }
+  }
+
+  Destination claim(Variable& variable) {
+    if (!variable.producer) return leaf_destination(variable);
+    Tensor& sum = slot(variable);
+    if (!sum.defined()) return {sum = variable.allocate_gradient(), false};
+    if (!sum.is_sole_owner() || !sum.is_dense()) {  // it was handed over, and others still read it
+      const Tensor shared = std::exchange(sum, variable.allocate_gradient());
+      store({sum}, shared);
+    }
+    return {sum, true};
+  }
 
   Tensor& slot(const Variable& variable) {
     Pending& entry = pending_[variable.producer->sequence];
@@ -156,6 +206,7 @@ class Pass {
   }
 
   std::map<int64_t, Pending> pending_;
+  std::deque<SideWork> side_work_;
   std::unordered_map<const Variable*, int64_t> leaf_uses_;
 };
 
@@ -186,6 +237,10 @@ void Backward::give(size_t input, std::shared_ptr<const FactoredGradient> gradie
   if (!needs(input)) return;
   if (node_.inputs[input]->producer) return gradient->materialize(destination(input));
   node_.inputs[input]->gradient.factors.push_back(std::move(gradient));
+}
+
+void Backward::beside(size_t input, std::function<void(const Destination&)> write) {
+  if (needs(input)) pass_.beside(node_.inputs[input], std::move(write));
 }
 
 bool any_requires_grad(const std::vector<Tensor>& inputs) {

@@ -52,6 +52,10 @@ class Backward {
   void give(size_t input, const Tensor& gradient);
   void give(size_t input, std::shared_ptr<const FactoredGradient> gradient);
 
+  /// Has `write` fill an input's destination, if one is needed. On a GPU it runs on a second stream, beside the rest of
+  /// the pass, which suits a weight's gradient: nothing waits for it. `write` must own the tensors that it reads.
+  void beside(size_t input, std::function<void(const Destination&)> write);
+
  private:
   friend class autograd::Pass;
   Backward(autograd::Pass& pass, const autograd::Node& node, std::vector<Tensor> gradients)

@@ -93,8 +93,10 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
     const Tensor& input = b.saved(0);
     const Tensor& filters = b.saved(1);
     const Tensor dy = b.grad(0).channels_last();
-    if (b.needs(1)) b.give(1, convolve(ConvPass::filter_gradient, filters.shape(), {input, {}, dy}, options));
     if (b.needs(0)) b.give(0, convolve(ConvPass::input_gradient, input.shape(), {Tensor{}, filters, dy}, options));
+    b.beside(1, [input, dy, options](const Destination& to) {
+      store(to, convolve(ConvPass::filter_gradient, to.tensor.shape(), {input, {}, dy}, options));
+    });
   });
   return y;
 }

@@ -72,8 +72,9 @@ Tensor product(const Tensor& a, const Tensor& b, bool transpose_b) {
   multiply_into({y}, a, right);
   record({y}, {a, b}, {a, right}, [turned](Backward& back) {
     multiply_into(back.destination(0), back.grad(0), transpose(back.saved(1)));
-    const Destination of_b = back.destination(1);
-    multiply_into({turned(of_b.tensor), of_b.add}, transpose(back.saved(0)), back.grad(0));
+    back.beside(1, [turned, left = back.saved(0), dy = back.grad(0)](const Destination& to) {
+      multiply_into({turned(to.tensor), to.add}, transpose(left), dy);
+    });
   });
   return y;
 }
