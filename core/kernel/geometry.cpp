@@ -11,7 +11,8 @@ Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializ
   cut.packed = columns % pack_width == 0 && std::all_of(matrices.begin(), matrices.end(), aligned);
   const int64_t packs = std::max<int64_t>(cut.packed ? columns / pack_width : columns, 1);
   if (device.is_cuda()) {
-    constexpr int64_t blocks = 528;  // four to each multiprocessor of an H100: one full wave
+    // One wave on an H100: two blocks to each multiprocessor, or one where the matrix is too small to repay a second.
+    const int64_t blocks = rows * columns > 1 << 22 ? 264 : 132;
     cut.lanes = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(packs, 32)));
     const int64_t round = 4 * block_threads / cut.lanes;
     const int64_t parts = std::max<int64_t>(blocks / divide_up(packs, cut.lanes), 1);

@@ -13,6 +13,7 @@ namespace {
 using namespace tiles;
 static_assert(attention_tile == side);
 
+/// `blockIdx.y` chooses a slab of the values' columns. Where there is only one tile of keys, one warp takes them all.
 __global__ void __launch_bounds__(32, 12) attend(const __grid_constant__ TiledForward pass) {
   __shared__ alignas(16) Scan<float>::Ring ring;
   const Attention<bfloat16>& attention = pass.attention;
@@ -20,6 +21,15 @@ __global__ void __launch_bounds__(32, 12) attend(const __grid_constant__ TiledFo
   Slab slab{.column = static_cast<int>(blockIdx.y) * Slab::width};
   float unmatched = scan.has_query ? 1 : 0;
   float total = 0;
+
+  const auto mix = [&](int distance) {
+    Tile weights;
+    each_block([&](int row, int column) {
+      const Pack<float, 2> cells = scan.pair_at(distance, row, column);
+      weights.blocks[row][column] = pair_of(cells[0], cells[1]);
+    });
+    slab.add(weights, scan.keys_of(attention.v, attention.value_depth, distance));
+  };
 
   int step = 0;
   for (bool spent = false; !spent && step < scan.steps(); ++step) {
@@ -35,14 +45,7 @@ __global__ void __launch_bounds__(32, 12) attend(const __grid_constant__ TiledFo
         return weight;
       });
     }
-    scan.each_tile(step, [&](int distance) {
-      Tile weights;
-      each_block([&](int row, int column) {
-        const Pack<float, 2> cells = scan.pair_at(distance, row, column);
-        weights.blocks[row][column] = pair_of(cells[0], cells[1]);
-      });
-      slab.add(weights, scan.keys_of(attention.v, attention.value_depth, distance));
-    });
+    scan.each_tile(step, mix);
     __syncwarp();
   }
 
@@ -54,13 +57,18 @@ __global__ void __launch_bounds__(32, 12) attend(const __grid_constant__ TiledFo
 #pragma unroll
   for (int row = 0; row < 4; ++row) inverses[row] = __shfl_sync(~0U, own_inverse, 8 * row + own_row());
   bfloat16* const out = pass.rounded.at(scan.head, scan.tile * side);
-  slab.each_run(attention.value_depth, [&](int block_row, int row, int column, Pack<float, 8> values) {
+  const auto write = [&](int block_row, int row, int column, Pack<float, 8> values) {
     if (scan.tile * side + row >= attention.queries) return;
 #pragma unroll
     for (float& value : values.lanes) value *= inverses[block_row];
     save_rounded(out + row * pass.rounded.row_stride + column, values);
     if (pass.results != nullptr) save(pass.results + (first_row + row) * attention.value_depth + column, values);
-  });
+  };
+  for (;; mix(0)) {
+    slab.each_run(attention.value_depth, write);
+    slab = {.column = slab.column + static_cast<int>(gridDim.y) * Slab::width};
+    if (slab.column >= attention.value_depth) return;
+  }
 }
 
 /// Where a band keeps the tile at `distance` from a query tile, which is counted over all heads.
@@ -176,7 +184,9 @@ __global__ void __launch_bounds__(32 * summing_warps, 3) sum_bands(const __grid_
 
 void launch_on_cuda(Device device, const TiledForward& pass) {
   const Attention<bfloat16>& attention = pass.attention;
-  const dim3 blocks(attention.heads * TileGrid(attention).query_tiles, divide_up(attention.value_depth, Slab::width));
+  const TileGrid grid(attention);
+  const bool one_tile = grid.end_key_tile - grid.first_key_tile == 1;
+  const dim3 blocks(attention.heads * grid.query_tiles, one_tile ? 1 : divide_up(attention.value_depth, Slab::width));
   on_cuda::launch(device, attend, blocks, 32, pass);
 }
 
