@@ -8,6 +8,7 @@ Modes: `eager`; `compile` (torch.compile); `graph` (torch.compile, then the whol
 one CUDA graph). Tessera is compared with the fastest mode.
 """
 
+import gc
 import json
 import math
 import statistics
@@ -44,8 +45,8 @@ def captured(step: Step) -> Step:
     return graph.replay
 
 
-def report(case: str, mode: str, step: Step, repeats: int = 15, inner: int = 1) -> None:
-    """`inner` calls share one pair of events, for work that is shorter than an event's own cost."""
+def report(case: str, mode: str, step: Step, repeats: int = 15, inner: int = 1) -> bool:
+    """Says whether the work fitted in memory. `inner` calls share a pair of events, for work shorter than those."""
     try:
 
         def burst() -> None:
@@ -71,6 +72,7 @@ def report(case: str, mode: str, step: Step, repeats: int = 15, inner: int = 1) 
         row = {"error": "out of memory"}
     print(json.dumps({"case": case, "mode": mode, **row}), flush=True)
     torch.cuda.empty_cache()
+    return "ms" in row
 
 
 def modes(function: Function, names: Sequence[str] = ("eager", "compile", "graph")) -> list[tuple[str, Function]]:
@@ -151,19 +153,20 @@ def iresnet(widths: Sequence[int], depths: Sequence[int], channels: int, side: i
     return nn.Sequential(*layers, *tail).to(memory_format=torch.channels_last)
 
 
-def step(cases: Sequence[tuple[int, int]] = ((128, 93_431), (128, 2_000_000))) -> None:
+def step() -> None:
     """Whole training step: iResNet-50 on 112x112 in bf16, ArcFace, gradient clipping, SGD."""
     net = iresnet((64, 128, 256, 512), (3, 4, 14, 3), channels=3, side=112, dim=512)
+    images = torch.randn(128, 3, 112, 112).to(memory_format=torch.channels_last)
 
     def embed(images: Tensor) -> Tensor:
         with bf16():
             return net(images)
 
-    embedders, losses = modes(embed), modes(arcface_loss)
-    for batch, classes in cases:
-        images = torch.randn(batch, 3, 112, 112).to(memory_format=torch.channels_last)
-        label = torch.randint(classes, (batch,))
-        weight = nn.Parameter(0.01 * torch.randn(classes, 512))
+    embedders, losses = modes(embed, ("compile", "graph")), modes(arcface_loss, ("compile", "graph"))
+
+    def with_classes(classes: int) -> None:
+        label = torch.randint(classes, (128,))
+        weight = nn.Parameter(torch.randn(classes, 512).mul_(0.01))
         optimizer = sgd([*net.parameters(), weight])
         for (mode, backbone), (_, loss) in zip(embedders, losses):
 
@@ -173,7 +176,13 @@ def step(cases: Sequence[tuple[int, int]] = ((128, 93_431), (128, 2_000_000))) -
                 optimizer.step()
                 optimizer.zero_grad()
 
-            report(f"step iresnet50 B={batch} C={classes}", mode, train)
+            if not report(f"step iresnet50 B=128 C={classes}", mode, train):
+                return
+
+    for classes in (10_000, 93_431, 500_000, 2_000_000, 4_000_000, 8_000_000, 14_000_000):
+        with_classes(classes)
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def scan() -> None:

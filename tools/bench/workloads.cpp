@@ -1,3 +1,4 @@
+#include <tessera/core/allocator.h>
 #include <tessera/nn/classifier.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/nn/optimizer.h>
@@ -76,9 +77,14 @@ void head() {
 }
 
 void step() {
-  for (const int64_t classes : {93'431, 2'000'000}) {
-    measure_step(text("step iresnet50 B=128 C={}", classes), {},
-                 {.classes = classes, .features = 512, .compute = on_gpu()}, 15);
+  for (const int64_t classes : {10'000, 93'431, 500'000, 2'000'000, 4'000'000, 8'000'000, 14'000'000}) {
+    const std::string name = text("step iresnet50 B=128 C={}", classes);
+    release_cached_memory(Device::cuda());
+    try {
+      measure_step(name, {}, {.classes = classes, .features = 512, .compute = on_gpu()}, 15);
+    } catch (const OutOfMemory&) {
+      print_line(text(R"({{"case": "{}", "mode": "tessera", "error": "out of memory"}})", name));
+    }
   }
 }
 

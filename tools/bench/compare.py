@@ -1,0 +1,151 @@
+#!/usr/bin/env python3
+"""Runs Tessera's GPU benchmarks and PyTorch's, and rewrites the table and the plot of docs/performance.md.
+
+    python3 compare.py build/bin/tessera [--save results.jsonl]
+    python3 compare.py --load results.jsonl
+
+It needs PyTorch to measure, and Matplotlib to write. With --save it only measures.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+DOCS = HERE.parents[1] / "docs"
+SHARED = ["head", "step", "attention", "encoding", "router"]
+STEP = "step iresnet50 B=128 C="
+Line = dict[str, Any]
+
+
+def measure(tessera: Path) -> str:
+    commands = [[str(tessera), "bench", "ceilings", "scan", *SHARED]]
+    commands += [[sys.executable, str(HERE / "torch_baselines.py"), "ceilings", *SHARED]]
+    return "".join(
+        subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout for command in commands
+    )
+
+
+class Results:
+    def __init__(self, text: str) -> None:
+        self.lines: list[Line] = [json.loads(line) for line in text.splitlines()]
+        self.bytes_per_ms = 2**32 / min(self.values("copy 2 GiB", "ms", True) + self.values("copy 2 GiB", "ms", False))
+        self.flops_per_ms = 2 * 8192**3 / min(self.values("bf16 matmul 8192", "ms", True))
+
+    def values(self, case: str, key: str, ours: bool) -> list[float]:
+        found = (line for line in self.lines if line.get("case") == case and key in line)
+        return [line[key] for line in found if (line["mode"] == "tessera") == ours]
+
+    def best(self, case: str, key: str, ours: bool) -> float | None:
+        return min(self.values(case, key, ours), default=None)
+
+    def limit(self, flops: float = 0, moved: float = 0) -> float:
+        """The milliseconds of the work's matrix products at the card's best rate, or of its bytes if that is more."""
+        return max(flops / self.flops_per_ms, moved / self.bytes_per_ms)
+
+
+@dataclass
+class Row:
+    title: str
+    case: str
+    limit: float | None
+
+
+def rows(results: Results) -> Iterator[Row]:
+    def head(batch: int, classes: int) -> float:
+        # The two passes cannot overlap. The first reads the copy; the second rewrites it, the weight and the momentum.
+        weights = 512 * classes
+        return results.limit(4 * batch * weights, 2 * weights) + results.limit(2 * batch * weights, 18 * weights)
+
+    for batch, classes in [(1024, 250_000), (1024, 2_000_000), (128, 2_000_000)]:
+        yield Row(f"Head, batch {batch}, {classes:,} classes", f"head B={batch} C={classes}", head(batch, classes))
+    sampled = "head B=1024 C=2000000 sample_rate=0.1"
+    yield Row("Head, batch 1024, 2,000,000 classes at `sample_rate` 0.1", sampled, head(1024, 200_000))
+    backbone = results.limit(flops=3 * 128 * 2 * 6.31e9)
+    for classes in (93_431, 2_000_000):
+        yield Row(f"Whole step, {classes:,} classes", f"{STEP}{classes}", backbone + head(128, classes))
+
+    for variant, note in [("", ""), (" no early stop", ", no early stop")]:
+        # With an early stop little is read, and little multiplied.
+        moved = (5 if variant else 2) * 4 * 256 * 512 * 512
+        case = f"activation 256x512x512 fp32{variant}"
+        yield Row(f"Geometric activation, 256 × 512 × 512{note}", case, results.limit(moved=moved))
+        for batch, length in [(32, 512), (2, 4096)]:
+            values = batch * 8 * length * 64
+            limit = results.limit(12 * values * length if variant else 0, 11 * 2 * values)
+            case = f"attention B={batch} H=8 N={length} d=64{variant}"
+            yield Row(f"Geometric attention, batch {batch}, {length:,} tokens{note}", case, limit)
+    yield Row("Router step", "router step", results.limit(flops=6 * 512 * 8 * 14 * 10 * 256**2))
+    for batch, length, depth in [(64, 121, 128), (16, 3600, 512)]:
+        case = f"encoding B={batch} N={length} D={depth} K=32"
+        limit = results.limit(moved=3 * 2 * batch * length * depth)
+        yield Row(f"Encoding, batch {batch}, {length:,} descriptors of {depth}", case, limit)
+    for count, length in [(10, 100_000), (8192, 8192), (262_144, 256), (1, 2**26)]:
+        case = f"scan ({count}, {length})"
+        yield Row(f"Discounted sum, {count:,} × {length:,}", f"{case} right", results.best(f"{case} copy", "ms", True))
+
+
+def table(results: Results) -> str:
+    def duration(ms: float) -> str:
+        return f"{ms:#.3g} ms" if ms >= 0.9995 else f"{1e3 * ms:.3g} µs"
+
+    versions = next(line for line in results.lines if "torch" in line)
+    text = f"One {versions['gpu']}, with PyTorch {versions['torch']}. It copied {results.bytes_per_ms / 1e9:.2f} TB/s, "
+    text += f"reads and writes together,\nand multiplied bfloat16 at {results.flops_per_ms / 1e9:.0f} TFLOP/s.\n\n"
+    text += "| Work | Tessera | PyTorch | Ratio | Share of the limit |\n|---|---|---|---|---|\n"
+    for row in rows(results):
+        ours = results.best(row.case, "ms", True)
+        if ours is None or row.limit is None:
+            raise SystemExit(f"there is no time for '{row.case}'")
+        theirs = results.best(row.case.removesuffix(" no early stop"), "ms", False)
+        peer = f"{duration(theirs)} | {theirs / ours:.2f}×" if theirs else "|"
+        text += f"| {row.title} | {duration(ours)} | {peer} | {row.limit / ours:.0%} |\n"
+    return text
+
+
+def plot(results: Results, path: Path) -> None:
+    from matplotlib import pyplot
+
+    counts = sorted({int(line["case"].removeprefix(STEP)) for line in results.lines if STEP in line.get("case", "")})
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tessera", "font.size": 10})
+    figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
+    for panel, key, title in zip(panels, ("ms", "gib"), ("Step time, ms", "Memory, GiB")):
+        for name, ours, colour in [("PyTorch, compiled", False, "#c9602b"), ("Tessera", True, "#2a62b8")]:
+            points = [(count, value) for count in counts if (value := results.best(f"{STEP}{count}", key, ours))]
+            panel.plot(*zip(*points), "o-", color=colour, label=name, markersize=4)
+            panel.annotate(f"{points[-1][1]:.0f}", points[-1], (-6, 0), textcoords="offset points", ha="right")
+        panel.set(title=title, xlabel="Classes", xscale="log", ylim=(0, None))
+        panel.set_xticks([1e4, 1e5, 1e6, 1e7], ["10,000", "100,000", "1 million", "10 million"])
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+    panels[0].legend(frameon=False)
+    figure.savefig(path, metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("tessera", type=Path, nargs="?")
+    source.add_argument("--load", type=Path)
+    parser.add_argument("--save", type=Path)
+    arguments = parser.parse_args()
+    text = arguments.load.read_text() if arguments.load else measure(arguments.tessera)
+    if arguments.save:
+        arguments.save.write_text(text)
+        return
+
+    results = Results(text)
+    page = DOCS / "performance.md"
+    between = re.compile(r"(?<=<!-- compare.py -->\n).*(?=<!-- end -->)", re.DOTALL)
+    page.write_text(between.sub(lambda _: table(results) + "\n", page.read_text()))
+    plot(results, DOCS / "images" / "classes.svg")
+
+
+if __name__ == "__main__":
+    main()
