@@ -69,6 +69,40 @@ struct Tile {
   }
 };
 
+/// A number for each of this thread's four rows of a tile.
+struct PerRow {
+  float of[4] = {};
+
+  __device__ void add_dots(const Tile& a, const Tile& b) {
+    each_block([&](int row, int column) {
+      const float2 left = values_of(a.blocks[row][column]);
+      const float2 right = values_of(b.blocks[row][column]);
+      of[row] = fmaf(left.y, right.y, fmaf(left.x, right.x, of[row]));
+    });
+  }
+
+  __device__ void add_sums(const Tile& a) {
+    each_block([&](int row, int column) {
+      const float2 pair = values_of(a.blocks[row][column]);
+      of[row] += pair.x + pair.y;
+    });
+  }
+
+  /// Over the four threads that share the rows.
+  __device__ void join(const auto& combine) {
+#pragma unroll
+    for (float& value : of) {
+      value = combine(value, __shfl_xor_sync(~0U, value, 1));
+      value = combine(value, __shfl_xor_sync(~0U, value, 2));
+    }
+  }
+
+  /// The numbers of this thread's two columns of a block, in a product with the transpose.
+  __device__ float2 as_columns(int block) const {
+    return {__shfl_sync(~0U, of[block], 4 * own_column()), __shfl_sync(~0U, of[block], 4 * own_column() + 4)};
+  }
+};
+
 /// A float32 result.
 struct Sums {
   float2 blocks[4][4] = {};
@@ -92,6 +126,15 @@ struct Sums {
         }
       }
     }
+  }
+
+  /// Takes off a tile as `Strip` loads it, with each row times its factor.
+  __device__ void subtract(const PerRow& factors, const Tile& tile) {
+    each_block([&](int row, int column) {
+      const float2 pair = values_of(tile.blocks[row][column]);
+      blocks[row][column].x -= factors.of[row] * pair.x;
+      blocks[row][column].y -= factors.of[row] * pair.y;
+    });
   }
 
   /// Where the columns are a matrix's: the 8 adjacent values, from `4 * own_column()`, of a row of blocks.

@@ -1,6 +1,6 @@
-// Each pass is two kernels. In the first a warp takes 32 descriptors, and works out their weights for every codeword.
-// In the second a block takes 32 columns of one sample, and sums the weighted residuals down them. How the work is cut
-// does not depend on the batch, so neither does a sample's result.
+// For a codebook of any size, each pass is two kernels. In the first a warp takes 32 descriptors, and works out their
+// weights for every codeword. In the second a block takes 32 columns of one sample, and sums the weighted residuals
+// down them. How the work is cut does not depend on the batch, so neither does a sample's result.
 //
 // Both sums cancel where a descriptor is near its codeword, so whatever multiplies x also multiplies c, rounded alike.
 #include <tessera/core/cuda/launch.cuh>
@@ -16,40 +16,6 @@ static_assert(encoding_tile == side);
 
 constexpr int assigning_warps = 2;
 constexpr int summing_warps = 8;
-
-/// A number for each of this thread's four rows of a tile.
-struct PerRow {
-  float of[4] = {};
-
-  __device__ void add_dots(const Tile& a, const Tile& b) {
-    each_block([&](int row, int column) {
-      const float2 left = values_of(a.blocks[row][column]);
-      const float2 right = values_of(b.blocks[row][column]);
-      of[row] = fmaf(left.y, right.y, fmaf(left.x, right.x, of[row]));
-    });
-  }
-
-  __device__ void add_sums(const Tile& a) {
-    each_block([&](int row, int column) {
-      const float2 pair = values_of(a.blocks[row][column]);
-      of[row] += pair.x + pair.y;
-    });
-  }
-
-  /// Over the four threads that share the rows.
-  __device__ void join(const auto& combine) {
-#pragma unroll
-    for (float& value : of) {
-      value = combine(value, __shfl_xor_sync(~0U, value, 1));
-      value = combine(value, __shfl_xor_sync(~0U, value, 2));
-    }
-  }
-
-  /// The numbers of this thread's two columns of a block, in a product with the transpose.
-  __device__ float2 as_columns(int block) const {
-    return {__shfl_sync(~0U, of[block], 4 * own_column()), __shfl_sync(~0U, of[block], 4 * own_column() + 4)};
-  }
-};
 
 /// A warp's 32 descriptors against a tile of codewords.
 template <bool Backward>
@@ -238,14 +204,8 @@ __global__ void __launch_bounds__(32 * assigning_warps)
       slab.add(Tile::restore(pass.pulls, first_tile + tile),
                Strip(book.codewords, book.depth, book.words, book.depth, tile * side));
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      each_block([&](int row, int block) {
-        const float2 input = values_of(inputs[half].blocks[row][block]);
-        slab.halves[half].blocks[row][block].x -= pull_sums.of[row] * input.x;
-        slab.halves[half].blocks[row][block].y -= pull_sums.of[row] * input.y;
-      });
-    }
+    slab.halves[0].subtract(pull_sums, inputs[0]);
+    slab.halves[1].subtract(pull_sums, inputs[1]);
     slab.each_run(book.depth, [&](int, int row, int at, const Pack<float, 8>& values) {
       if (own.first + row >= book.length) return;
       save_rounded(pass.dx + own.start + int64_t{own.first + row} * book.depth + at, values);

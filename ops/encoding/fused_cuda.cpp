@@ -23,6 +23,34 @@ kernel::Codebook describe(const Tensor& x, const Tensor& codewords, const Tensor
           .words = static_cast<int>(codewords.size(0))};
 }
 
+void encode_in_one_sweep(const kernel::Codebook& book, const Tensor& result) {
+  kernel::SweepDescriptors sweep{.book = book};
+  if (sweep.parts() == 1) {
+    sweep.result = result.data<bfloat16>();
+    return launch_on_cuda(result.device(), sweep);
+  }
+  const Tensor sums = empty({book.samples, sweep.parts(), sweep.sums_per_part()}, wide_options(result));
+  sweep.sums = sums.data<float>();
+  launch_on_cuda(result.device(), sweep);
+  launch_on_cuda(result.device(), kernel::SumParts{sweep.sums, book.samples, sweep.parts(), sweep.sums_per_part(),
+                                                   nullptr, result.data<bfloat16>()});
+}
+
+void differentiate_in_one_sweep(Backward& b) {
+  const Tensor& x = b.saved(0);
+  const Tensor d_result = aligned_rows(b.grad(0));
+  const Tensor dx = b.needs(0) ? empty(x.shape(), x.options()) : Tensor{};
+  kernel::SweepDescriptors sweep{describe(x, b.saved(1), b.saved(2)), d_result.data<bfloat16>(), dx.data<bfloat16>()};
+  const Tensor sums = empty({x.size(0) * sweep.parts(), sweep.sums_per_part()}, wide_options(x));
+  const Tensor total = empty({sums.size(1)}, sums.options());
+  sweep.sums = sums.data<float>();
+  launch_on_cuda(x.device(), sweep);
+  launch_on_cuda(x.device(), kernel::SumParts{sweep.sums, 1, sums.size(0), sweep.sums_per_part(), total.data<float>()});
+  b.give(0, dx);
+  b.give(1, total.as_strided(b.saved(1).shape(), {sweep.book.depth, 1}));
+  b.give(2, total.as_strided({sweep.book.words}, {1}, b.saved(1).numel()));
+}
+
 void differentiate(Backward& b, const Tensor& assignments, const Tensor& masses) {
   const Tensor& x = b.saved(0);
   const kernel::Codebook book = describe(x, b.saved(1), b.saved(2));
@@ -50,11 +78,16 @@ void differentiate(Backward& b, const Tensor& assignments, const Tensor& masses)
 Tensor encode_on_tensor_cores(const Tensor& x, const Tensor& codewords, const Tensor& scale) {
   const std::vector inputs{aligned_rows(x), aligned_rows(codewords), scale.contiguous()};
   const kernel::Codebook book = describe(inputs[0], inputs[1], inputs[2]);
+  const Tensor result = empty({book.samples, book.words, book.depth}, x.options());
+  if (kernel::SweepDescriptors::holds(x.device(), book)) {
+    encode_in_one_sweep(book, result);
+    record({result}, inputs, inputs, differentiate_in_one_sweep);
+    return result;
+  }
   const Tensor assignments =
       empty({book.samples, book.descriptor_tiles(), book.word_tiles(), kernel::encoding_tile, kernel::encoding_tile},
             x.options());
   const Tensor masses = empty({book.samples, book.words}, wide_options(x));
-  const Tensor result = empty({book.samples, book.words, book.depth}, x.options());
   launch_on_cuda(x.device(), kernel::AssignTiles{book, assignments.data<bfloat16>()});
   launch_on_cuda(x.device(), kernel::SumResiduals{book, assignments.data<bfloat16>(), masses.data<float>(),
                                                   result.data<bfloat16>()});

@@ -62,7 +62,8 @@ TEST(EncodingOnGpu, TensorCoresAgreeWithFloat64AroundTileEdges) {
   TESSERA_SKIP_WITHOUT_GPU();
   const TensorOptions narrow{DType::bfloat16, Device::cuda()};
   for (const int64_t words : {1, 2, 31, 32, 33, 64, 100, 128}) {
-    for (const Shape& shape : {Shape{2, 8, 1}, {3, 72, 31}, {1, 128, 33}, {2, 40, 600}, {2, 512, 8, 8}}) {
+    for (const Shape& shape :
+         {Shape{2, 8, 1}, {3, 72, 31}, {1, 128, 33}, {2, 40, 600}, {2, 512, 8, 8}, {2, 328, 1100}, {1, 520, 40}}) {
       // With the offset, the products that cancel are a hundred times the distances.
       const double offset = words % 2 == 0 ? 0 : 10;
       const int64_t depth = shape[1];
