@@ -13,7 +13,7 @@ namespace {
 std::string plain_form(std::string_view name) {
   if (name.ends_with(".0")) name.remove_suffix(1);
   if (name.ends_with('.')) name.remove_suffix(1);
-  return lowercase(name);
+  return look_of(name);
 }
 
 /// As "1.23457E+11".

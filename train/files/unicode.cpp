@@ -29,12 +29,16 @@ size_t character_length(std::string_view bytes) {
   return overlong || surrogate || code > 0x10FFFF ? 0 : length;
 }
 
-std::string normalized(std::string_view utf8, [[maybe_unused]] bool join) {
+enum class Form { joined, split, look };
+
+std::string normalized(std::string_view utf8, [[maybe_unused]] Form form) {
 #if TESSERA_WITH_UTF8PROC
   if (is_ascii(utf8)) return std::string(utf8);
+  constexpr int look = UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE;
+  const int options = form == Form::look ? look : form == Form::joined ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE;
   utf8proc_uint8_t* letters = nullptr;
   const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(utf8.data()), std::ssize(utf8),
-                                             &letters, join ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
+                                             &letters, static_cast<utf8proc_option_t>(options));
   const std::unique_ptr<void, void (*)(void*)> owner(letters, std::free);
   if (size >= 0) return std::string(letters, letters + size);
 #endif
@@ -77,8 +81,9 @@ Converted to_utf8(std::string_view bytes, const std::string& encoding) {
   return {std::move(utf8), left == 0};
 }
 
-std::string with_joined_accents(std::string_view utf8) { return normalized(utf8, true); }
-std::string with_split_accents(std::string_view utf8) { return normalized(utf8, false); }
+std::string with_joined_accents(std::string_view utf8) { return normalized(utf8, Form::joined); }
+std::string with_split_accents(std::string_view utf8) { return normalized(utf8, Form::split); }
+std::string look_of(std::string_view utf8) { return lowercase(normalized(utf8, Form::look)); }
 
 std::string lowercase(std::string_view word) {
   std::string lower(word);

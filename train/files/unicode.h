@@ -24,6 +24,9 @@ Converted to_utf8(std::string_view bytes, const std::string& encoding);
 std::string with_joined_accents(std::string_view utf8);
 std::string with_split_accents(std::string_view utf8);
 
+/// What texts that look alike share: it has no capitals and, with utf8proc, no full-width or invisible characters.
+std::string look_of(std::string_view utf8);
+
 /// With A to Z made small.
 std::string lowercase(std::string_view word);
 

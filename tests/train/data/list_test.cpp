@@ -67,6 +67,7 @@ TEST_F(List, GivesTheSameSetHoweverItWasSaved) {
     EXPECT_EQ(set->class_name(11), "c11");
     EXPECT_EQ(set->fingerprint(), fingerprint);
   }
+  EXPECT_TRUE(holds_the_pictures(*open(",0,1\n" + rows("{2}0,{0},{3}\n"))));
   EXPECT_NE(open(rows("{0},{3}\n"))->fingerprint(), fingerprint);
   EXPECT_NE(open(rows("{0},{1}\n") + path_of(0) + ",c00")->fingerprint(), fingerprint);
 }
@@ -123,6 +124,8 @@ TEST_F(List, FindsPathsWithSpacesAccentsAndNoExtension) {
   expect_one(open("file,label\n\xEA\xEE\xF2/1,\xFF", {.encoding = "cp1251"}), "я");
   if (with_split_accents("é") == "é") return;
   expect_one(open("old  photos/cafe\u0301 1.pgm,e\u0301\nold  photos/café 1.pgm,é"), "é");
+  open(text("{0},cat\n{0},ｃａｔ", path_of(0)));
+  EXPECT_TRUE(contains(logged, "'cat' and 'ｃａｔ' look alike"));
   folder.write("mac/e\u0301/1.pgm", picture(1));
   expect_one(open("mac/é/1.pgm,é"), "é");
   expect_one(open_folder({{folder.path() / "mac"}}, context), "é");

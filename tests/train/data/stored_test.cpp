@@ -68,6 +68,12 @@ TEST_F(RecordIo, FindsTheLastImageWhereTheHeaderHasRoundedItsKey) {
   }
 }
 
+TEST_F(RecordIo, TakesNoEmptyImageForAHeader) {
+  const DatasetPointer set = open(record(2, 0, "") + record(0, 1, picture(0)) + record(1, 2, picture(1)), "");
+  EXPECT_EQ(set->size(), 3);
+  EXPECT_TRUE(throws<InputError>([&] { sample(*set, 0); }, "record 0 at byte 0: cannot read the image: it is empty"));
+}
+
 TEST_F(RecordIo, CountsClassesByTheKeyThenThePropertyThenTheLabels) {
   EXPECT_EQ(open(records, index)->classes(), 12);
   folder.write("property", "20,112,112\r\n");

@@ -198,7 +198,7 @@ class Inference {
     return filled;
   }
 
-  /// They count up, or are shuffled as in im2rec's "number, label, path".
+  /// They count up; or they are shuffled, and pandas has left their heading empty or im2rec has written the list.
   bool first_column_numbers_rows() const {
     std::set<int64_t> numbers;
     bool counts_up = data_.size() > 2;
@@ -210,8 +210,9 @@ class Inference {
     }
     const bool im2rec = layout_.separator == '\t' && layout_.columns == 3 && layout_.path_column == 2 &&
                         layout_.header.empty() && lowercase(file_.source()).ends_with(".lst");
+    const bool unheaded = !layout_.header.empty() && layout_.header.front().empty();
     return label_headings(layout_.header).empty() &&
-           (counts_up || im2rec || label_in(data_.front()[1]) != data_.front()[1]);
+           (counts_up || unheaded || im2rec || label_in(data_.front()[1]) != data_.front()[1]);
   }
 
   /// A row above the first path may be a sample with a flaw, and is then left for the reader of rows to refuse.
@@ -220,7 +221,8 @@ class Inference {
       const std::string_view label = (*row)[layout_.label_column];
       const auto same_label = [&](const Row& other) { return other.is_data() && other[layout_.label_column] == label; };
       const bool flawed = !row->paths.empty() || (!label.empty() && std::ranges::any_of(data_, same_label));
-      if (!flawed || row->line.starts_with('#')) break;
+      const bool numbered_heading = layout_.has_extensions && is_numeral((*row)[layout_.path_column]);  // pandas again
+      if (!flawed || numbered_heading || row->line.starts_with('#')) break;
       layout_.first_line = row->number;
       if (row->fields == layout_.header) layout_.header.clear();
     }

@@ -122,6 +122,8 @@ class RecordIoDataset final : public ImageDataset {
     }
   }
 
+  /// A damaged record neither has nor lacks one.
+  bool has_image(const Entry& entry) const { return stored_label(entry).has_value() && !lacks_image(entry); }
   bool lacks_image(const Entry& entry) const {
     return stored_label(entry).has_value() && Record(file_, entry.offset).image().empty();
   }
@@ -133,7 +135,9 @@ class RecordIoDataset final : public ImageDataset {
     if (header == entries_.end() || !lacks_image(*header)) return;
     const double end = *stored_label(*header);
     const double doubt = end < 0x1p24 ? 0 : end * 0x1p-23;
-    const auto listed = static_cast<double>(std::ranges::max(entries_, {}, &Entry::key).key) + 1;
+    const Entry last = std::ranges::max(entries_, {}, &Entry::key);
+    const double listed = static_cast<double>(last.key) + 1;
+    if (listed > end + doubt && has_image(last)) return;  // no header after all, but an empty file that was packed
     require<InputError>(end - doubt <= listed,
                         "{}: its header counts {} images, but the keys end at {}. Is the .idx cut "
                         "short? Without one, it is rebuilt.",
