@@ -93,15 +93,19 @@ std::string to_json(const Manifest& manifest) {
 
 Manifest parse_manifest(std::string_view json, const std::string& source) {
   try {
-    Json parsed = Json::parse(json, [](int depth, Json::parse_event_t, Json&) {
+    bool all_integers = true;  // to convert a huge real number to one is undefined
+    Json parsed = Json::parse(json, [&](int depth, Json::parse_event_t, Json& value) {
       require(depth <= 16, "it is nested too deeply");
+      all_integers = all_integers && !value.is_number_float();
       return true;
     });
+    require(parsed.at("format").is_number_integer(), "its format is not an integer");
     const int64_t format = parsed.at("format");
     require<InputError>(
         format <= checkpoint_format,
         "{}: the checkpoint has format {}, but this release reads up to format {}. Use a newer Tessera.", source,
         format, checkpoint_format);
+    require(all_integers, "it has a number that is not an integer");
     const uint32_t checksum = parsed.at("crc32");
     parsed.erase("crc32");
     require(checksum == checksum_of(parsed), "it does not match its checksum");

@@ -73,10 +73,10 @@ class IdxFile {
 
   /// Grows piece by piece, so that a wrong header cannot ask for more memory than the file fills.
   std::vector<uint8_t> read(int64_t count) {
-    constexpr int64_t largest_piece = int64_t{1} << 26;
     std::vector<uint8_t> bytes;
     while (std::ssize(bytes) < count) {
-      const int64_t piece = std::min(count - std::ssize(bytes), largest_piece);
+      const int64_t piece =
+          std::min(count - std::ssize(bytes), std::clamp<int64_t>(std::ssize(bytes), 1 << 16, 1 << 26));
       bytes.resize(bytes.size() + piece);
       if (read_some(&*(bytes.end() - piece), piece) < piece) refuse("it is cut short");
     }

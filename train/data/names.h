@@ -14,8 +14,8 @@ namespace tessera {
 class NameTable {
  public:
   NameTable() = default;
-  NameTable(NameTable&&) = default;
-  NameTable& operator=(NameTable&&) = default;
+  NameTable(NameTable&&) noexcept = default;  // a copy would point into the original
+  NameTable& operator=(NameTable&&) noexcept = default;
 
   int64_t size() const { return std::ssize(starts_); }
   std::string_view operator[](int64_t index) const { return starts_[index]; }

@@ -14,7 +14,7 @@ using Json = nlohmann::ordered_json;
 
 std::optional<MetricsRecord> parse_record(const std::string& line) {
   Json object = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-  if (!object.is_object() || !object["step"].is_number()) return std::nullopt;
+  if (!object.is_object() || !object["step"].is_number_integer()) return std::nullopt;
   MetricsRecord record{object["step"].get<int64_t>(), object["split"] == "train" ? Split::train : Split::eval};
   for (const auto& [name, value] : object.items()) {
     if (name != "step" && value.is_number()) record.values[name] = value.get<double>();

@@ -149,7 +149,7 @@ class Inference {
       const bool fits = layout_.separator != blanks
                             ? row == above_.rbegin() || familiar > 1
                             : names.size() == layout_.columns && (familiar > 1 || names.size() > 2);
-      if (names.size() < 2 || !(chosen || (familiar > 0 && fits))) continue;
+      if (names.size() < 2 || (!chosen && (familiar == 0 || !fits))) continue;
       layout_.header = names;
       layout_.columns = row->width;
       layout_.first_line = row->number + 1;

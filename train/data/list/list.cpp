@@ -113,7 +113,7 @@ class ListDataset final : public ImageDataset {
     if (size() < probed_rows) locator_.learn_from(path);
     locator_.localize(path);
     const std::string_view file = std::string_view(path).substr(path.rfind('/') + 1);
-    rows_.push_back({folders_.number_of({path.data(), file.data()}), row.number()});
+    rows_.push_back({folders_.number_of({path.data(), path.size() - file.size()}), row.number()});
     files_.add(file);
     labels_.add(label);
     is_ascii(file) ? fingerprint_.add(file) : fingerprint_.add(with_joined_accents(file));
