@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tessera VERSION 0.1.0 LANGUAGES C CXX)
 
-option(TESSERA_TESTS "Build the tests" OFF)
+option(TESSERA_TESTS "Build the tests and the examples" OFF)
 option(TESSERA_WERROR "Treat compiler warnings as errors" OFF)
 set(TESSERA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF or AUTO")
 set(TESSERA_MPI AUTO CACHE STRING "Build for several ranks: ON, OFF or AUTO")
@@ -15,10 +15,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
 include(GNUInstallDirs)
+include(TesseraKernels)
 include(TesseraCuda)
 include(TesseraRanks)
 include(TesseraLayer)
 include(TesseraOptional)
+# For a project that has fetched this one.
+set(TESSERA_WITH_CUDA ${TESSERA_WITH_CUDA} CACHE INTERNAL "")
+set(TESSERA_WITH_MPI ${TESSERA_WITH_MPI} CACHE INTERNAL "")
 
 # Lowest first. A layer includes and links only those before it.
 set(TESSERA_LAYERS core ops distributed nn train)
@@ -33,10 +37,15 @@ target_link_libraries(tessera INTERFACE ${layer_targets})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tessera.h ${PROJECT_BINARY_DIR}/include/tessera/tessera.h SYMBOLIC)
 install(FILES tessera.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera)
 
-add_subdirectory(tools/cli)
+if(PROJECT_IS_TOP_LEVEL OR TESSERA_TESTS)
+  add_subdirectory(tools/cli)
+else()
+  add_subdirectory(tools/cli EXCLUDE_FROM_ALL)
+endif()
 include(TesseraInstall)
 
 if(TESSERA_TESTS)
   enable_testing()
+  add_subdirectory(tools/examples)
   add_subdirectory(tests)
 endif()

@@ -1,6 +1,8 @@
 // All of Tessera.
 #pragma once
 
+#include <tessera/core/borrow.h>
+#include <tessera/core/dlpack.h>
 #include <tessera/core/graph.h>
 #include <tessera/core/log.h>
 #include <tessera/core/safetensors.h>
@@ -27,7 +29,9 @@
 #include <tessera/ops/tokens/split.h>
 #include <tessera/train/cli.h>
 #include <tessera/train/data/features.h>
+#include <tessera/train/data/fingerprint.h>
 #include <tessera/train/data/list/list.h>
+#include <tessera/train/data/loader.h>
 #include <tessera/train/data/recordio/recordio.h>
 #include <tessera/train/export/export.h>
 #include <tessera/train/inference/gallery.h>

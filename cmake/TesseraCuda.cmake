@@ -18,14 +18,5 @@ if(NOT CUDAToolkit_FOUND OR NOT CUDNN_FOUND)
   message(FATAL_ERROR "TESSERA_CUDA is on, but ${advice}")
 endif()
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # later cards compile the sm_90 PTX
-endif()
-if(NOT CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
-endif()
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
-enable_language(CUDA)
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # which CMake knows of only from 3.25.2
-set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+tessera_enable_cuda()
 set(TESSERA_WITH_CUDA ON)

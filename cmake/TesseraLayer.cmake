@@ -56,5 +56,6 @@ function(tessera_layer name)
   endif()
 
   install(TARGETS tessera_${name} EXPORT tessera)
-  install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera/${name} FILES_MATCHING PATTERN *.h)
+  install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera/${name}
+          FILES_MATCHING PATTERN *.h PATTERN *.cuh)
 endfunction()

@@ -1,8 +1,9 @@
-# Links `target` with optional `libraries`, if all are installed and TESSERA_<name> is not OFF. The given sources, which
-# alone may use them, see the outcome as TESSERA_WITH_<name>.
+# Gives `target` an optional `header` and its `libraries`, if all are installed and TESSERA_<name> is not OFF. The given
+# sources, which alone may use them, see the outcome as TESSERA_WITH_<name>.
 function(tessera_link_optional target name header libraries)
-  list(JOIN libraries ", lib" listed)
-  set(TESSERA_${name} AUTO CACHE STRING "Build with lib${listed}: ON, OFF or AUTO")
+  list(TRANSFORM libraries PREPEND lib OUTPUT_VARIABLE needed)
+  string(JOIN ", " listed ${header} ${needed})
+  set(TESSERA_${name} AUTO CACHE STRING "Build with ${listed}: ON, OFF or AUTO")
   set(found 0)
   if(TESSERA_${name})
     find_path(${name}_INCLUDE_DIR ${header})
@@ -16,9 +17,9 @@ function(tessera_link_optional target name header libraries)
       target_include_directories(${target} SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
       target_link_libraries(${target} PRIVATE ${paths})
     elseif(TESSERA_${name} STREQUAL "AUTO")
-      message(STATUS "Building without ${name}, which needs lib${listed}")
+      message(STATUS "Building without ${name}, which needs ${listed}")
     else()
-      message(FATAL_ERROR "TESSERA_${name} is on, but needs lib${listed}")
+      message(FATAL_ERROR "TESSERA_${name} is on, but needs ${listed}")
     endif()
   endif()
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_DEFINITIONS TESSERA_WITH_${name}=${found})

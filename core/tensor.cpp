@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include <tessera/core/allocator.h>
+#include <tessera/core/borrow.h>
 #include <tessera/core/driver.h>
 #include <tessera/core/tensor.h>
 
@@ -79,7 +80,8 @@ void Tensor::mark_changed() const { ++state().storage->version; }
 std::shared_ptr<autograd::Variable>& Tensor::variable() const { return state().variable; }
 
 bool Tensor::is_sole_owner() const {
-  return state_.use_count() == 1 && state_->storage.use_count() == 1 && state_->storage->memory.use_count() == 1;
+  return state_.use_count() == 1 && state_->storage.use_count() == 1 && state_->storage->memory.use_count() == 1 &&
+         std::get_deleter<GiveBack>(state_->storage->memory) == nullptr;
 }
 
 std::string to_string(const Tensor& tensor) {

@@ -26,6 +26,7 @@ foreach(layer IN LISTS TESSERA_LAYERS)
 endforeach()
 
 target_sources(test_train PRIVATE fuzz/targets.cpp)
+tessera_link_optional(test_core DLPACK dlpack/dlpack.h "" core/dlpack_test.cpp)
 
 # One more, which runs alone and as a job.
 file(GLOB sources CONFIGURE_DEPENDS distributed/ranks/*.cpp)
@@ -43,5 +44,18 @@ endif()
 add_test(NAME Project.LayersIncludeOnlyLowerOnes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/layers.sh ${TESSERA_LAYERS})
 add_test(NAME Project.AnOutsideProjectUsesTheInstalledPackage
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/install.sh ${PROJECT_BINARY_DIR})
+add_test(NAME Project.AnOutsideProjectFetchesItAndBuildsWithoutCudaOrMpi
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/fetch.sh)
+set_tests_properties(Project.AnOutsideProjectFetchesItAndBuildsWithoutCudaOrMpi PROPERTIES TIMEOUT 1800)
+
+set(examples training_loop extension embed_threads)
+if(TESSERA_WITH_MPI)
+  list(APPEND examples sharded_classifier)
+endif()
+foreach(example IN LISTS examples)
+  add_test(NAME Examples.${example}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/examples.sh ${example} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${launch})
+endforeach()
+
 add_test(NAME Project.BenchPrintsJsonLines COMMAND tessera_cli bench cpu)
 set_tests_properties(Project.BenchPrintsJsonLines PROPERTIES PASS_REGULAR_EXPRESSION [["images_per_s": [1-9][0-9]*}]])

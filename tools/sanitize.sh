@@ -15,7 +15,7 @@ address() {
   build_with address,undefined "$folder" all
   # The tests of the project build other programs, which have no sanitizer.
   local run=(ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure --timeout 600)
-  local over_mpi='Ranks|Jobs' checks=allocator_may_return_null=1 # some tests ask for more memory than there is
+  local over_mpi='Ranks|Jobs|sharded_classifier' checks=allocator_may_return_null=1 # some tests ask for more memory than there is
   export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
   ASAN_OPTIONS=$checks "${run[@]}" -E "^Project\.|$over_mpi" || status=$?
   # MPI leaks, in modules that it has unloaded by the time that a suppression could name them.

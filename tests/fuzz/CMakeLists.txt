@@ -19,7 +19,7 @@ set(patterns core/*.cpp core/kernel/*.cpp train/config/*.cpp train/files/*.cpp t
 list(TRANSFORM patterns PREPEND ${root})
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX
-  "/(batch|encode|folder|loader|mapped_file|pair_set|prefetcher|recipe|reference|split|synthetic|watch)\\.cpp$")
+  "/(batch|dlpack|encode|folder|loader|mapped_file|pair_set|prefetcher|recipe|reference|split|synthetic|watch)\\.cpp$")
 
 add_executable(fuzz main.cpp targets.cpp ${sources})
 set_target_properties(fuzz PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
-# Installs the build in $1, and builds and runs a project that knows Tessera only through find_package.
-set -euo pipefail
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# Packs the build in $1, which installs it, and unpacks it elsewhere. Its command must train from there, and a project
+# must build on it through find_package.
+source "$(dirname "$0")/common.sh"
 
-cmake --install "$1" --prefix "$scratch/prefix"
-cmake -S "$(dirname "$0")/outside" -B "$scratch/build" -DCMAKE_PREFIX_PATH="$scratch/prefix"
-cmake --build "$scratch/build" --parallel 2
+cpack --config "$1/CPackConfig.cmake" -B packed
+mkdir "the prefix"
+tar -xf packed/tessera-*.tar.gz -C "the prefix" --strip-components=1
+rm -r packed
 
-cd "$scratch"
-build/operators
-build/whole train prefix/share/tessera/configs/synthetic_arcface.yaml output=run device=cpu train.steps=3
-prefix/bin/tessera eval run device=cpu | grep top1
+"the prefix/bin/tessera" train "the prefix/share/tessera/configs/synthetic_arcface.yaml" device=cpu | top1_above 0.9
+"the prefix/bin/tessera" eval runs/synthetic_arcface | top1_above 0.9
+
+try_outside_project -DCMAKE_PREFIX_PATH="$scratch/the prefix"

@@ -1,10 +1,20 @@
 cmake_minimum_required(VERSION 3.25)
 project(outside LANGUAGES CXX)
 
-find_package(tessera 0.1 REQUIRED)
+if(TESSERA_URL)
+  include(FetchContent)
+  FetchContent_Declare(tessera GIT_REPOSITORY ${TESSERA_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(tessera)
 
-add_executable(whole whole.cpp)
-target_link_libraries(whole PRIVATE tessera::tessera)
+  # Only to shorten the test: unoptimised, much of a build is reading these again.
+  foreach(layer core ops distributed nn train)
+    target_precompile_headers(tessera_${layer} PRIVATE <algorithm> <cmath> <map> <mutex> <tessera/core/tensor.h>)
+  endforeach()
+else()
+  find_package(tessera 0.1 REQUIRED)
+endif()
 
 add_executable(operators operators.cpp)
 target_link_libraries(operators PRIVATE tessera::ops)
+
+add_subdirectory(extension) # a copy of the example

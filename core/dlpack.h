@@ -1,0 +1,19 @@
+// Shares tensors with other frameworks, without a copy. A build without DLPack's header throws from both conversions.
+// Neither waits for a GPU: the two sides use one stream, or the receiver waits for the giver's.
+#pragma once
+
+#include <tessera/core/tensor.h>
+
+struct DLManagedTensor;
+
+namespace tessera {
+
+bool dlpack_available();
+
+/// `tensor`'s elements, outside autograd. They live at least until the receiver calls the result's `deleter`.
+DLManagedTensor* to_dlpack(const Tensor& tensor);
+
+/// Takes `managed` over. Its `deleter` runs when the last view of the result is gone, or before this refuses it.
+Tensor from_dlpack(DLManagedTensor* managed);
+
+}  // namespace tessera
