@@ -23,16 +23,21 @@ kernel::Codebook describe(const Tensor& x, const Tensor& codewords, const Tensor
           .words = static_cast<int>(codewords.size(0))};
 }
 
+/// How many parts leave each at most so many `tiles` of a sample's descriptors.
+int parts_of(const kernel::Codebook& book, int64_t tiles) {
+  return static_cast<int>(kernel::divide_up(book.descriptor_tiles(), tiles));
+}
+
 void encode_in_one_sweep(const kernel::Codebook& book, const Tensor& result) {
-  kernel::SweepDescriptors sweep{.book = book};
-  if (sweep.parts() == 1) {
+  kernel::SweepDescriptors sweep{book, parts_of(book, 16)};  // whatever the batch, so that a sample keeps its bits
+  if (sweep.parts == 1) {
     sweep.result = result.data<bfloat16>();
     return launch_on_cuda(result.device(), sweep);
   }
-  const Tensor sums = empty({book.samples, sweep.parts(), sweep.sums_per_part()}, wide_options(result));
+  const Tensor sums = empty({book.samples, sweep.parts, sweep.sums_per_part()}, wide_options(result));
   sweep.sums = sums.data<float>();
   launch_on_cuda(result.device(), sweep);
-  launch_on_cuda(result.device(), kernel::SumParts{sweep.sums, book.samples, sweep.parts(), sweep.sums_per_part(),
+  launch_on_cuda(result.device(), kernel::SumParts{sweep.sums, book.samples, sweep.parts, sweep.sums_per_part(),
                                                    nullptr, result.data<bfloat16>()});
 }
 
@@ -40,8 +45,11 @@ void differentiate_in_one_sweep(Backward& b) {
   const Tensor& x = b.saved(0);
   const Tensor d_result = aligned_rows(b.grad(0));
   const Tensor dx = b.needs(0) ? empty(x.shape(), x.options()) : Tensor{};
-  kernel::SweepDescriptors sweep{describe(x, b.saved(1), b.saved(2)), d_result.data<bfloat16>(), dx.data<bfloat16>()};
-  const Tensor sums = empty({x.size(0) * sweep.parts(), sweep.sums_per_part()}, wide_options(x));
+  const kernel::Codebook book = describe(x, b.saved(1), b.saved(2));
+  constexpr int64_t columns_at_once = 128 * kernel::SweepDescriptors::widest;  // on a card like the H100
+  const int64_t tiles = kernel::divide_up(book.samples * book.descriptor_tiles() * book.depth, columns_at_once);
+  kernel::SweepDescriptors sweep{book, parts_of(book, tiles), d_result.data<bfloat16>(), dx.data<bfloat16>()};
+  const Tensor sums = empty({x.size(0) * sweep.parts, sweep.sums_per_part()}, wide_options(x));
   const Tensor total = empty({sums.size(1)}, sums.options());
   sweep.sums = sums.data<float>();
   launch_on_cuda(x.device(), sweep);

@@ -51,8 +51,8 @@ struct SumResiduals {
 /// Either pass in one sweep over x, for a codebook that a block can hold. A block takes one of a sample's `parts`.
 struct SweepDescriptors {
   static constexpr int widest = 512;
-  static constexpr int tiles_per_part = 16;
   Codebook book;
+  int parts;
   const bfloat16* d_result;  ///< Null in the forward pass.
   bfloat16* dx;              ///< Optional.
   /// Per sample and part, [words, depth] of the result; or of the codewords' gradient, and then a tile's worth of the
@@ -61,7 +61,6 @@ struct SweepDescriptors {
   bfloat16* result;  ///< In place of `sums`, if there is one part.
 
   static bool holds(Device device, const Codebook& book);
-  constexpr int parts() const { return (book.descriptor_tiles() + tiles_per_part - 1) / tiles_per_part; }
   constexpr int sums_per_part() const { return book.words * book.depth + (d_result != nullptr ? encoding_tile : 0); }
 };
 

@@ -76,8 +76,8 @@ class Sweep {
   __device__ Sweep(const SweepDescriptors& pass, Shared<Backward>& shared) : pass_(pass), shared_(shared) {}
 
   __device__ void run() {
-    const int per_part = (book_.descriptor_tiles() + pass_.parts() - 1) / pass_.parts();
-    const int begin = blockIdx.x % pass_.parts() * per_part * side;
+    const int per_part = (book_.descriptor_tiles() + pass_.parts - 1) / pass_.parts;
+    const int begin = blockIdx.x % pass_.parts * per_part * side;
     const int end = min(begin + per_part * side, book_.length);
     Tile next[2];
     fetch(begin, end, next);
@@ -273,7 +273,7 @@ class Sweep {
   const Codebook& book_ = pass_.book;
   const int warp_ = threadIdx.x / 32;
   const int warps_ = blockDim.x / 32;
-  const int64_t sample_ = blockIdx.x / pass_.parts();
+  const int64_t sample_ = blockIdx.x / pass_.parts;
   Shared<Backward>::OfWarp& own_ = shared_.warps[warp_];
   Slab sums_{.column = warp_ * Slab::width};
 };
@@ -331,7 +331,7 @@ void launch_on_cuda(Device device, const SweepDescriptors& pass) {
   cudaStream_t stream = cuda::stream_on(device);
   cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
               "reserving shared memory");
-  kernel<<<pass.book.samples * pass.parts(), 32 * warps, bytes, stream>>>(pass);
+  kernel<<<pass.book.samples * pass.parts, 32 * warps, bytes, stream>>>(pass);
   cuda::check(cudaGetLastError(), "launching a kernel");
 }
 

@@ -72,13 +72,24 @@ struct Training {
   }
 };
 
-TEST_F(HopperHead, AgreesWithTheOtherPathsAroundTileEdges) {
-  const Shape sizes[] = {{3, 2, 512},      {64, 63, 512},    {65, 129, 264},      {128, 128, 384},    {129, 257, 512},
-                         {256, 9001, 504}, {300, 1000, 512}, {1024, 40'000, 512}, {2100, 20'001, 512}};
-  for (const Shape& size : sizes) {
-    Training{size[0], {.classes = size[1], .features = size[2]}}.check(draw_labels(size[0], size[1]));
-  }
+/// Samples, classes and features.
+class HopperHeadSizes : public HopperHead, public ::testing::WithParamInterface<Shape> {};
+
+TEST_P(HopperHeadSizes, AgreeWithTheOtherPaths) {
+  const Shape& size = GetParam();
+  Training{size[0], {.classes = size[1], .features = size[2]}}.check(draw_labels(size[0], size[1]));
 }
+
+INSTANTIATE_TEST_SUITE_P(AroundTileEdges, HopperHeadSizes,
+                         ::testing::ValuesIn(std::vector<Shape>{{3, 2, 512},
+                                                                {64, 63, 512},
+                                                                {65, 129, 264},
+                                                                {128, 128, 384},
+                                                                {129, 257, 512},
+                                                                {256, 9001, 504},
+                                                                {300, 1000, 512},
+                                                                {1024, 40'000, 512},
+                                                                {2100, 20'001, 512}}));
 
 TEST_F(HopperHead, AgreesWithTheOtherPathsUnderEveryOption) {
   constexpr int64_t classes = 30'000;
