@@ -1,10 +1,8 @@
 #!/usr/bin/env python3
 """Runs Tessera's GPU benchmarks and PyTorch's, and rewrites the table and the plot of docs/performance.md.
 
-    python3 compare.py build/bin/tessera [--save results.jsonl]
-    python3 compare.py --load results.jsonl
-
-It needs PyTorch to measure, and Matplotlib to write. With --save it only measures.
+python3 compare.py measure results.jsonl    # needs a GPU and PyTorch
+python3 compare.py write results.jsonl      # needs Matplotlib
 """
 
 import argparse
@@ -24,12 +22,10 @@ STEP = "step iresnet50 B=128 C="
 Line = dict[str, Any]
 
 
-def measure(tessera: Path) -> str:
-    commands = [[str(tessera), "bench", "ceilings", "scan", *SHARED]]
-    commands += [[sys.executable, str(HERE / "torch_baselines.py"), "ceilings", *SHARED]]
-    return "".join(
-        subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout for command in commands
-    )
+def measure(tessera: Path, path: Path) -> None:
+    with path.open("w") as file:
+        for program in [str(tessera), "bench", "scan"], [sys.executable, str(HERE / "torch_baselines.py")]:
+            subprocess.run([*program, "ceilings", *SHARED], check=True, stdout=file)
 
 
 class Results:
@@ -130,17 +126,14 @@ def plot(results: Results, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("tessera", type=Path, nargs="?")
-    source.add_argument("--load", type=Path)
-    parser.add_argument("--save", type=Path)
+    parser.add_argument("action", choices=["measure", "write"])
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--tessera", type=Path, default=Path("build/bin/tessera"))
     arguments = parser.parse_args()
-    text = arguments.load.read_text() if arguments.load else measure(arguments.tessera)
-    if arguments.save:
-        arguments.save.write_text(text)
-        return
+    if arguments.action == "measure":
+        return measure(arguments.tessera, arguments.results)
 
-    results = Results(text)
+    results = Results(arguments.results.read_text())
     page = DOCS / "performance.md"
     between = re.compile(r"(?<=<!-- compare.py -->\n).*(?=<!-- end -->)", re.DOTALL)
     page.write_text(between.sub(lambda _: table(results) + "\n", page.read_text()))
