@@ -34,6 +34,14 @@ ClassRows::ClassRows(const Tensor& features, const ClassShard& shard, const Head
   cut(features.size(0));
 }
 
+ClassRows ClassRows::detached() const {
+  ClassRows rows = *this;
+  for (Tensor* tensor : {&rows.shard_.weight, &rows.shard_.bias, &rows.shard_.compute_copy}) {
+    if (tensor->defined()) *tensor = tensor->detach();
+  }
+  return rows;
+}
+
 void ClassRows::check(const Tensor& features) const {
   const Tensor& weight = shard_.weight;
   require_floating(name(), features);

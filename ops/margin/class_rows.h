@@ -26,6 +26,9 @@ class ClassRows {
   ClassRows(const Tensor& features, const ClassShard& shard, const HeadOptions& options, const Tensor& labels = {},
             const Sampling& sampling = {});
 
+  /// The same rows outside autograd. A weight owns its factored gradient, which therefore must not own the weight.
+  ClassRows detached() const;
+
   /// "fc_classify" or "arcmargin_classify", for errors.
   std::string_view name() const { return unit() ? "arcmargin_classify" : "fc_classify"; }
   const HeadOptions& options() const { return options_; }

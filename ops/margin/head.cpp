@@ -67,7 +67,7 @@ ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassSh
   const Tensor x = rows.prepare(features);
   const std::vector inputs{x, rows.shard().weight, rows.shard().bias};
 
-  const auto scores = std::make_shared<Scores>(rows, x, targets, any_requires_grad(inputs));
+  const auto scores = std::make_shared<Scores>(rows.detached(), x, targets, any_requires_grad(inputs));
   const Tensor mixture = any_requires_grad({x}) ? empty({scores->columns(), rows.width()}, rows.wide()) : Tensor{};
   const Tensor own = scores->measure(options.label_smoothing > 0 ? Tensor{} : mixture);
   const Tensor all = context.gather ? context.gather(own).contiguous() : own;

@@ -183,6 +183,18 @@ TEST_P(Head, KeepsToItsWorkspace) {
   EXPECT_LT(memory_stats(device()).peak - before, (8 << 20) + of_cublas);  // all the logits would take 195 MiB
 }
 
+TEST_P(Head, AWeightIsFreedWithAGradientThatNobodyUsed) {
+  const auto differentiate = [&] {
+    const Tensor weight = ones({5, 4}, {.device = device()}).set_requires_grad();
+    const Tensor bias = ones({5}, weight.options()).set_requires_grad();
+    shard_loss(ones({3, 4}, weight.options()), arange(3, device()), {weight, bias}, {.kind = HeadKind::fc})
+        .loss.backward();
+    return memory_stats(device()).in_use;
+  };
+  const int64_t first = differentiate();
+  EXPECT_EQ(differentiate(), first);
+}
+
 TEST_P(Head, NamesBadArguments) {
   const Tensor x = ones({2, 4}, {.device = device()});
   const Tensor labels = from_values<int64_t>({0, 7}).to(device());
