@@ -38,6 +38,12 @@ std::shared_ptr<Communicator> find_world() {
   return world;
 }
 
+/// For contiguous tensors of one size. MPI and NCCL take buffers that are the same or apart, and nothing in between.
+bool overlap_in_part(const Tensor& a, const Tensor& b) {
+  const int64_t distance = std::abs(reinterpret_cast<intptr_t>(a.raw()) - reinterpret_cast<intptr_t>(b.raw()));
+  return 0 < distance && distance < a.nbytes();
+}
+
 Collective plan_all_reduce(const Group& group, const Tensor& x, ReduceOp op, const Tensor& out) {
   require(x.dtype() != DType::boolean || op == ReduceOp::max || op == ReduceOp::min,
           "all_reduce: {} has only a max and a min", x);
@@ -46,7 +52,8 @@ Collective plan_all_reduce(const Group& group, const Tensor& x, ReduceOp op, con
   if (out.defined()) {
     require_exactly("all_reduce", "`out`", out, x.shape(), x.options());
     require(out.is_contiguous(), "all_reduce: `out` must be contiguous");
-    return {Kind::all_reduce, x.detach().contiguous(), out, op};
+    const Tensor input = x.detach().contiguous();
+    return {Kind::all_reduce, overlap_in_part(input, out) ? input.clone() : input, out, op};
   }
   const Tensor y = empty(x.shape(), x.options());
   record({y}, {x}, {}, [group](Backward& b) { b.give(0, group.all_reduce(b.grad(0))); });

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
@@ -42,6 +43,20 @@ MPI_Op native(ReduceOp op) {
   return op == ReduceOp::sum ? MPI_SUM : op == ReduceOp::prod ? MPI_PROD : op == ReduceOp::max ? MPI_MAX : MPI_MIN;
 }
 
+/// A program that started MPI itself, or an MPI built without threads, may allow less than `mpi_world` asks for.
+void require_permitted_thread() {
+  int level = MPI_THREAD_SINGLE;
+  check(MPI_Query_thread(&level));
+  require(level >= MPI_THREAD_SERIALIZED || mpi_says(MPI_Is_thread_main),
+          "MPI was started for its main thread alone. Use groups there, or start it with MPI_THREAD_SERIALIZED.");
+}
+
+/// MPI cannot cancel a collective, and may yet write to its tensors.
+void abandon(const Collective& call) {
+  static auto& abandoned = *new std::vector<Collective>;
+  abandoned.push_back(call);
+}
+
 class MpiTransport final : public HostTransport {
  public:
   explicit MpiTransport(MPI_Comm owned) : comm_(owned) {
@@ -68,10 +83,15 @@ class MpiTransport final : public HostTransport {
       store({call.output}, wider.output);
       return true;
     }
-    start(call);
-    if (finish(seconds)) return true;
-    static auto& abandoned = *new std::vector<Collective>;  // MPI cannot cancel a collective, and may yet write to it
-    abandoned.push_back(call);
+    require_permitted_thread();
+    try {
+      start(call);
+      if (finish(seconds)) return true;
+    } catch (const Error&) {
+      abandon(call);
+      throw;
+    }
+    abandon(call);
     return false;
   }
 
@@ -112,7 +132,7 @@ class MpiTransport final : public HostTransport {
           broadcast(out, call.root);
           break;
         case Collective::Kind::all_gather:
-          if (length == count) {
+          if (length == count && count * size_ <= INT_MAX) {
             check(MPI_Iallgather(in, length, type, out, length, type, comm_, &requests_.emplace_back()));
           } else {
             for (int root = 0; root < size_; ++root) broadcast(at(call.output, root * count + first), root);

@@ -100,10 +100,12 @@ class Plan {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments[2]);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignments[2]);
     int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(handle_, &operation_, &b_, &a_, &c_, &c_, &preference, 1, &choice_, &found),
-          "choosing an algorithm");
-    require(found > 0, "matmul: cuBLASLt has no algorithm for {} [{}, {}] times [{}, {}]", product_.input, product_.m,
-            product_.k, product_.k, product_.n);
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, &operation_, &b_, &a_, &c_, &c_, &preference, 1, &choice_, &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choosing an algorithm");
+    require(status == CUBLAS_STATUS_SUCCESS && found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS,
+            "matmul: cuBLASLt has no algorithm for {} [{}, {}] times [{}, {}]", product_.input, product_.m, product_.k,
+            product_.k, product_.n);
   }
 
   cublasLtHandle_t handle_;

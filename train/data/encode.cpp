@@ -6,6 +6,8 @@
 namespace tessera {
 
 std::string encode_png(const Image& image) {
+  require(image.channels == 1 || image.channels == 3, "encode_png: the image has {} channels, but needs 1 or 3",
+          image.channels);
   png_image header{.version = PNG_IMAGE_VERSION,
                    .width = static_cast<png_uint_32>(image.width),
                    .height = static_cast<png_uint_32>(image.height),

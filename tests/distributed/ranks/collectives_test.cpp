@@ -37,6 +37,12 @@ TEST_P(Collectives, AllReduceInEveryTypeAndOperation) {
   EXPECT_EQ(world.all_reduce(here({})).numel(), 0);
 }
 
+TEST_P(Collectives, AllReduceIntoAViewThatOverlapsItsInput) {
+  const Tensor counts = arange(50'001, device());
+  const Tensor expected = slice(counts, 0, 0, -1) * ranks;
+  EXPECT_TRUE(same(world.all_reduce(slice(counts, 0, 0, -1), ReduceOp::sum, slice(counts, 0, 1, 50'001)), expected));
+}
+
 TEST_P(Collectives, RowsMoveInRankOrder) {
   const Tensor counts = arange(6 * world.size(), device());
   const Tensor rows = reshape(counts, {-1, 3});

@@ -1,4 +1,8 @@
 #include <png.h>
+#include <sys/resource.h>
+#include <zlib.h>
+
+#include <tessera/train/data/encode.h>
 
 #include "samples.h"
 
@@ -43,6 +47,56 @@ TEST(Jpeg, IgnoresDamagedExif) {
   for (const std::string& exif : {exif_block(9, true), exif_block(6, true).substr(0, 15), "II*\0\xFF\xFF\xFF\xFF"s}) {
     EXPECT_TRUE(alike(decode(to_jpeg(stored, {.exif = exif})), stored, 2));
   }
+}
+
+TEST(Jpeg, RefusesDataThatWouldComeOutGarbled) {
+  std::string file = to_jpeg(gradient(40, 30, 1));
+  constexpr size_t scan_header_bytes = 10;
+  file.insert(file.find("\xFF\xDA") + scan_header_bytes, "\xFF\0\xFF\0\xFF\0"s);  // no code is all ones
+  EXPECT_TRUE(throws<InputError>([&] { decode(file); }, "bad Huffman code"));
+}
+
+TEST(Jpeg, RefusesEndlessScans) {
+  std::string file = to_jpeg(gradient(8, 8, 1), {.progressive = true});
+  const size_t first = file.find("\xFF\xDA");
+  const std::string scan = file.substr(first, file.find("\xFF\xC4", first) - first);
+  for (int copy = 0; copy < 500; ++copy) file.insert(first, scan);
+  EXPECT_TRUE(throws<InputError>([&] { decode(file); }, "more than 500 scans"));
+}
+
+std::string png_chunk(const std::string& name, const std::string& content) {
+  const auto big_endian = [](uLong number) {
+    std::string bytes;
+    for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(number >> shift);
+    return bytes;
+  };
+  const std::string body = name + content;
+  return big_endian(content.size()) + body +
+         big_endian(crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size()));
+}
+
+TEST(Png, ReadsItsOrientationButInflatesNoText) {
+  const Pixels letters(7'000'000, 'a');
+  std::string packed(10'000, '\0');
+  uLongf size = packed.size();
+  ASSERT_EQ(compress(reinterpret_cast<Bytef*>(packed.data()), &size, letters.data(), letters.size()), Z_OK);
+  std::string chunks = png_chunk("eXIf", exif_block(3, false));
+  for (int copy = 0; copy < 40; ++copy) chunks += png_chunk("zTXt", "Comment\0\0"s + packed.substr(0, size));
+  constexpr size_t header_bytes = 33;
+  const std::string file = to_png(1, 2, {10, 20}).insert(header_bytes, chunks);
+
+  const auto peak_kilobytes = [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+  };
+  const auto before = peak_kilobytes();
+  EXPECT_TRUE(alike(decode(file), image_of(1, 2, 1, {20, 10})));
+  EXPECT_LT(peak_kilobytes() - before, 50'000);
+}
+
+TEST(Png, IsWrittenOnlyFromGreyOrColour) {
+  EXPECT_TRUE(throws([] { encode_png(Image(2, 2, 2)); }, "has 2 channels"));
 }
 
 TEST(Png, ScalesEveryDepthToEightBits) {

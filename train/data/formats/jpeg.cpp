@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <new>
 #include <utility>
 
 // clang-format off: jerror.h needs jpeglib.h first
@@ -12,6 +13,14 @@
 namespace tessera::formats {
 namespace {
 
+/// Each scan of a progressive file is a pass over all pixels, and costs the file a few bytes. Encoders write about ten.
+constexpr int max_scans = 500;
+
+/// Where pixels are missing or garbled, libjpeg only warns, and guesses. Its other warnings are of harmless quirks.
+bool spoils_pixels(int code) {
+  return code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC;
+}
+
 /// Owns libjpeg's state, and turns its errors into exceptions.
 class Decompressor {
  public:
@@ -21,6 +30,7 @@ class Decompressor {
     errors_.error_exit = escape;
     errors_.emit_message = on_message;
     run([](j_decompress_ptr state) { jpeg_create_decompress(state); });
+    state_.progress = &monitor_;
   }
   ~Decompressor() { jpeg_destroy_decompress(&state_); }
   Decompressor(const Decompressor&) = delete;
@@ -31,6 +41,8 @@ class Decompressor {
   template <class Calls>
   void run(const Calls& calls) {
     if (completes(escape_, [&] { calls(&state_); })) return;
+    if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();  // which is no fault of the file
+    require<InputError>(state_.input_scan_number <= max_scans, "the JPEG data has more than {} scans", max_scans);
     require<InputError>(errors_.msg_code != JWRN_JPEG_EOF, "the JPEG data is cut short");
     char message[JMSG_LENGTH_MAX];
     errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message);
@@ -40,13 +52,17 @@ class Decompressor {
  private:
   static void escape(j_common_ptr state) { std::longjmp(static_cast<Decompressor*>(state->client_data)->escape_, 1); }
 
-  /// Where pixels are missing, libjpeg only warns and paints them grey. Its other warnings are of harmless quirks.
   static void on_message(j_common_ptr state, int /*level*/) {
-    if (state->err->msg_code == JWRN_JPEG_EOF || state->err->msg_code == JWRN_HIT_MARKER) escape(state);
+    if (spoils_pixels(state->err->msg_code)) escape(state);
+  }
+
+  static void on_progress(j_common_ptr state) {
+    if (static_cast<Decompressor*>(state->client_data)->state_.input_scan_number > max_scans) escape(state);
   }
 
   jpeg_decompress_struct state_{};
   jpeg_error_mgr errors_{};
+  jpeg_progress_mgr monitor_{.progress_monitor = on_progress};
   std::jmp_buf escape_{};
 };
 

@@ -66,6 +66,13 @@ class Reader {
   char message_[200]{};
 };
 
+/// Skips text and colour profiles, of which libpng would inflate and keep up to a thousand, of 8 MB each.
+void read_header(png_structp state, png_infop info) {
+  static constexpr png_byte unused[] = "tEXt\0zTXt\0iTXt\0iCCP\0sPLT";
+  png_set_keep_unknown_chunks(state, PNG_HANDLE_CHUNK_NEVER, unused, sizeof unused / 5);
+  png_read_info(state, info);
+}
+
 /// Asks for 8-bit grey, colour, or colour with alpha, whatever the file holds.
 void choose_output(png_structp state, png_infop info) {
   const bool transparent =
@@ -81,7 +88,7 @@ void choose_output(png_structp state, png_infop info) {
 
 Image decode_png(Bytes bytes, const DecodeOptions& options) {
   Reader png(bytes);
-  png.run(png_read_info);
+  png.run(read_header);
   require_usable_size(png.height(), png.width(), options);
   png.run(choose_output);
 
