@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <new>
@@ -169,6 +170,7 @@ void print_result(std::string_view result) {
 }
 
 int run_cli(int argc, const char* const* argv, const Registry& registry, const std::vector<Command>& extra_commands) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a write past `ulimit -f` then fails with a reason, instead of ending the process
   Group world;
   try {
     world = Group::world();

@@ -101,14 +101,18 @@ class Trainer {
     } else {
       load_first_weights(learner_.module(), context_);
     }
-    store_.set_aside_after(step_);
+    store_.continue_from(step_);
+    // An evaluation follows its step's save, so the run may have ended between the two.
+    const bool owes_evaluation = resumed_ && step_ < total_steps_ && evaluations_.falls_on(step_);
     latest_ = journal_.begin({.config = config_.resolved,
                               .training = *context_.training,
                               .seed = static_cast<uint64_t>(config_.seed),
                               .facts = facts(),
                               .step = step_,
-                              .total_steps = total_steps_});
+                              .total_steps = total_steps_,
+                              .evaluates_again = owes_evaluation || step_ == total_steps_});
     if (resumed_) log_info("Resuming from step {}", step_);
+    if (owes_evaluation) evaluate_now();
     pace_ = Pace(step_);
   }
 

@@ -232,7 +232,7 @@ TEST(BestCheckpoint, IsForgottenWhenItsFigureOrItsFilesNoLongerHold) {
     return run.train(
         {"eval={metrics: map, every: 2, best: map, lowest_is_best: true}", "train.stop_at=" + stop, change});
   };
-  ASSERT_TRUE(succeeded(train("4", "seed=0")));
+  ASSERT_TRUE(succeeded(train("5", "seed=0")));
   EXPECT_TRUE(
       contains(train("6", "data.eval.noise=0").log, "is no longer the best: its map was measured in another way"));
   EXPECT_EQ(store.best()->step, 6);

@@ -66,6 +66,9 @@ Job::Job(int ranks, const Words& command, const std::string& binding) {
   launcher_ = spawn(launcher + note_process + command, scratch_.write("output", ""), scratch_.write("log", ""));
 }
 
+Job::Job(const Words& command)
+    : launcher_(spawn(command, scratch_.write("output", ""), scratch_.write("log", ""))), alone_(true) {}
+
 Job::~Job() {
   if (!running()) return;
   signal_launcher(SIGTERM);
@@ -81,7 +84,7 @@ bool Job::running() {
 }
 
 void Job::wait_until(const std::function<bool()>& done) const {
-  for (const Stopwatch watch; !done(); std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+  for (const Stopwatch watch; !done(); std::this_thread::sleep_for(std::chrono::microseconds(500))) {
     if (watch.seconds() > 120) fail("the job hangs after\n{}", log());
   }
 }
@@ -93,9 +96,11 @@ void Job::await(const std::string& part) {
 
 void Job::signal_launcher(int signal) const { kill(launcher_, signal); }
 
-void Job::signal_rank(int rank, int signal) const {
-  kill(std::stoi(read_file(scratch_.path() / text("rank-{}", rank))), signal);
+pid_t Job::process_of(int rank) const {
+  return alone_ ? launcher_ : std::stoi(read_file(scratch_.path() / text("rank-{}", rank)));
 }
+
+void Job::signal_rank(int rank, int signal) const { kill(process_of(rank), signal); }
 
 Outcome Job::finish() {
   wait_until([&] { return !running(); });

@@ -6,6 +6,9 @@
 
 #include "train/small_run.h"
 
+#define SKIP_WITHOUT_MPI() \
+  if (!TESSERA_WITH_MPI) GTEST_SKIP() << "built without MPI"
+
 namespace tessera::test {
 
 using Words = std::vector<std::string>;
@@ -17,12 +20,17 @@ Words operator+(Words first, const Words& second);
 class Job {
  public:
   Job(int ranks, const Words& command, const std::string& binding = "none");
+  /// One process, without a launcher.
+  explicit Job(const Words& command);
   ~Job();
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
   /// Waits until standard error has `part`.
   void await(const std::string& part);
+  /// Waits until `done` says so, and asks often enough to catch a save in the act.
+  void wait_until(const std::function<bool()>& done) const;
+  pid_t process_of(int rank) const;
   void signal_launcher(int signal) const;
   void signal_rank(int rank, int signal) const;
   /// Waits for the end. The errors are the lines that begin with a rank.
@@ -30,11 +38,11 @@ class Job {
 
  private:
   bool running();
-  void wait_until(const std::function<bool()>& done) const;
   std::string log() const { return read_file(scratch_.path() / "log"); }
 
   TemporaryFolder scratch_;
   pid_t launcher_ = 0;
+  bool alone_ = false;
   std::optional<int> status_;
 };
 

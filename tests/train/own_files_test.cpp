@@ -93,6 +93,7 @@ TEST_F(OwnFiles, CheckRefusesWhatTrainingWouldAtAnyNumberOfClasses) {
 }
 
 TEST_F(OwnFiles, TheMemoryEstimateIsNearThePeakOfARun) {
+  release_cached_memory(Device::cpu());  // an earlier test's blocks would serve requests that are a little smaller
   const Words words{"data.size=32", "data.batch_size=64", "data.eval=null", "train.steps=1"};
   const RunConfig config = load_run_config(run.config(), words);
   const auto estimate =

@@ -9,9 +9,6 @@
 
 #include "train/job.h"
 
-#define SKIP_WITHOUT_MPI() \
-  if (!TESSERA_WITH_MPI) GTEST_SKIP() << "built without MPI"
-
 namespace tessera {
 namespace {
 

@@ -120,7 +120,7 @@ TEST(Report, SaysWhyARunFailed) {
 
 TEST(Report, ThatCannotBeWrittenCostsOneWarning) {
   const SmallRun run;
-  fs::create_directories(run.output() / "report.html.partial");
+  fs::create_directories(run.output() / "report.html.tessera-draft");
   const test::Outcome outcome = run.train();
   EXPECT_TRUE(succeeded(outcome));
   EXPECT_EQ(count(outcome.log, "warning: the report"), 1);

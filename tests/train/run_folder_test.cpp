@@ -150,9 +150,9 @@ TEST(Checkpoints, ANewerFormatIsRefusedByName) {
 TEST(Checkpoints, WhatAKilledSaveLeftIsIgnored) {
   const SmallRun run;
   ASSERT_TRUE(succeeded(run.train({"train.stop_at=2"})));
-  run.scratch().write("run/checkpoints/step.partial/shard-1.safetensors", "half");
+  run.scratch().write("run/checkpoints/step-12.partial/shard-1.safetensors", "half");
   ASSERT_TRUE(succeeded(run.train()));
-  EXPECT_FALSE(fs::exists(run.output() / "checkpoints/step.partial"));
+  EXPECT_FALSE(fs::exists(run.output() / "checkpoints/step-12.partial"));
   EXPECT_FALSE(fs::exists(run.checkpoint(12) / "shard-1.safetensors"));
 }
 

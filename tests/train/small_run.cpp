@@ -87,6 +87,14 @@ std::string SmallRun::saved_tensors(int64_t step) const {
 
 std::vector<int64_t> SmallRun::saved_steps() const { return CheckpointStore(output() / "checkpoints").steps(); }
 
+std::map<std::string, std::string> files_below(const std::filesystem::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files[entry.path().lexically_relative(folder)] = read_file(entry.path());
+  }
+  return files;
+}
+
 double json_number(const std::string& object, const std::string& name) {
   const std::string label = text("\"{}\":", name);
   require(contains(object, label), "{} has no '{}'", object, name);

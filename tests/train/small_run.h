@@ -46,6 +46,9 @@ class SmallRun {
   TemporaryFolder scratch_;
 };
 
+/// The contents of each file below `folder`, by its path from there.
+std::map<std::string, std::string> files_below(const std::filesystem::path& folder);
+
 /// The number that `name` has in a flat JSON object.
 double json_number(const std::string& object, const std::string& name);
 

@@ -1,7 +1,6 @@
 #include <algorithm>
+#include <charconv>
 #include <set>
-
-#include <fnmatch.h>
 
 #include <tessera/distributed/shards.h>
 #include <tessera/ops/shape/shape.h>
@@ -23,6 +22,12 @@ constexpr char vocabulary_file[] = "vocabulary.txt";
 constexpr int64_t max_manifest_bytes = 64 << 20;
 
 std::string shard_file(int64_t rank) { return text("shard-{}.safetensors", rank); }
+
+bool is_shard_file(std::string_view name) {
+  uint32_t rank = 0;
+  std::from_chars(name.begin() + (name.find('-') + 1), name.end(), rank);
+  return name == shard_file(rank);
+}
 
 using Writer = std::function<void(std::string_view)>;
 
@@ -152,7 +157,7 @@ bool is_checkpoint(const fs::path& folder) { return fs::exists(folder / manifest
 
 bool is_checkpoint_file(const std::string& name) {
   return name == manifest_file || name == model_file || name == optimizer_file || name == names_file ||
-         name == vocabulary_file || fnmatch("shard-[0-9]*.safetensors", name.c_str(), 0) == 0;
+         name == vocabulary_file || is_shard_file(name);
 }
 
 Checkpoint::Checkpoint(fs::path folder, Group group, Check check)

@@ -16,10 +16,26 @@ namespace fs = std::filesystem;
 constexpr std::string_view step_prefix = "step-";
 constexpr std::string_view partial_suffix = ".partial";
 
+fs::path partial_of(const fs::path& checkpoint) { return text("{}{}", checkpoint, partial_suffix); }
+
+/// The steps, in rising order, that have a folder named exactly `step-N` and then `suffix`.
+std::vector<int64_t> steps_in(const fs::path& folder, std::string_view suffix) {
+  std::vector<int64_t> found;
+  if (!fs::exists(folder)) return found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    int64_t step = -1;
+    if (name.starts_with(step_prefix)) std::from_chars(&name[step_prefix.size()], name.data() + name.size(), step);
+    if (step >= 0 && name == text("{}{}{}", step_prefix, step, suffix) && entry.is_directory()) found.push_back(step);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
 /// Removes a checkpoint's files, and then the folder if that emptied it. A link leads to files that are not this run's.
 void discard(const fs::path& folder) {
   std::error_code ignored;  // what stays behind only takes space
-  if (fs::is_symlink(folder, ignored)) return;
+  if (!fs::is_directory(fs::symlink_status(folder, ignored))) return;
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     if (is_checkpoint_file(entry.path().filename())) files.push_back(entry.path());
@@ -28,12 +44,21 @@ void discard(const fs::path& folder) {
   fs::remove(folder, ignored);
 }
 
-/// What killed runs left.
-void discard_partial_saves(const fs::path& folder) {
-  const std::vector<fs::path> entries(fs::directory_iterator(folder), {});
-  for (const fs::path& entry : entries) {
-    if (entry.extension() == partial_suffix) discard(entry);
-  }
+/// Gives up the name first, so that a kill cannot leave half a checkpoint under it. One that also holds someone else's
+/// files keeps its name, for their sake.
+void retire(const fs::path& checkpoint) {
+  std::error_code error;
+  const fs::directory_iterator entries(checkpoint, error);
+  const auto is_own = [](const fs::directory_entry& entry) { return is_checkpoint_file(entry.path().filename()); };
+  const bool moves = !fs::is_symlink(checkpoint, error) && std::all_of(begin(entries), end(entries), is_own);
+  if (moves) fs::rename(checkpoint, partial_of(checkpoint), error);
+  discard(moves && !error ? partial_of(checkpoint) : checkpoint);
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  require(!error, "cannot create the folder '{}': {}", folder, error.message());
 }
 
 void require_free_space(const fs::path& folder, int64_t tensor_bytes) {
@@ -50,18 +75,7 @@ void require_free_space(const fs::path& folder, int64_t tensor_bytes) {
 
 fs::path CheckpointStore::folder_of(int64_t step) const { return folder_ / text("{}{}", step_prefix, step); }
 
-std::vector<int64_t> CheckpointStore::steps() const {
-  std::vector<int64_t> found;
-  if (!fs::exists(folder_)) return found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    const std::string name = entry.path().filename();
-    int64_t step = -1;
-    if (name.starts_with(step_prefix)) std::from_chars(&name[step_prefix.size()], name.data() + name.size(), step);
-    if (step >= 0 && entry.path() == folder_of(step) && entry.is_directory()) found.push_back(step);
-  }
-  std::ranges::sort(found);
-  return found;
-}
+std::vector<int64_t> CheckpointStore::steps() const { return steps_in(folder_, ""); }
 
 /// Rank 0's, since a run in progress may save or delete between one rank's look and another's.
 std::vector<int64_t> CheckpointStore::agreed_steps() const {
@@ -111,7 +125,7 @@ void CheckpointStore::mark_best(const BestRecord& record) const {
 
 void CheckpointStore::save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const {
   // A name is never used twice, since a host may still remember where it led before the renaming.
-  const fs::path partial = text("{}{}", folder_of(manifest.step), partial_suffix);
+  const fs::path partial = partial_of(folder_of(manifest.step));
   const auto stage = [&](bool takes_part, const std::function<void()>& work) {
     together(group_, [&] {
       try {
@@ -125,10 +139,10 @@ void CheckpointStore::save(const Manifest& manifest, const TrainingState& state,
   const bool sharded = !state.shard.empty();
   try {
     stage(leads, [&] {
-      fs::create_directories(folder_);
-      discard_partial_saves(folder_);
+      make_folder(folder_);
+      discard_partial_saves();
       require_free_space(folder_, state.bytes(group_.size()));
-      fs::create_directory(partial);
+      make_folder(partial);
     });
     FileRecord own;
     stage(sharded, [&] { own = write_shard(partial, state.shard, training.classes(), group_); });
@@ -149,20 +163,28 @@ void CheckpointStore::keep_last(int64_t count) const {
   if (group_.rank() != 0) return;
   const std::vector<int64_t> saved = steps();
   for (int64_t i = 0; i + count < std::ssize(saved); ++i) {
-    if (!spared || saved[i] != spared->step) discard(folder_of(saved[i]));
+    if (!spared || saved[i] != spared->step) retire(folder_of(saved[i]));
   }
 }
 
-void CheckpointStore::set_aside_after(int64_t step) const {
+void CheckpointStore::continue_from(int64_t step) const {
   const std::optional<BestRecord> record = best();
-  if (group_.rank() != 0) return;
-  if (!record || record->step > step) fs::remove(best_file());  // or it would vouch for that step's next checkpoint
-  for (const int64_t later : steps()) {
-    if (later <= step) continue;
-    fs::path aside = folder_of(later);
-    while (fs::exists(aside)) aside += ".damaged";
-    fs::rename(folder_of(later), aside);
-  }
+  on_first_rank(group_, [&] {
+    if (!fs::exists(folder_)) return;
+    make_folder(partial_of(folder_of(step)));  // if no save can succeed, it is better known before the work than after
+    discard_partial_saves();
+    if (!record || record->step > step) fs::remove(best_file());  // or it would vouch for that step's next checkpoint
+    for (const int64_t later : steps()) {
+      if (later <= step) continue;
+      fs::path aside = folder_of(later);
+      while (fs::exists(aside)) aside += ".damaged";
+      fs::rename(folder_of(later), aside);
+    }
+  });
+}
+
+void CheckpointStore::discard_partial_saves() const {
+  for (const int64_t step : steps_in(folder_, partial_suffix)) discard(partial_of(folder_of(step)));
 }
 
 }  // namespace tessera

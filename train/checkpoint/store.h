@@ -36,11 +36,13 @@ class CheckpointStore {
   void save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const;
   /// Deletes all but the newest `count` and the best. Files that are no part of a checkpoint stay where they are.
   void keep_last(int64_t count) const;
-  /// Renames those after `step` to `step-N.damaged`, so that their steps can be saved again.
-  void set_aside_after(int64_t step) const;
+  /// Readies the folder for a run that starts at `step`, or throws if it cannot be written. What a killed run left
+  /// goes, and later checkpoints become `step-N.damaged`, so that their steps can be saved again.
+  void continue_from(int64_t step) const;
 
  private:
   std::vector<int64_t> agreed_steps() const;
+  void discard_partial_saves() const;
   std::filesystem::path best_file() const { return folder_ / "best.yaml"; }
 
   std::filesystem::path folder_;

@@ -26,13 +26,16 @@ fs::path names_path_of(fs::path npy) { return npy.replace_extension(".txt"); }
 
 EmbeddingWriter::Draft::~Draft() {
   std::error_code ignored;
-  fs::remove(aside(target_), ignored);
+  fs::remove(draft_of(target_), ignored);
 }
 
 EmbeddingWriter::EmbeddingWriter(const fs::path& npy, int64_t width) : width_(width) {
   try {
     require(npy.extension() == ".npy", "the output is '{}', but must end in .npy", npy);
     for (const fs::path& path : {npy, names_path_of(npy)}) require(!fs::is_directory(path), "'{}' is a folder", path);
+    require(fs::exists(npy) || !fs::exists(names_path_of(npy)),
+            "the names would overwrite '{}', which belongs to no embeddings. Choose another output.",
+            names_path_of(npy));
     if (npy.has_parent_path()) fs::create_directories(npy.parent_path());
     npy_.emplace(npy);
     names_.emplace(names_path_of(npy));

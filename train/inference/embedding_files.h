@@ -28,13 +28,11 @@ class EmbeddingWriter {
   /// Removed with this object, unless it was put in place.
   class Draft : public File {
    public:
-    explicit Draft(const std::filesystem::path& path) : File(aside(path), Mode::replace), target_(path) {}
+    explicit Draft(const std::filesystem::path& path) : File(draft_of(path), Mode::replace), target_(path) {}
     ~Draft();
-    void put_in_place() const { std::filesystem::rename(aside(target_), target_); }
+    void put_in_place() const { std::filesystem::rename(draft_of(target_), target_); }
 
    private:
-    static std::filesystem::path aside(const std::filesystem::path& path) { return path.string() + ".partial"; }
-
     std::filesystem::path target_;
   };
 

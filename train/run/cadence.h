@@ -21,9 +21,11 @@ class Cadence {
   explicit Cadence(config::Interval interval) : interval_(interval) {}
 
   bool due(int64_t step) const {
-    if (interval_.seconds > 0) return since_done_.seconds() >= interval_.seconds;
-    return interval_.steps > 0 && step % interval_.steps == 0;
+    return interval_.seconds > 0 ? since_done_.seconds() >= interval_.seconds : falls_on(step);
   }
+
+  /// Whether it is due at `step` in every run. An interval in time never is.
+  bool falls_on(int64_t step) const { return interval_.steps > 0 && step % interval_.steps == 0; }
 
   /// A time counts from the end of the work, so work that outlasts its interval still leaves time to train.
   void done() { since_done_ = {}; }

@@ -63,12 +63,14 @@ std::string read_whole_file(const std::filesystem::path& path) {
   return bytes;
 }
 
+std::filesystem::path draft_of(const std::filesystem::path& path) { return path.string() + ".tessera-draft"; }
+
 void replace_file(const std::filesystem::path& path, std::string_view bytes) {
   replace_file(path, [&](const File& file) { file.write(bytes); });
 }
 
 void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write) {
-  const std::filesystem::path partial = path.string() + ".partial";
+  const std::filesystem::path partial = draft_of(path);
   const File file(partial, File::Mode::replace);
   try {
     write(file);

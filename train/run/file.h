@@ -37,6 +37,9 @@ class File {
 
 std::string read_whole_file(const std::filesystem::path& path);
 
+/// Where the next contents of `path` are written. No other program would choose the name, so it is ours to overwrite.
+std::filesystem::path draft_of(const std::filesystem::path& path);
+
 /// Gives `path` the contents `bytes` at one stroke: a crash leaves the old file or the new one.
 void replace_file(const std::filesystem::path& path, std::string_view bytes);
 /// The same for contents that `write` gives in pieces.

@@ -24,14 +24,13 @@ MetricsRecord Journal::begin(const Beginning& run) {
   dump_config(run.config, paths_.folder);
   for (const auto& [heading, line] : run.facts) log_info("{}: {}", heading, line);
 
-  const bool evaluates_again = run.step == run.total_steps;
-  const int64_t first_new_step = evaluates_again ? run.step : run.step + 1;
+  const int64_t first_new_step = run.evaluates_again ? run.step : run.step + 1;
   if (!metrics_suppressed()) {
     report_.emplace(paths_, report::Summary{.facts = run.facts, .step = run.step, .total_steps = run.total_steps},
                     config::to_yaml(run.config), run.training, run.seed);
     update_views([&] { events_.emplace(paths_.folder, first_new_step); });
   }
-  drop_records_after(paths_.metrics(), run.step, evaluates_again ? Split::train : Split::eval,
+  drop_records_after(paths_.metrics(), run.step, run.evaluates_again ? Split::train : Split::eval,
                      [&](const MetricsRecord& kept) {
                        if (kept.step != last.step || kept.split != last.split) last = kept;
                        last.values.insert(kept.values.begin(), kept.values.end());  // each evaluation set has a line

@@ -20,6 +20,7 @@ class Journal {
     Facts facts;
     int64_t step;
     int64_t total_steps;
+    bool evaluates_again;  ///< The evaluation at `step` is part of the work to do.
   };
 
   /// Throws `InputError` on every rank if the folder cannot be had, or if some rank does not see it.

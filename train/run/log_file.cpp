@@ -18,6 +18,10 @@ LogFile::LogFile(const std::filesystem::path& path) {
   }
   writer_->set_pattern("%Y-%m-%d %H:%M:%S %-7l %v");
   writer_->flush_on(spdlog::level::info);  // the last lines before a crash matter most
+  // The log only repeats what is shown, so a run goes on without it. spdlog would complain on standard error.
+  writer_->set_error_handler([this](const std::string& cause) {
+    if (!has_warned_.exchange(true) && outer_) outer_(LogLevel::warning, "the log file may be incomplete: " + cause);
+  });
   outer_ = set_log_sink([this](LogLevel level, std::string_view message) {
     write(level, message);
     if (outer_) outer_(level, message);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <memory>
 
@@ -22,6 +23,7 @@ class LogFile {
   struct Writer;
   std::unique_ptr<Writer> writer_;
   LogSink outer_;
+  std::atomic<bool> has_warned_ = false;
 };
 
 }  // namespace tessera
