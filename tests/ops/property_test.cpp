@@ -57,7 +57,10 @@ struct Model {
     Index index(sizes.size());
     for (int64_t left = element_count(sizes); left > 0; --left) {
       result.sources.push_back(at(origin(index)));
-      for (size_t axis = sizes.size(); axis-- > 0 && ++index[axis] == sizes[axis];) index[axis] = 0;
+      for (size_t axis = sizes.size(); axis-- > 0;) {
+        if (++index[axis] < sizes[axis]) break;
+        index[axis] = 0;
+      }
     }
     return result;
   }
@@ -76,7 +79,7 @@ struct View {
     tensor = permute(tensor, order);
     model = model.rearranged(sizes, [&](const Index& index) {
       Index origin(index.size());
-      for (size_t axis = 0; axis < order.size(); ++axis) origin[order[axis]] = index[axis];
+      for (auto place = index.begin(); const int64_t axis : order) origin[axis] = *place++;
       return origin;
     });
   }

@@ -42,7 +42,8 @@ TEST_P(LongRun, MemoryIsFlatOverTenThousandSteps) {
   Holdings late;
   int64_t step = 0;
   const auto look = [&] {
-    if (++step % 20 == 0 && step > 1000 && step <= 2000) early.look(device());
+    ++step;
+    if (step % 20 == 0 && step > 1000 && step <= 2000) early.look(device());
     if (step % 20 == 0 && step > 9000) late.look(device());
     return false;
   };
