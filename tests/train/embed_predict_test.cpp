@@ -83,6 +83,30 @@ TEST(Embed, TakesFilesFlatFoldersAndLists) {
   }
 }
 
+TEST(Lists, TakeTheirKeysFromTheCommandLine) {
+  const TrainedRun run;
+  const Words& names = run.pictures.names;
+  const std::string root = "list.root=" + run.pictures.folder.string();
+  const std::string table =
+      run.scratch().write("table.csv", text("Photo;Notes;Make\n{};old;\xc4\xe0\n{};new;bee\n", names[0], names[4]));
+  const std::string unlabelled =
+      run.scratch().write("queries.csv", text("Photo,Notes,Label\n{},old,\n{},new,\n", names[0], names[4]));
+  const std::string paths = run.scratch().write("paths.txt", text("{}\n{}\n", names[0], names[4]));
+  for (const std::string& list : {table, unlabelled, paths}) {
+    EXPECT_TRUE(failed(run.embed({list}), 2, "Set list.root"));
+    ASSERT_TRUE(succeeded(run.embed({list, root})));
+    EXPECT_EQ(run.names(), text("{}\n{}\n", run.pictures.file(0), run.pictures.file(4)));
+  }
+  EXPECT_TRUE(failed(run.embed({table, "list.rot=."}), 2, "unknown key 'list.rot'. Did you mean 'list.root'?"));
+
+  Words search{unlabelled, "--gallery", table, "--top", "1", root, "list.encoding=cp1251"};
+  EXPECT_TRUE(failed(run.command("predict", search), 2, "Set list.label_column"));
+  search.emplace_back("list.label_column=Make");
+  const test::Outcome found = run.command("predict", search);
+  EXPECT_TRUE(contains(found.output, run.pictures.file(0) + ",1,Да,"));
+  EXPECT_TRUE(contains(found.output, run.pictures.file(4) + ",1,bee,"));
+}
+
 TEST(Embed, AFailureLeavesEarlierFilesAsTheyWere) {
   const TrainedRun run;
   const std::string folder = run.pictures.folder;

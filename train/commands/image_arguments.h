@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tessera/train/commands/run_arguments.h>
+#include <tessera/train/data/list/list.h>
 #include <tessera/train/inference/embed_files.h>
 
 namespace tessera {
@@ -15,7 +16,9 @@ struct ImageArguments {
   std::vector<std::string> inputs() const;
   /// The image files that those stand for.
   std::vector<ImageFile> files() const;
-  /// Throws `InputError` in a job of several ranks.
+  /// From overrides such as `list.root=photos`, which hold for every list that is named.
+  ListOptions list_options() const;
+  /// From the others. Throws `InputError` in a job of several ranks.
   SavedRunOptions run_options() const;
 };
 

@@ -41,7 +41,7 @@ void predict(const PredictArguments& arguments, const Registry& registry) {
   const std::vector<ImageFile> files = images.files();
   const EmbedOptions options{.flip = images.flip, .normalize = false};  // a linear head needs the features as they are
   std::optional<Gallery> gallery;
-  if (!arguments.gallery.empty()) gallery.emplace(run, arguments.gallery, options);
+  if (!arguments.gallery.empty()) gallery.emplace(run, arguments.gallery, options, images.list_options());
 
   std::string header = gallery ? "file,rank,class,score,match\n" : "file,rank,class,score\n";
   embed_files(run, files, options, [&](const Tensor& rows, const std::vector<ImageFile>& read) {

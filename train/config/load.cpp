@@ -108,12 +108,16 @@ Node parse_override(const std::string& assignment) {
 
 }  // namespace
 
+Node parse_overrides(std::span<const std::string> overrides) {
+  Node changes{.kind = Node::Kind::map};
+  for (const std::string& assignment : overrides) merge(changes, parse_override(assignment));
+  return changes;
+}
+
 Node load(const fs::path& path, std::span<const std::string> overrides) {
   Node root = load_with_bases(path, {}, 0);
   // Joined first, so that a new `type` drops the file's keys but not those of an earlier override.
-  Node changes{.kind = Node::Kind::map};
-  for (const std::string& assignment : overrides) merge(changes, parse_override(assignment));
-  merge(root, std::move(changes));
+  merge(root, parse_overrides(overrides));
   expand_variables(root);
   return root;
 }

@@ -15,4 +15,7 @@ namespace tessera::config {
 /// `type`, since the old keys were meant for the old type.
 Node load(const std::filesystem::path& path, std::span<const std::string> overrides = {});
 
+/// The overrides alone, as one tree.
+Node parse_overrides(std::span<const std::string> overrides);
+
 }  // namespace tessera::config

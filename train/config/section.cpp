@@ -97,6 +97,7 @@ void Section::select(const Node& node) {
 
 void Section::reject_unknown(const Node& entry) const {
   const std::string fault = text("{}unknown key '{}'", entry.place.origin(), entry.place.key);
+  require<InputError>(entry.name.find(':') == std::string::npos, "{}. Put a space after the colon.", fault);
   require<InputError>(entry.name.find('.') == std::string::npos,
                       "{}. Dots join keys only on the command line; in a file, nest them.", fault);
   std::vector<std::string> names;

@@ -81,6 +81,11 @@ class Scanner {
 };
 
 Listing list_images(const config::Path& root, Loose loose = Loose::skipped) {
+  std::error_code absent;
+  root.place.require(
+      !fs::is_regular_file(root.path, absent),
+      "'{}' is a file, not a folder. Set the type beside this path to one that reads it, such as list or recordio.",
+      root.path);
   Listing listing;
   try {
     listing = Scanner(root.path, loose).take();

@@ -1,4 +1,4 @@
-// Images by their paths. A folder or a list that cannot be read, or has none, is an `InputError`.
+// Images by their paths. A folder that cannot be read, or has none, is an `InputError`.
 #pragma once
 
 #include <filesystem>
@@ -14,8 +14,5 @@ struct ImageFile {
 
 /// Found, ordered and named as a `folder` set's are, but with those that lie in `folder` itself.
 std::vector<ImageFile> images_in_folder(const std::filesystem::path& folder);
-
-/// Those of a `list` set with no other keys than its path.
-std::vector<ImageFile> images_in_list(const std::filesystem::path& list);
 
 }  // namespace tessera

@@ -7,10 +7,11 @@
 namespace tessera {
 namespace {
 
-EmbeddedFiles embed_gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options) {
+EmbeddedFiles embed_gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options,
+                            const ListOptions& list) {
   require<InputError>(run.layout().dtype == DType::uint8,
                       "the run takes no images, so its gallery must be a .npy from `tessera embed`");
-  const std::vector<ImageFile> files = image_files_of(path);
+  const std::vector<ImageFile> files = image_files_of(path, list, ListLabels::read);
   EmbeddedFiles images{empty({std::ssize(files), run.features()})};
   const auto keep = [&](const Tensor& rows, const std::vector<ImageFile>& read) {
     const int64_t first = std::ssize(images.files);
@@ -36,8 +37,10 @@ void name_classes_by_folder(std::vector<ImageFile>& files) {
 
 }  // namespace
 
-Gallery::Gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options)
-    : images_(path.extension() == ".npy" ? read_embeddings(path, run.features()) : embed_gallery(run, path, options)) {
+Gallery::Gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options,
+                 const ListOptions& list)
+    : images_(path.extension() == ".npy" ? read_embeddings(path, run.features())
+                                         : embed_gallery(run, path, options, list)) {
   images_.rows = images_.rows.to(run.compute().device);
   if (std::ranges::all_of(images_.files, &std::string::empty, &ImageFile::class_name))
     name_classes_by_folder(images_.files);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/train/data/list/list.h>
 #include <tessera/train/inference/embed_files.h>
 #include <tessera/train/inference/embedding_files.h>
 
@@ -9,8 +10,10 @@ namespace tessera {
 class Gallery {
  public:
   /// `path` is a folder or a list of images, which `run` embeds, or a `.npy` that `tessera embed` made with it. Where
-  /// that gives no classes, an image's class is its folder, without the start that all share.
-  Gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options = {});
+  /// that gives no classes, an image's class is its folder, without the start that all share. `list` says how to
+  /// read a list.
+  Gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options = {},
+          const ListOptions& list = {});
 
   /// The `k` nearest images to each of the run's `embeddings`, or all if there are fewer: cosines, and numbers.
   TopK search(const Tensor& embeddings, int64_t k) const;

@@ -13,9 +13,9 @@ namespace fs = std::filesystem;
 
 /// Nothing unless the first line, or the one below a heading, is a path alone. A path that is not found beside the list
 /// starts at the working folder, as those that `find` prints do.
-std::vector<ImageFile> images_on_lines(const fs::path& list) {
-  const TextFile file(list);
-  const list::Locator locator(list, {}, "");
+std::vector<ImageFile> images_on_lines(const ListOptions& list) {
+  const TextFile file(list.path.path, {{}, list.encoding.value_or(""), text("{}.encoding", list_key)});
+  const list::Locator locator(list.path.path, list.root.path, list_key);
   std::vector<ImageFile> images;
   bool has_heading = false;
   for (LineReader lines(file); lines.next_filled();) {
@@ -27,7 +27,7 @@ std::vector<ImageFile> images_on_lines(const fs::path& list) {
     if (!images.empty() || fs::is_regular_file(path, absent)) {
       images.push_back({path});
     } else if (list::has_image_extension(path) && path.find_first_of(" \t,;|") == std::string::npos) {
-      lines.place().fail("cannot open {}, beside the list or in the working folder", excerpt(path));
+      lines.place().fail("{}", locator.explain_absence(path));
     } else if (list::has_image_extension(path) || std::exchange(has_heading, true)) {
       break;
     }
@@ -37,15 +37,16 @@ std::vector<ImageFile> images_on_lines(const fs::path& list) {
 
 }  // namespace
 
-std::vector<ImageFile> image_files_of(const fs::path& path) {
+std::vector<ImageFile> image_files_of(const fs::path& path, ListOptions reading, ListLabels labels) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   require<InputError>(!error, "{}: cannot open it: {}", path, error.message());
   if (fs::is_directory(status)) return images_in_folder(path);
   constexpr std::string_view of_lists[] = {".txt", ".lst", ".csv", ".tsv"};
   if (std::ranges::count(of_lists, lowercase(path.extension().string())) == 0) return {{path}};
-  std::vector<ImageFile> images = images_on_lines(path);
-  return images.empty() ? images_in_list(path) : images;
+  reading.path = {path};
+  std::vector<ImageFile> images = images_on_lines(reading);
+  return images.empty() ? images_in_list(reading, labels) : images;
 }
 
 }  // namespace tessera

@@ -156,6 +156,7 @@ TEST_F(Config, NamesTheLineAndCauseOfEachFault) {
   const std::pair<std::string, std::string> faults[] = {
       {"count: 1\ntiming:\n  evrey: 2", "main.yaml:3: unknown key 'timing.evrey'. Did you mean 'timing.every'?"},
       {"every: 2", "main.yaml:1: unknown key 'every'. Did you mean 'timing.every'?"},
+      {"timing: {every:0.5}", "unknown key 'timing.every:0.5'. Put a space after the colon."},
       {"timing: {zebra: 2}", "unknown key 'timing.zebra'. The keys here are every, cache."},
       {"timing.every: 2", "in a file, nest them"},
       {"\ncount: many", "main.yaml:2: count: needs an integer, but has 'many'"},

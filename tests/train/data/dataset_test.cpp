@@ -176,7 +176,7 @@ TEST_F(Folder, NamesThePlaceAndTheFault) {
   fs::create_symlink("gone.jpg", at("set/a/2.jpg"));
   EXPECT_TRUE(throws<InputError>([&] { open("absent"); }, "run.yaml:3: data.train.path: cannot read the folder '" +
                                                               at("absent").string() + "': No such file"));
-  EXPECT_TRUE(throws<InputError>([&] { open("flat/1.pgm"); }, "1.pgm': Not a directory"));
+  EXPECT_TRUE(throws<InputError>([&] { open("flat/1.pgm"); }, "1.pgm' is a file, not a folder. Set the type"));
   EXPECT_TRUE(throws<InputError>([&] { open("flat"); }, "flat' has no class folders"));
   EXPECT_TRUE(throws<InputError>([&] { sample(*open("set"), 0); }, "set/a/1.jpg: cannot read the image: it is a web"));
   EXPECT_TRUE(throws<InputError>([&] { sample(*open("set"), 1); }, "set/a/2.jpg: cannot read the image: No such"));

@@ -115,7 +115,7 @@ class Inference {
     layout_.columns = data_.front().width;
     find_header();
     layout_.path_column = path_column();
-    layout_.label_column = label_column();
+    layout_.label_column = hints_.has_labels ? label_column() : layout_.path_column;
     layout_.has_extensions = has_image_extension(data_.front()[layout_.path_column]);
     require_nothing_lost();
   }
@@ -240,7 +240,7 @@ class Inference {
 
 Layout find_layout(const TextFile& file, const Hints& hints) {
   Layout layout = Inference(file, hints).take();
-  if (layout.columns > 2 || layout.first_line > 2) {
+  if (hints.has_labels && (layout.columns > 2 || layout.first_line > 2)) {
     log_info("{}: paths are in column {} and labels in column {}, from line {} on", file.source(),
              layout.path_column + 1, layout.label_column + 1, layout.first_line);
   }

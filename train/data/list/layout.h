@@ -23,6 +23,7 @@ struct Hints {
   ColumnChoice path;
   ColumnChoice label;
   std::function<bool(const std::string& path)> exists;
+  bool has_labels = true;  ///< If not, the column of paths stands in for theirs.
 };
 
 /// Throws `InputError` if the text is no list of images, or could be read in several ways.

@@ -1,5 +1,4 @@
 #include <tessera/train/config/section.h>
-#include <tessera/train/data/image_files.h>
 #include <tessera/train/data/labels.h>
 #include <tessera/train/data/list/layout.h>
 #include <tessera/train/data/list/list.h>
@@ -13,10 +12,11 @@ namespace {
 /// Keeps each folder's name once, so that a sample costs about 20 bytes and its file's name, however long the paths.
 class ListDataset final : public ImageDataset {
  public:
-  ListDataset(const ListOptions& options, const DatasetContext& context)
+  ListDataset(const ListOptions& options, const DatasetContext& context, ListLabels labels = ListLabels::read)
       : ImageDataset(context.data, options.augment),
         source_(options.path.path.string()),
         key_(context.key),
+        has_labels_(labels == ListLabels::read),
         locator_(options.path.path, options.root.path, context.key) {
     std::error_code absent;
     options.root.place.require(options.root.empty() || std::filesystem::is_directory(options.root.path, absent),
@@ -24,8 +24,9 @@ class ListDataset final : public ImageDataset {
     const TextFile file(options.path.path, {options.path.place, options.encoding.value_or(""), key_ + ".encoding"});
     encoding_guessed_ = file.guessed();
     const auto is_file = [this](const std::string& path) { return exists(path); };
-    const list::Layout layout = list::find_layout(file, {key_, options.path_column, options.label_column, is_file});
-    read_rows(file, layout, /*ragged=*/options.label_column.name.has_value());
+    const list::Layout layout =
+        list::find_layout(file, {key_, options.path_column, options.label_column, is_file, has_labels_});
+    read_rows(file, layout, /*ragged=*/options.label_column.name || !has_labels_);
     require_some_file();
     labels_.finish(source_);
     labels_.add_to(fingerprint_);
@@ -52,7 +53,7 @@ class ListDataset final : public ImageDataset {
 
   ImageFile file(int64_t index) const {
     const std::string path = path_of(index);
-    return {locator_.find(path).value_or(locator_.resolve(path)), class_name(label(index))};
+    return {locator_.find(path).value_or(locator_.resolve(path)), has_labels_ ? class_name(label(index)) : ""};
   }
 
  private:
@@ -115,7 +116,7 @@ class ListDataset final : public ImageDataset {
     const std::string_view file = std::string_view(path).substr(path.rfind('/') + 1);
     rows_.push_back({folders_.number_of({path.data(), path.size() - file.size()}), row.number()});
     files_.add(file);
-    labels_.add(label);
+    has_labels_ ? labels_.add(label) : labels_.add_unlabelled();
     is_ascii(file) ? fingerprint_.add(file) : fingerprint_.add(with_joined_accents(file));
   }
 
@@ -130,6 +131,7 @@ class ListDataset final : public ImageDataset {
 
   std::string source_;
   std::string key_;
+  bool has_labels_;
   list::Locator locator_;
   bool encoding_guessed_ = false;
   NameIndex folders_;
@@ -141,8 +143,8 @@ class ListDataset final : public ImageDataset {
 
 }  // namespace
 
-std::vector<ImageFile> images_in_list(const std::filesystem::path& list) {
-  const ListDataset set({.path = {list}}, {.key = "LIST"});
+std::vector<ImageFile> images_in_list(const ListOptions& options, ListLabels labels) {
+  const ListDataset set(options, {.key = list_key}, labels);
   std::vector<ImageFile> images(set.size());
   for (int64_t index = 0; index < set.size(); ++index) images[index] = set.file(index);
   return images;
@@ -154,6 +156,11 @@ DatasetPointer open_list(const ListOptions& options, const DatasetContext& conte
 
 void describe(config::Section& section, ListOptions& options) {
   section.key("path", options.path, "The list: a `.txt`, `.lst`, `.csv` or `.tsv` file.").required().operational();
+  describe_reading(section, options);
+  describe_augment(section, options.augment);
+}
+
+void describe_reading(config::Section& section, ListOptions& options) {
   section.key("root", options.root, "The folder where its paths start. By default the list's own.").operational();
   section.key("path_column", options.path_column.name, "The column of paths, by its heading or its number from 1.")
       .operational()
@@ -163,7 +170,6 @@ void describe(config::Section& section, ListOptions& options) {
       .locate(options.label_column.place);
   section.key("encoding", options.encoding, "Such as `cp1251` or `gbk`, if it is not Unicode or Windows-1252.")
       .operational();
-  describe_augment(section, options.augment);
 }
 
 }  // namespace tessera

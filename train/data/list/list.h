@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tessera/train/data/data.h>
+#include <tessera/train/data/image_files.h>
 #include <tessera/train/data/list/columns.h>
 
 namespace tessera {
@@ -17,6 +18,16 @@ struct ListOptions {
 /// A text file with an image's path and its label in each row. Samples keep its order.
 DatasetPointer open_list(const ListOptions& options, const DatasetContext& context);
 
+/// What the keys of a list outside a config begin with, on a command line and in messages.
+inline constexpr char list_key[] = "list";
+
+enum class ListLabels { read, ignored };
+
+/// The images of such a list. One whose labels are ignored need not have any.
+std::vector<ImageFile> images_in_list(const ListOptions& options, ListLabels labels);
+
 void describe(config::Section& section, ListOptions& options);
+/// Only the keys that say how to read a list.
+void describe_reading(config::Section& section, ListOptions& options);
 
 }  // namespace tessera
