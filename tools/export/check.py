@@ -54,7 +54,8 @@ def make_config(folder: Path) -> Path:
         (folder / f"images/{label}").mkdir(parents=True)
         for index in range(8):
             pixels = picture + random.uniform(0, 55, picture.shape)
-            Image.fromarray(pixels.astype("uint8")).save(folder / f"images/{label}/{index}.png")
+            deep_grey = (pixels[..., 0] * 256).astype("uint16")
+            Image.fromarray(pixels.astype("uint8") if index else deep_grey).save(folder / f"images/{label}/{index}.png")
     images = {"type": "folder", "path": str(folder / "images")}
     config = {
         "data": {"train": images, "eval": images, "size": [HEIGHT, WIDTH], "batch_size": 16},

@@ -14,11 +14,21 @@ import onnxruntime
 from PIL import Image, ImageOps
 
 
+def read_upright(path: str) -> Image.Image:
+    """As RGBA. Pillow would clip 16-bit grey, where Tessera keeps the upper 8 bits."""
+    image = ImageOps.exif_transpose(Image.open(path))
+    if image.mode.startswith("I"):
+        grey = np.asarray(image)
+        alpha = np.where(grey == image.info.get("transparency", -1), 0, 255)
+        image = Image.fromarray(np.dstack([grey >> 8, alpha]).astype("uint8"))
+    return image.convert("RGBA")
+
+
 def prepare(path: str, metadata: dict[str, str]) -> np.ndarray:
     """The network's input for one image file: float32 [channels, height, width]."""
     channels, height, width = json.loads(metadata["input_shape"])
     background = tuple(round(255 * value) for value in np.broadcast_to(json.loads(metadata["background"]), 3))
-    upright = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    upright = read_upright(path)
     image = Image.alpha_composite(Image.new("RGBA", upright.size, background), upright).convert(metadata["colour"])
     size, bilinear = (width, height), Image.Resampling.BILINEAR
     if metadata["fit"] == "crop":
