@@ -64,7 +64,7 @@ void describe(config::Section& section, HeadConfig& head) {
       .at_most(1024);
   section
       .key("workspace", head.workspace,
-           "The most memory that class scores may take; 0 chooses from what is free. A value below 512 MiB can change "
+           "The most memory that class scores may take; 0 chooses from what is free. A value below 1 GiB can change "
            "the rounding.")
       .operational();
 }
