@@ -128,7 +128,7 @@ class Pass {
     std::function<void(const Destination&)> inputs;  // kept alive
   };
   /// Each holds on to its inputs' memory.
-  static constexpr size_t most_side_work = 2;
+  static constexpr size_t most_side_work = 4;
 
   void finish_side_work() {
     const SideWork oldest = std::move(side_work_.front());

@@ -169,8 +169,11 @@ class Strip {
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
       const bool inside = unsigned(row_ + 8 * row) < unsigned(rows_) && column + 4 * own_column() < columns_;
-      const uint4 words = inside ? __ldg(reinterpret_cast<const uint4*>(first_ + 8 * row * stride_ + column)) : uint4{};
-      tile.blocks[row] = {{words.x, words.y, words.z, words.w}};
+      // As one predicated instruction: from a branch or a selection, the compiler makes code that waits for the load.
+      Pack<Pair, 4>& words = tile.blocks[row] = {};
+      asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                   : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                   : "l"(first_ + 8 * row * stride_ + column), "r"(int{inside}));
     }
     return tile;
   }

@@ -47,7 +47,9 @@ Tensor with_whole_rows(const Tensor& x, bool tiled) {
   return x.is_contiguous() ? x.clone() : x.contiguous();
 }
 
-Tensor widened(const Tensor& bias, DType dtype) { return bias.defined() ? bias.to(wide(dtype)) : bias; }
+Tensor readable(const Tensor& bias, DType dtype) {
+  return bias.defined() && bias.dtype() != dtype ? bias.to(wide(dtype)) : bias;
+}
 
 Trace attend(const Problem& problem, const Tensor& result, bool keep) {
   if constexpr (kernel::with_cuda) {
@@ -95,8 +97,8 @@ Tensor geometric_attention(const Tensor& q, const Tensor& k, const Tensor& v,
   check(q, k, v, options);
   const bool tiled = suits_tensor_cores(q, v);
   Problem problem{with_whole_rows(q, tiled), with_whole_rows(k, tiled), with_whole_rows(v, tiled), options};
-  problem.options.back = widened(options.back, q.dtype());
-  problem.options.front = widened(options.front, q.dtype());
+  problem.options.back = readable(options.back, q.dtype());
+  problem.options.front = readable(options.front, q.dtype());
   problem.options.scale = options.scale.value_or(1 / std::sqrt(std::max<int64_t>(q.size(3), 1)));
   if (options.padding.defined()) problem.options.padding = options.padding.contiguous();
 

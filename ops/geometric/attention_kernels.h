@@ -21,8 +21,18 @@ struct Heads {
   TESSERA_HOST_DEVICE T* at(int64_t head, int64_t row = 0) const {
     return data + head / per_sample * sample_stride + head % per_sample * head_stride + row * row_stride;
   }
-  /// For one value per row, which is 0 if there is no tensor.
-  TESSERA_HOST_DEVICE T value(int64_t head, int64_t row) const { return data != nullptr ? *at(head, row) : 0; }
+};
+
+/// One value per query, in either type; or 0 if there is neither.
+template <class T>
+struct Bias {
+  Heads<T> narrow;
+  Heads<Wide<T>> wide;
+
+  TESSERA_HOST_DEVICE Wide<T> value(int64_t head, int64_t row) const {
+    if (narrow.data != nullptr) return *narrow.at(head, row);
+    return wide.data != nullptr ? *wide.at(head, row) : 0;
+  }
 };
 
 template <class T>
@@ -30,8 +40,8 @@ struct Attention {
   Heads<T> q;
   Heads<T> k;
   Heads<T> v;
-  Heads<Wide<T>> back;
-  Heads<Wide<T>> front;
+  Bias<T> back;
+  Bias<T> front;
   const bool* padding;
   int64_t heads;
   int queries;
@@ -202,7 +212,9 @@ struct BandGradients {
       const double d_logit = carry.step(hit, weight, d_band[at]);
       (slot % 2 == 0 ? carry.d_back : carry.d_front) += d_logit;
       band[at] = weight;
-      d_band[at] = A(d_logit * attention.scale); }); carries[row] = carry.template as<A>();
+      d_band[at] = A(d_logit * attention.scale);
+    });
+    carries[row] = carry.template as<A>();
   }
 };
 

@@ -12,6 +12,12 @@ kernel::Heads<T> heads_of(const Tensor& x) {
   return {x.data<T>(), x.size(1), x.strides()[0], x.strides()[1], x.strides()[2]};
 }
 
+template <class T>
+kernel::Bias<T> bias_of(const Tensor& x) {
+  if (x.defined() && x.dtype() == dtype_of<T>()) return {.narrow = heads_of<T>(x)};
+  return {.wide = heads_of<Wide<T>>(x)};
+}
+
 /// Contiguous rows of `depth`, one for each of `model`'s, and in their order in memory.
 inline Tensor empty_rows_like(const Tensor& model, int64_t depth) {
   Strides strides = dense_strides_like({model.size(0), model.size(1), model.size(2)},
@@ -21,7 +27,7 @@ inline Tensor empty_rows_like(const Tensor& model, int64_t depth) {
   return empty_strided({model.size(0), model.size(1), model.size(2), depth}, strides, model.options());
 }
 
-/// Checked inputs. The rows of `q`, `k` and `v` are contiguous, and the biases are wide.
+/// Checked inputs. The rows of `q`, `k` and `v` are contiguous, and the biases have their type or the wide one.
 struct Problem {
   Tensor q;
   Tensor k;
@@ -36,8 +42,8 @@ struct Problem {
     return {.q = heads_of<T>(q),
             .k = heads_of<T>(k),
             .v = heads_of<T>(v),
-            .back = heads_of<Wide<T>>(options.back),
-            .front = heads_of<Wide<T>>(options.front),
+            .back = bias_of<T>(options.back),
+            .front = bias_of<T>(options.front),
             .padding = options.padding.data<bool>(),
             .heads = heads(),
             .queries = static_cast<int>(q.size(2)),

@@ -157,6 +157,14 @@ class Scan {
     const int own = threadIdx.x;
 #pragma unroll 1
     for (int distance = step * side; distance < (step + 1) * side; distance += batch) {
+      if (distance >= attention_.keys) {  // as in most of a short sequence's only step
+#pragma unroll
+        for (int i = 0; i < batch; ++i) {
+          if (Left) row[slot(own - distance - i)] = {};
+          if (Right) row[(own + 1 + distance + i) & (2 * side - 1)] = {};
+        }
+        continue;
+      }
       Cell left[batch];
       Cell right[batch];
 #pragma unroll

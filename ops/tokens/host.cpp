@@ -21,15 +21,19 @@ kernel::Mask mask_over(std::string_view operation, const DropoutMask& mask, cons
 }
 
 void finish_column_sums(Backward& backward, size_t first, const Tensor& partials) {
-  dispatch_wide(partials.dtype(), [&]<class A>() {
-    kernel::FinishColumnSums<A> finish{partials.data<A>(), partials.size(1), partials.size(2)};
-    for (int64_t sum = 0; sum < partials.size(0); ++sum) {
-      const Destination destination = backward.destination(first + sum);
-      finish.gradients[sum] = destination.tensor.data<A>();
-      finish.add[sum] = destination.add;
-    }
-    kernel::for_each_row(partials.device(), {partials.size(0) * finish.columns, finish.parts}, finish);
-  });
+  const auto finish_into = [partials](const auto& destination_of) {
+    dispatch_wide(partials.dtype(), [&]<class A>() {
+      kernel::FinishColumnSums<A> finish{partials.data<A>(), partials.size(1), partials.size(2)};
+      for (int64_t sum = 0; sum < partials.size(0); ++sum) {
+        const Destination destination = destination_of(sum);
+        finish.gradients[sum] = destination.tensor.data<A>();
+        finish.add[sum] = destination.add;
+      }
+      kernel::for_each_row(partials.device(), {partials.size(0) * finish.columns, finish.parts}, finish);
+    });
+  };
+  if (partials.size(0) > 1) return finish_into([&](int64_t sum) { return backward.destination(first + sum); });
+  backward.beside(first, [finish_into](const Destination& only) { finish_into([&](int64_t) { return only; }); });
 }
 
 }  // namespace tessera
