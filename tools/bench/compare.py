@@ -89,7 +89,7 @@ def rows(results: Results) -> Iterator[Row]:
 
 def table(results: Results) -> str:
     def duration(ms: float) -> str:
-        return f"{ms:#.3g} ms" if ms >= 0.9995 else f"{1e3 * ms:.3g} µs"
+        return f"{ms:#.3g} ms" if ms >= 0.9995 else f"{1e3 * ms:.{1 if ms < 0.1 else 0}f} µs"
 
     versions = next(line for line in results.lines if "torch" in line)
     text = f"One {versions['gpu']}, with PyTorch {versions['torch']}. It copied {results.bytes_per_ms / 1e9:.2f} TB/s, "
@@ -100,7 +100,7 @@ def table(results: Results) -> str:
         if ours is None or row.limit is None:
             raise SystemExit(f"there is no time for '{row.case}'")
         theirs = results.best(row.case.removesuffix(" no early stop"), "ms", False)
-        peer = f"{duration(theirs)} | {theirs / ours:.2f}×" if theirs else "|"
+        peer = f"{duration(theirs)} | {theirs / ours:#.3g}×" if theirs else "|"
         text += f"| {row.title} | {duration(ours)} | {peer} | {row.limit / ours:.0%} |\n"
     return text
 
@@ -115,7 +115,8 @@ def plot(results: Results, path: Path) -> None:
         for name, ours, colour in [("PyTorch, compiled", False, "#c9602b"), ("Tessera", True, "#2a62b8")]:
             points = [(count, value) for count in counts if (value := results.best(f"{STEP}{count}", key, ours))]
             panel.plot(*zip(*points), "o-", color=colour, label=name, markersize=4)
-            panel.annotate(f"{points[-1][1]:.0f}", points[-1], (-6, 0), textcoords="offset points", ha="right")
+            offset = (5, -3) if ours else (-26, -3)
+            panel.annotate(f"{points[-1][1]:.0f}", points[-1], offset, textcoords="offset points", color=colour)
         panel.set(title=title, xlabel="Classes", xscale="log", ylim=(0, None))
         panel.set_xticks([1e4, 1e5, 1e6, 1e7], ["10,000", "100,000", "1 million", "10 million"])
         panel.spines[["top", "right"]].set_visible(False)
