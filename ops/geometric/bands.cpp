@@ -36,7 +36,8 @@ class Bands {
   }
 
   void add_to(const Tensor& sums, const Tensor& band, const kernel::Heads<T>& terms, bool transposed = false) const {
-    const kernel::BandSums<T> add{wave, band.data<A>(), terms, sums.data<A>(), static_cast<int>(sums.size(-1)), transposed};
+    const kernel::BandSums<T> add{wave,      band.data<A>(), terms, sums.data<A>(), static_cast<int>(sums.size(-1)),
+                                  transposed};
     kernel::for_each_index(options_.device, attention.heads * sums.size(2) * add.runs(), add);
   }
 

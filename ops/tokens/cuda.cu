@@ -10,8 +10,9 @@ using Norms = Joined<RowKernels<LayerNorm<T, Gated, 1>, LayerNorm<T, Gated, pack
                                 NormRowMeans<T, Gated, pack_width>>,
                      ColumnKernels<NormGradients<T, Gated>>>;
 template <class T>
-using OverTokens = Joined<Norms<T, false>, Norms<T, true>, ColumnKernels<SplitProjections<T>, JoinGradients<T>>,
-                          RowKernels<Embed<T>, FinishColumnSums<Wide<T>>>, IndexKernels<SumChunks<T>, SumTokens<Wide<T>>>>;
+using OverTokens =
+    Joined<Norms<T, false>, Norms<T, true>, ColumnKernels<SplitProjections<T>, JoinGradients<T>>,
+           RowKernels<Embed<T>, FinishColumnSums<Wide<T>>>, IndexKernels<SumChunks<T>, SumTokens<Wide<T>>>>;
 
 TESSERA_COMPILE_KERNELS(ForFloatingTypes<OverTokens>, IndexKernels<MergeUses>);
 

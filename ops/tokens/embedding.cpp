@@ -13,10 +13,10 @@ Tensor sorted_uses(const Tensor& tokens) {
   Tensor runs;
   for (int64_t length = 1; length == 1 || length < count; length *= kernel::MergeUses::ways) {
     const Tensor merged = empty({count, 2}, tokens.options());
-    kernel::for_each_index(tokens.device(), count,
-                           kernel::MergeUses{static_cast<kernel::Use*>(merged.raw()),
-                                             static_cast<const kernel::Use*>(runs.raw()), tokens.data<int64_t>(), count,
-                                             length});
+    kernel::for_each_index(
+        tokens.device(), count,
+        kernel::MergeUses{static_cast<kernel::Use*>(merged.raw()), static_cast<const kernel::Use*>(runs.raw()),
+                          tokens.data<int64_t>(), count, length});
     runs = merged;
   }
   return runs;

@@ -89,7 +89,8 @@ std::vector<Tensor> split_projections(const Tensor& x, const Tensor& bias, const
         x.device(), kernel::cut_columns(x.device(), rows_of(joint).count, columns, {joint.raw(), shift.raw()}),
         kernel::SplitProjections<T>{lay_out<T>(parts, outputs), joint.data<T>(), shift.data<Wide<T>>()});
   });
-  record(outputs, {joint, shift}, outputs, [parts, shape = x.shape()](Backward& b) { join_gradients(b, parts, shape); });
+  record(outputs, {joint, shift}, outputs,
+         [parts, shape = x.shape()](Backward& b) { join_gradients(b, parts, shape); });
   return outputs;
 }
 

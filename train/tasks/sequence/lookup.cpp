@@ -107,11 +107,15 @@ class LookupDataset final : public TokenDataset {
 
 void describe(config::Section& section, LookupOptions& options) {
   section.key("depths", options.depths, "The lengths of the chains of functions.").at_least(1).at_most(1 << 16);
-  section.key("per_depth", options.per_depth, "The problems of each depth, if it has so many.").at_least(1).at_most(1e9);
+  section.key("per_depth", options.per_depth, "The problems of each depth, if it has so many.")
+      .at_least(1)
+      .at_most(1e9);
   section.choice("direction", options.direction,
                  {{"forward", LookupDirection::forward}, {"backward", LookupDirection::backward}},
                  "Whether the symbol and its functions are written left to right, or right to left.");
-  section.key("symbols", options.symbols, "The number of symbols, which are also the classes.").at_least(2).at_most(4096);
+  section.key("symbols", options.symbols, "The number of symbols, which are also the classes.")
+      .at_least(2)
+      .at_most(4096);
   section.key("functions", options.functions, "The number of bijections.").at_least(1).at_most(4096);
 }
 

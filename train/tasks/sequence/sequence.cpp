@@ -37,12 +37,13 @@ Model make_router(const RouterKeys& keys, const ModelContext& context) {
   context.place.require(context.vocabulary > 0, "router reads tokens, so it needs task: sequence");
   nn::RouterNetworkOptions options = keys;
   options.vocabulary = context.vocabulary;
-  return {.network = std::make_shared<nn::RouterNetwork>(options), .features = options.layer.width, .reads_tokens = true};
+  return {
+      .network = std::make_shared<nn::RouterNetwork>(options), .features = options.layer.width, .reads_tokens = true};
 }
 
 void require_tokens(const Dataset& set, const config::Place& place) {
-  place.require(!set.vocabulary().empty(), "the sequence task needs tokens, but '{}' has none. Use the type text or lookup.",
-                set.source());
+  place.require(!set.vocabulary().empty(),
+                "the sequence task needs tokens, but '{}' has none. Use the type text or lookup.", set.source());
 }
 
 Model make_model(const TaskContext& context) {
@@ -67,9 +68,7 @@ class SequenceTask : public Task, nn::Module {
   nn::Module& module() override { return *this; }
   std::string describe() const override { return config_.model.type; }
 
-  Tensor loss(const Batch& batch, Meters& meters) override {
-    return cross_entropy(score(batch, meters), batch.labels);
-  }
+  Tensor loss(const Batch& batch, Meters& meters) override { return cross_entropy(score(batch, meters), batch.labels); }
 
   Metrics evaluate(size_t set) override {
     const int64_t usual = std::max<int64_t>(config_.data.shared.batch_size / config_.train.accumulate, 1);

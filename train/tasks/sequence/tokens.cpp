@@ -47,8 +47,8 @@ class Retokenised final : public DatasetView {
 
 int64_t TokenDataset::read(int64_t index, RandomStream& /*random*/, std::span<uint8_t> input) const {
   std::vector<int64_t> tokens = words(index);
-  require(std::ssize(tokens) <= longest(), "{}: sample {} has {} words, but the longest should have {}", source(), index,
-          tokens.size(), longest());
+  require(std::ssize(tokens) <= longest(), "{}: sample {} has {} words, but the longest should have {}", source(),
+          index, tokens.size(), longest());
   tokens.insert(tokens.begin(), begin_token);
   tokens.push_back(end_token);
   tokens.resize(input.size() / sizeof(int64_t), padding_token);
