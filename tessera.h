@@ -19,14 +19,7 @@
 #include <tessera/nn/optimizer.h>
 #include <tessera/nn/router.h>
 #include <tessera/nn/sharded_linear.h>
-#include <tessera/ops/discounted/cumsum.h>
-#include <tessera/ops/encoding/encoding.h>
-#include <tessera/ops/norm/moments.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/pool/pool.h>
-#include <tessera/ops/tokens/embedding.h>
-#include <tessera/ops/tokens/layer_norm.h>
-#include <tessera/ops/tokens/split.h>
 #include <tessera/train/cli.h>
 #include <tessera/train/data/features.h>
 #include <tessera/train/data/fingerprint.h>

@@ -2,9 +2,7 @@
 
 #include <tessera/nn/geometric_attention.h>
 #include <tessera/ops/checks.h>
-#include <tessera/ops/geometric/geometric.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/tokens/split.h>
 
 namespace tessera::nn {
 namespace {

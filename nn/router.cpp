@@ -5,7 +5,6 @@
 #include <tessera/nn/router.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/tokens/split.h>
 
 namespace tessera::nn {
 namespace {

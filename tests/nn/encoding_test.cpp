@@ -2,8 +2,6 @@
 
 #include <tessera/core/allocator.h>
 #include <tessera/nn/encoding.h>
-#include <tessera/ops/encoding/encoding.h>
-#include <tessera/ops/norm/moments.h>
 #include <tessera/ops/ops.h>
 
 #include "support/golden.h"

@@ -3,7 +3,6 @@
 #include <tessera/nn/models/deep_ten.h>
 #include <tessera/nn/optimizer.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/pool/pool.h>
 
 #include "support/support.h"
 

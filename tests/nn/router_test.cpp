@@ -2,8 +2,6 @@
 #include <tessera/nn/optimizer.h>
 #include <tessera/nn/router.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/tokens/embedding.h>
-#include <tessera/ops/tokens/split.h>
 
 #include "support/support.h"
 

@@ -1,10 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <tessera/ops/encoding/encoding.h>
-#include <tessera/ops/norm/moments.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/pool/pool.h>
 
 #include "ops/table.h"
 

@@ -2,7 +2,6 @@
 #include <limits>
 
 #include <tessera/core/allocator.h>
-#include <tessera/ops/geometric/geometric.h>
 #include <tessera/ops/ops.h>
 
 #include "support/golden.h"

@@ -1,10 +1,6 @@
 #include <cmath>
 
-#include <tessera/ops/discounted/cumsum.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/tokens/embedding.h>
-#include <tessera/ops/tokens/layer_norm.h>
-#include <tessera/ops/tokens/split.h>
 
 #include "ops/table.h"
 

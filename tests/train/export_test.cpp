@@ -1,10 +1,7 @@
 // tools/export/check.py runs the files of these tests in onnxruntime, and whole models there and in PyTorch.
 #include <cstdlib>
 
-#include <tessera/ops/encoding/encoding.h>
 #include <tessera/ops/ops.h>
-#include <tessera/ops/pool/pool.h>
-#include <tessera/ops/tokens/layer_norm.h>
 #include <tessera/train/export/export.h>
 #include <tessera/train/export/onnx_builder.h>
 #include <tessera/train/export/onnx_file.h>
