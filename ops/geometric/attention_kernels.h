@@ -256,7 +256,7 @@ struct BandSums {
   }
 
   TESSERA_HOST_DEVICE static void each_column(int columns, const auto& visit) {
-    if (columns >= run) {
+    if (columns >= run) {  // NOLINT(bugprone-branch-clone): it does not look inside the vectorised loops
       TESSERA_EACH_LANE
       for (int i = 0; i < run; ++i) visit(i);
     } else {

@@ -70,6 +70,7 @@ TEST(EncodingOnGpu, TensorCoresAgreeWithFloat64AroundTileEdges) {
       const Tensor cotangent = randn({shape[0], words, depth}, narrow);
       const auto results = [&](DType dtype) {
         std::vector<Tensor> in;
+        in.reserve(drawn.size());
         for (const Tensor& value : drawn) {
           in.push_back(value.to(value.rank() == 1 ? wide(dtype) : dtype).detach().set_requires_grad());
         }

@@ -84,6 +84,7 @@ void add_split(Table& table, int64_t rows) {
                    {{{rows, 56}}, {{56}, -1, 1, Input::statistic}},
                    [](const Tensors& in) {
                      std::vector<ProjectionPart> parts;
+                     parts.reserve(5);
                      for (int p = 0; p < 5; ++p) parts.push_back({widths[p], relus[p], fixed_mask(in[0], drops[p], p)});
                      return concatenate(split_projections(in[0], in[1], parts), 1);
                    },
