@@ -12,6 +12,7 @@ namespace tessera {
 namespace autograd {
 
 using Variables = std::vector<std::shared_ptr<Variable>>;
+using SideWriter = std::function<void(const std::vector<Destination>&)>;
 
 /// A tensor as autograd knows it: everything but its elements.
 struct Variable {
@@ -91,17 +92,25 @@ class Pass {
     return claim(variable);
   }
 
-  void beside(const std::shared_ptr<Variable>& variable, std::function<void(const Destination&)> write) {
-    const Device device = variable->options.device;
-    if (!device.is_cuda()) return write(destination(*variable));
+  void beside(const Variables& variables, SideWriter write) {
+    const auto first = std::ranges::find_if(variables, [](const auto& variable) { return variable != nullptr; });
+    if (first == variables.end()) return;
     if (side_work_.size() == most_side_work) finish_side_work();
-    const Destination target = claim(*variable);
+    std::vector<Destination> targets;
+    for (const auto& variable : variables) targets.push_back(variable ? claim(*variable) : Destination{});
+    const Device device = (*first)->options.device;
+    if (!device.is_cuda()) return write(targets);
+
     const Stream& side = side_stream(device);
     side.wait(current_stream(device).record());
     const StreamGuard guard(side);
-    write(target);
-    if (!variable->producer) ++leaf_uses_[variable.get()];  // its hook must wait
-    side_work_.push_back({variable, side.record(), std::move(write)});
+    write(targets);
+    SideWork& work = side_work_.emplace_back(SideWork{{}, side.record(), std::move(write)});
+    for (const auto& variable : variables) {
+      if (!variable) continue;
+      work.variables.push_back(variable);
+      if (!variable->producer) ++leaf_uses_[variable.get()];  // its hook must wait
+    }
   }
 
   void give(Variable& variable, const Tensor& gradient) {
@@ -121,11 +130,11 @@ class Pass {
     std::vector<Tensor> gradients;
   };
 
-  /// A gradient that the side stream may still be writing.
+  /// Gradients that the side stream may still be writing.
   struct SideWork {
-    std::shared_ptr<Variable> variable;
+    Variables variables;
     Event done;
-    std::function<void(const Destination&)> inputs;  // kept alive
+    SideWriter inputs;  // kept alive
   };
   /// Each holds on to its inputs' memory.
   static constexpr size_t most_side_work = 4;
@@ -133,14 +142,17 @@ class Pass {
   void finish_side_work() {
     const SideWork oldest = std::move(side_work_.front());
     side_work_.pop_front();
-    current_stream(oldest.variable->options.device).wait(oldest.done);
-    if (!oldest.variable->producer) note_use(oldest.variable);
+    current_stream(oldest.variables.front()->options.device).wait(oldest.done);
+    for (const auto& variable : oldest.variables) {
+      if (!variable->producer) note_use(variable);
+    }
   }
 
   void await_side_work(const auto& matters) {
-    while (std::ranges::any_of(side_work_, [&](const SideWork& work) { return matters(*work.variable); })) {
-      finish_side_work();
-    }
+    const auto is_awaited = [&](const SideWork& work) {
+      return std::ranges::any_of(work.variables, [&](const auto& variable) { return matters(*variable); });
+    };
+    while (std::ranges::any_of(side_work_, is_awaited)) finish_side_work();
   }
 
   Destination claim(Variable& variable) {
@@ -240,7 +252,13 @@ void Backward::give(size_t input, std::shared_ptr<const FactoredGradient> gradie
 }
 
 void Backward::beside(size_t input, std::function<void(const Destination&)> write) {
-  if (needs(input)) pass_.beside(node_.inputs[input], std::move(write));
+  beside(input, 1, [write = std::move(write)](const std::vector<Destination>& only) { write(only.front()); });
+}
+
+void Backward::beside(size_t first, size_t count, autograd::SideWriter write) {
+  autograd::Variables variables;
+  for (size_t input = first; input < first + count; ++input) variables.push_back(node_.inputs.at(input));
+  pass_.beside(variables, std::move(write));
 }
 
 bool any_requires_grad(const std::vector<Tensor>& inputs) {

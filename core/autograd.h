@@ -55,6 +55,8 @@ class Backward {
   /// Has `write` fill an input's destination, if one is needed. On a GPU it runs on a second stream, beside the rest of
   /// the pass, which suits a weight's gradient: nothing waits for it. `write` must own the tensors that it reads.
   void beside(size_t input, std::function<void(const Destination&)> write);
+  /// The same for one kernel that serves `count` different inputs, from `first` on.
+  void beside(size_t first, size_t count, std::function<void(const std::vector<Destination>&)> write);
 
  private:
   friend class autograd::Pass;

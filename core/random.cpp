@@ -5,7 +5,6 @@
 
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/random.h>
-#include <tessera/core/random_draw.h>
 #include <tessera/core/random_kernels.h>
 
 namespace tessera {

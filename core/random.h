@@ -20,6 +20,14 @@ void set_generator_part(int64_t part);
 Tensor rand(const Shape& shape, TensorOptions options = {});
 Tensor randn(const Shape& shape, TensorOptions options = {});
 
+/// One draw of a device's generator, for kernels that work out their own random numbers, and again for the gradient.
+struct RandomDraw {
+  Tensor key;        ///< A `RandomKey` on the device. A replayed graph writes a new one.
+  int64_t part = 0;  ///< As `set_generator_part` gave it.
+};
+
+RandomDraw take_draw(Device device);
+
 /// Overwrites the contiguous `tensor` with normal values of mean 0: those at `first` and onwards in `key`'s sequence.
 void fill_normal(const Tensor& tensor, double deviation, RandomKey key, int64_t first = 0);
 

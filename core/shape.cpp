@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <numeric>
 
-#include <tessera/core/axes.h>
 #include <tessera/core/error.h>
 #include <tessera/core/shape.h>
 
@@ -31,6 +31,12 @@ int64_t element_count(const Shape& shape) {
     count *= std::max<int64_t>(size, 1);
   }
   return empty ? 0 : count;
+}
+
+Axes every_axis(const Shape& shape) {
+  Axes axes(shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
 }
 
 Strides contiguous_strides(const Shape& shape) { return strides_in_order(shape, every_axis(shape)); }

@@ -17,6 +17,9 @@ constexpr int max_rank = 8;
 /// The product of the sizes. Throws if one is negative, or if no memory could hold that many.
 int64_t element_count(const Shape& shape);
 
+/// 0, 1, ..., one for each size of `shape`.
+Axes every_axis(const Shape& shape);
+
 /// Row-major strides.
 Strides contiguous_strides(const Shape& shape);
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <tessera/nn/geometric_attention.h>
+#include <tessera/nn/token_layers.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/ops.h>
 
@@ -23,13 +24,6 @@ std::shared_ptr<Linear> square_projection(int64_t width, ComputeCopy copy) {
 }
 
 }  // namespace
-
-std::shared_ptr<Linear> xavier_linear(int64_t inputs, int64_t outputs, double gain, LinearOptions options) {
-  auto layer = std::make_shared<Linear>(inputs, outputs, options);
-  const double bound = gain * std::sqrt(6 / static_cast<double>(inputs + outputs));
-  layer->weight().master().copy_from((rand({outputs, inputs}) - 0.5) * (2 * bound));
-  return layer;
-}
 
 /// `q`, `k` and `v` are [B, heads, N, d], and the directions are [B, heads, N].
 struct GeometricAttention::Projections {

@@ -59,7 +59,4 @@ class GeometricAttention : public Layer {
   Parameter gamma_;
 };
 
-/// A linear layer whose weight starts uniform, with Glorot and Bengio's variance times the square of `gain`.
-std::shared_ptr<Linear> xavier_linear(int64_t inputs, int64_t outputs, double gain, LinearOptions options);
-
 }  // namespace tessera::nn

@@ -1,5 +1,8 @@
+#include <cmath>
+
 #include <tessera/core/random.h>
 #include <tessera/nn/token_layers.h>
+#include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/tokens/embedding.h>
 
 namespace tessera::nn {
@@ -26,5 +29,12 @@ Rounded LayerNorm::gated(const Tensor& x, const CopyGate& gate, const LayerNormO
 }
 
 std::string LayerNorm::describe() const { return text("LayerNorm({})", weight_.master().numel()); }
+
+std::shared_ptr<Linear> xavier_linear(int64_t inputs, int64_t outputs, double gain, LinearOptions options) {
+  auto layer = std::make_shared<Linear>(inputs, outputs, options);
+  const double bound = gain * std::sqrt(6 / static_cast<double>(inputs + outputs));
+  layer->weight().master().copy_from((rand({outputs, inputs}) - 0.5) * (2 * bound));
+  return layer;
+}
 
 }  // namespace tessera::nn

@@ -1,7 +1,7 @@
-// The standard layers over tokens. Their names and first values are PyTorch's.
+// The standard layers over tokens. Their names and first values are as in PyTorch.
 #pragma once
 
-#include <tessera/nn/module.h>
+#include <tessera/nn/layers.h>
 #include <tessera/ops/tokens/layer_norm.h>
 
 namespace tessera::nn {
@@ -32,5 +32,8 @@ class LayerNorm : public Layer {
   Parameter weight_;
   Parameter bias_;
 };
+
+/// A linear layer whose weight starts uniform, with Glorot and Bengio's variance times the square of `gain`.
+std::shared_ptr<Linear> xavier_linear(int64_t inputs, int64_t outputs, double gain, LinearOptions options);
 
 }  // namespace tessera::nn

@@ -5,6 +5,7 @@
 
 #include <tessera/core/cuda/check.cuh>
 #include <tessera/core/kernel/cuda.h>
+#include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 
 namespace tessera::kernel::on_cuda {

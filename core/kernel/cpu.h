@@ -5,6 +5,7 @@
 
 #include <tessera/core/kernel/fault.h>
 #include <tessera/core/kernel/geometry.h>
+#include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 #include <tessera/core/kernel/walk.h>
 #include <tessera/core/threads.h>

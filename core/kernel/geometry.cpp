@@ -6,9 +6,8 @@
 namespace tessera::kernel {
 
 Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializer_list<const void*> matrices) {
-  const auto aligned = [](const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; };
   Columns cut{.rows = rows, .columns = columns, .lanes = 1};
-  cut.packed = columns % pack_width == 0 && std::all_of(matrices.begin(), matrices.end(), aligned);
+  cut.packed = columns % pack_width == 0 && std::ranges::all_of(matrices, is_aligned);
   const int64_t packs = std::max<int64_t>(cut.packed ? columns / pack_width : columns, 1);
   if (device.is_cuda()) {
     // One wave on an H100: two blocks to each multiprocessor, or one where the matrix is too small to repay a second.

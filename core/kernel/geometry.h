@@ -12,6 +12,9 @@ constexpr int pack_width = 8;
 
 constexpr int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
 
+/// Whether packs of any type can be read from `address`.
+inline bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+
 /// The rows that `for_each_row` visits.
 struct Rows {
   int64_t count;

@@ -1,3 +1,4 @@
+// Arithmetic on single values, for kernels on either device.
 #pragma once
 
 #include <cmath>
@@ -24,9 +25,64 @@ TESSERA_HOST_DEVICE inline float exponential(float x) {
   const float r = bounded - static_cast<float>(n) * 0.693359375F + static_cast<float>(n) * 2.12194440e-4F;
   const float tail = 1.F / 24 + r * (1.F / 120 + r * (1.F / 720 + r * (1.F / 5040)));
   const float series = 1 + r * (1 + r * (0.5F + r * (1.F / 6 + r * tail)));
-  const auto power_of_two = [](int exponent) { return std::bit_cast<float>((exponent + 127) << 23); };
-  return std::isnan(x) ? x : series * power_of_two(n / 2) * power_of_two(n - n / 2);  // in halves, to reach denormals
+  const auto two_to = [](int exponent) { return std::bit_cast<float>((exponent + 127) << 23); };
+  return std::isnan(x) ? x : series * two_to(n / 2) * two_to(n - n / 2);  // in halves, to reach denormals
 #endif
 }
+
+/// 2^x. On a GPU it is one instruction, which is nearly as exact, and gives 0 in place of a denormal.
+TESSERA_HOST_DEVICE inline float power_of_two(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return std::exp2(x);
+#endif
+}
+
+TESSERA_HOST_DEVICE inline double reciprocal(double x) { return 1 / x; }
+
+/// 1 / x, within a unit in the last place, where neither is a denormal.
+TESSERA_HOST_DEVICE inline float reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
+/// A choice between two values that are both computed, which a CPU can vectorise as it cannot a branch.
+template <class T>
+TESSERA_HOST_DEVICE T choose(bool first, T a, T b) {
+  return first ? a : b;
+}
+
+template <class T>
+TESSERA_HOST_DEVICE bool is_nan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
+/// The ways that kernels combine values. Like every comparison in Tessera's reductions, a NaN wins.
+struct Add {
+  template <class T>
+  TESSERA_HOST_DEVICE T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Larger {
+  template <class T>
+  TESSERA_HOST_DEVICE T operator()(T a, T b) const {
+    return a > b || is_nan(a) ? a : b;
+  }
+};
+
+struct Smaller {
+  template <class T>
+  TESSERA_HOST_DEVICE T operator()(T a, T b) const {
+    return a < b || is_nan(a) ? a : b;
+  }
+};
 
 }  // namespace tessera::kernel

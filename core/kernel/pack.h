@@ -53,12 +53,6 @@ TESSERA_HOST_DEVICE Loaded<T, Width> load_optional(const T* base, int64_t offset
   return base != nullptr ? load<Width>(base + offset) : Loaded<T, Width>{};
 }
 
-/// A choice between two values that are both computed, which a CPU can vectorise as it cannot a branch.
-template <class T>
-TESSERA_HOST_DEVICE T choose(bool first, T a, T b) {
-  return first ? a : b;
-}
-
 template <class T, int Width>
 TESSERA_HOST_DEVICE void save(T* to, const Pack<T, Width>& pack) {
 #ifdef __CUDA_ARCH__
@@ -68,32 +62,5 @@ TESSERA_HOST_DEVICE void save(T* to, const Pack<T, Width>& pack) {
   for (int i = 0; i < Width; ++i) to[i] = pack[i];
 #endif
 }
-
-template <class T>
-TESSERA_HOST_DEVICE bool is_nan(T value) {
-  return value != value;  // NOLINT(misc-redundant-expression)
-}
-
-/// The ways that kernels combine values. Like every comparison in Tessera's reductions, a NaN wins.
-struct Add {
-  template <class T>
-  TESSERA_HOST_DEVICE T operator()(T a, T b) const {
-    return a + b;
-  }
-};
-
-struct Larger {
-  template <class T>
-  TESSERA_HOST_DEVICE T operator()(T a, T b) const {
-    return a > b || is_nan(a) ? a : b;
-  }
-};
-
-struct Smaller {
-  template <class T>
-  TESSERA_HOST_DEVICE T operator()(T a, T b) const {
-    return a < b || is_nan(a) ? a : b;
-  }
-};
 
 }  // namespace tessera::kernel

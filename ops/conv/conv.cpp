@@ -3,7 +3,7 @@
 #include <tessera/ops/channels.h>
 #include <tessera/ops/conv/conv.h>
 #include <tessera/ops/conv/kernels.h>
-#include <tessera/ops/shape/shape.h>
+#include <tessera/ops/rows.h>
 
 namespace tessera {
 namespace {
@@ -11,12 +11,6 @@ namespace {
 using kernel::ConvPass;
 
 constexpr int64_t tensor_core_channels = 8;
-
-/// Channels-last, and aligned as cuDNN is told that it is.
-Tensor prepared(const Tensor& x) {
-  const Tensor dense = x.channels_last();
-  return reinterpret_cast<uintptr_t>(dense.raw()) % 16 == 0 ? dense : dense.clone();
-}
 
 /// Computes the tensor that `pass` names, of `shape`, from the other two. Its own argument is undefined.
 Tensor convolve(ConvPass pass, const Shape& shape, std::array<Tensor, 3> tensors, const ConvOptions& options) {
@@ -26,7 +20,8 @@ Tensor convolve(ConvPass pass, const Shape& shape, std::array<Tensor, 3> tensors
   const TensorOptions given = (x.defined() ? x : w).options();
   const DType dtype = given.device.is_cuda() ? given.dtype : wide(given.dtype);  // OpenBLAS has no bfloat16
   for (Tensor& tensor : tensors) {
-    tensor = tensor.defined() ? prepared(tensor.to(dtype)) : empty_channels_last(shape, {dtype, given.device});
+    tensor = tensor.defined() ? aligned(tensor.to(dtype).channels_last())
+                              : empty_channels_last(shape, {dtype, given.device});
   }
 
   const auto sides = [](const Tensor& of) { return std::array{of.size(2), of.size(3)}; };

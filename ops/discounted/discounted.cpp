@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include <tessera/core/autograd.h>
 #include <tessera/core/kernel/launch.h>
@@ -8,6 +7,7 @@
 #include <tessera/ops/discounted/kernels.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/reduce/reduce.h>
+#include <tessera/ops/rows.h>
 #include <tessera/ops/shape/shape.h>
 
 namespace tessera {
@@ -26,20 +26,13 @@ struct Gamma {
   Tensor tensor;
 };
 
-/// Contiguous, and at an address that suits 16-byte loads.
-Tensor packed(const Tensor& x) {
-  if (!x.defined()) return x;
-  const Tensor dense = x.contiguous();
-  return x.device().is_cuda() && reinterpret_cast<uintptr_t>(dense.raw()) % 16 != 0 ? dense.clone() : dense;
-}
-
 /// The sums along the last axis, outside autograd.
 Tensor scan(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side) {
   const NoGrad no_grad;
   const Tensor y = empty(x.shape(), x.options());
   if (y.numel() == 0) return y;
-  const Tensor terms = packed(x);
-  const Tensor cuts = packed(done);
+  const Tensor terms = aligned_rows(x);
+  const Tensor cuts = aligned_rows(done);
   const Tensor gammas = gamma.tensor.defined() ? gamma.tensor.to(DType::float64).contiguous() : Tensor{};
   dispatch_floating(x.dtype(), [&]<class T>() {
     const kernel::Scan<T> work{.y = y.data<T>(),
@@ -120,8 +113,7 @@ Tensor discounted_cumsum(const Tensor& x, const Gamma& gamma, const DiscountOpti
   if (axis == x.rank() - 1) return along_last_axis(x, gamma, done, side);
 
   // A rotation, unlike a swap of two axes, leaves the rows in the order of their gammas.
-  Axes there(x.rank());
-  std::iota(there.begin(), there.end(), 0);
+  Axes there = every_axis(x.shape());
   Axes back = there;
   std::rotate(there.begin() + axis, there.begin() + axis + 1, there.end());
   std::rotate(back.begin() + axis, back.end() - 1, back.end());

@@ -3,15 +3,10 @@
 #include <tessera/ops/encoding/fused.h>
 #include <tessera/ops/encoding/fused_kernels.h>
 #include <tessera/ops/reduce/reduce.h>
+#include <tessera/ops/rows.h>
 
 namespace tessera {
 namespace {
-
-/// Contiguous, at a multiple of 16 bytes.
-Tensor aligned_rows(const Tensor& x) {
-  const Tensor dense = x.contiguous();
-  return reinterpret_cast<uintptr_t>(dense.raw()) % 16 == 0 ? dense : dense.clone();
-}
 
 kernel::Codebook describe(const Tensor& x, const Tensor& codewords, const Tensor& scale) {
   return {.x = x.data<bfloat16>(),

@@ -10,8 +10,8 @@
 namespace tessera {
 namespace {
 
+using geometric::Kept;
 using geometric::Problem;
-using geometric::Trace;
 
 constexpr std::string_view name = "geometric_attention";
 
@@ -51,7 +51,7 @@ Tensor readable(const Tensor& bias, DType dtype) {
   return bias.defined() && bias.dtype() != dtype ? bias.to(wide(dtype)) : bias;
 }
 
-Trace attend(const Problem& problem, const Tensor& result, bool keep) {
+Kept attend(const Problem& problem, const Tensor& result, bool keep) {
   if constexpr (kernel::with_cuda) {
     if (suits_tensor_cores(problem.q, problem.v)) return attend_in_tiles(problem, result, keep);
   }
@@ -59,7 +59,7 @@ Trace attend(const Problem& problem, const Tensor& result, bool keep) {
 }
 
 /// [B, H, M, fields of a `Carry`].
-Tensor start_carries(const Problem& problem, const Trace& trace, const Tensor& d_result) {
+Tensor start_carries(const Problem& problem, const Kept& kept, const Tensor& d_result) {
   Shape shape = d_result.shape();
   shape.back() = sizeof(kernel::Carry<float>) / sizeof(float);
   const Tensor carries = empty(shape, wide_options(d_result));
@@ -67,22 +67,22 @@ Tensor start_carries(const Problem& problem, const Trace& trace, const Tensor& d
     using A = Wide<T>;
     const kernel::Attention<T> attention = problem.arguments<T>();
     kernel::for_each_row(carries.device(), {problem.rows(), attention.value_depth},
-                         kernel::StartCarries<T>{geometric::carries_of<A>(carries), trace.totals.data<A>(),
-                                                 trace.results.data<A>(), geometric::heads_of<T>(d_result),
+                         kernel::StartCarries<T>{geometric::carries_of<A>(carries), kept.totals.data<A>(),
+                                                 kept.results.data<A>(), geometric::heads_of<T>(d_result),
                                                  attention.queries, attention.value_depth, attention.normalize});
   });
   return carries;
 }
 
-void differentiate(const Problem& problem, const Trace& trace, Backward& b) {
+void differentiate(const Problem& problem, const Kept& kept, Backward& b) {
   const bool tiled = suits_tensor_cores(problem.q, problem.v);
   const Tensor d_result = with_whole_rows(b.grad(0), tiled);
-  const Tensor carries = start_carries(problem, trace, d_result);
+  const Tensor carries = start_carries(problem, kept, d_result);
   auto* pass = geometric::differentiate_in_bands;
   if constexpr (kernel::with_cuda) {
     if (tiled) pass = geometric::differentiate_in_tiles;
   }
-  const geometric::Gradients gradients = pass(problem, trace.reach, d_result, carries);
+  const geometric::Gradients gradients = pass(problem, kept.reach, d_result, carries);
   b.give(0, gradients.q);
   b.give(1, gradients.k);
   b.give(2, gradients.v);
@@ -108,10 +108,10 @@ Tensor geometric_attention(const Tensor& q, const Tensor& k, const Tensor& v,
     record({result}, inputs, {}, [](Backward&) {});
     return result;
   }
-  const Trace trace = attend(problem, result, any_requires_grad(inputs));
+  const Kept kept = attend(problem, result, any_requires_grad(inputs));
   std::vector<Tensor> saved = inputs;
   saved.push_back(problem.options.padding);
-  record({result}, inputs, saved, [problem, trace](Backward& b) { differentiate(problem, trace, b); });
+  record({result}, inputs, saved, [problem, kept](Backward& b) { differentiate(problem, kept, b); });
   return result;
 }
 

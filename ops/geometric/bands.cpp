@@ -51,30 +51,30 @@ class Bands {
 
 }  // namespace
 
-Trace attend_in_bands(const Problem& problem, const Tensor& result) {
+Kept attend_in_bands(const Problem& problem, const Tensor& result) {
   const TensorOptions options = wide_options(result);
   const Shape queries{problem.heads(), result.size(2)};
-  const Trace trace{.results = zeros(result.shape(), options),
-                    .totals = zeros(queries, options),
-                    .reach = full(queries, static_cast<double>(problem.k.size(2)), {DType::int32, options.device})};
+  const Kept kept{.results = zeros(result.shape(), options),
+                  .totals = zeros(queries, options),
+                  .reach = full(queries, static_cast<double>(problem.k.size(2)), {DType::int32, options.device})};
   const Tensor unmatched = ones(queries, options);
   dispatch_floating(result.dtype(), [&]<class T>() {
     using A = Wide<T>;
-    Bands<T> bands(problem, trace.reach);
+    Bands<T> bands(problem, kept.reach);
     const kernel::Attention<T>& attention = bands.attention;
     const Tensor band = bands.make_band();
     do {
       bands.multiply(band, attention.q, attention.k, attention.depth);
       kernel::for_each_index(
           options.device, problem.rows(),
-          kernel::BandWeights<T>{attention, bands.wave, band.data<A>(), unmatched.data<A>(), trace.totals.data<A>()});
-      bands.add_to(trace.results, band, attention.v);
+          kernel::BandWeights<T>{attention, bands.wave, band.data<A>(), unmatched.data<A>(), kept.totals.data<A>()});
+      bands.add_to(kept.results, band, attention.v);
     } while (bands.advance());
     kernel::for_each_row(options.device, {problem.rows(), attention.value_depth},
-                         kernel::FinishResults<T>{heads_of<T>(result), trace.results.data<A>(), trace.totals.data<A>(),
+                         kernel::FinishResults<T>{heads_of<T>(result), kept.results.data<A>(), kept.totals.data<A>(),
                                                   attention.queries, attention.value_depth, attention.normalize});
   });
-  return trace;
+  return kept;
 }
 
 Gradients differentiate_in_bands(const Problem& problem, const Tensor& reach, const Tensor& d_result,

@@ -6,21 +6,6 @@
 
 namespace tessera::kernel {
 
-/// Of a number in [1, 2], to within a unit in the last place.
-template <class A>
-TESSERA_HOST_DEVICE A reciprocal(A x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<A, float>) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  } else {
-    x = 1 / x;
-  }
-  return x;
-#else
-  return 1 / x;
-#endif
-}
-
 /// σ(z) and σ(-z), each to full relative precision.
 template <class A>
 struct Match {

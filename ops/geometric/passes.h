@@ -58,7 +58,7 @@ struct Problem {
 };
 
 /// What a forward pass leaves for its backward pass.
-struct Trace {
+struct Kept {
   Tensor results;  ///< Unrounded and contiguous.
   Tensor totals;   ///< Of each query's raw weights.
   Tensor reach;    ///< int32 [heads, ...]: how far the scan went.
@@ -71,12 +71,12 @@ struct Gradients {
 };
 
 /// For every type and device.
-Trace attend_in_bands(const Problem& problem, const Tensor& result);
+Kept attend_in_bands(const Problem& problem, const Tensor& result);
 Gradients differentiate_in_bands(const Problem& problem, const Tensor& reach, const Tensor& d_result,
                                  const Tensor& carries);
 
-/// On tensor cores: bfloat16, with every row at a multiple of 16 bytes. The trace has results only if `keep`.
-Trace attend_in_tiles(const Problem& problem, const Tensor& result, bool keep);
+/// On tensor cores: bfloat16, with every row at a multiple of 16 bytes. It keeps the results only if `keep`.
+Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep);
 Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, const Tensor& d_result,
                                  const Tensor& carries);
 

@@ -106,9 +106,8 @@ class Scan {
   /// the tensor cores will see them, so that the backward pass's sums agree with the forward pass's result.
   __device__ void take(int step, float& unmatched, const auto& visit) const {
     walk(step, [&](Cell cell, bool in_front) {
-      const float odds = power_of_two(reinterpret_cast<const float&>(cell) + (in_front ? front_ : back_));
-      float miss;
-      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(miss) : "f"(1 + odds));
+      const float odds = odds_of(reinterpret_cast<const float&>(cell) + (in_front ? front_ : back_));
+      const float miss = reciprocal(1 + odds);
       const float hit = odds * miss;
       const float weight = rounded(hit * unmatched);
       unmatched *= miss;
@@ -126,9 +125,9 @@ class Scan {
   static constexpr float log2_e = 1.44269504F;
 
   /// Capped where 1 / (1 + it) is still a normal float.
-  __device__ static float power_of_two(float exponent) {
-    asm("min.NaN.f32 %0, %0, 125.0;\nex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-    return exponent;
+  __device__ static float odds_of(float logit) {
+    asm("min.NaN.f32 %0, %0, 125.0;" : "+f"(logit));
+    return power_of_two(logit);
   }
 
   __device__ int first_key(int distance) const { return attention_.offset + (tile + distance) * side; }

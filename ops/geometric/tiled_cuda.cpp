@@ -18,16 +18,16 @@ constexpr int64_t fewest_steps = 4;
 
 }  // namespace
 
-Trace attend_in_tiles(const Problem& problem, const Tensor& result, bool keep) {
+Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep) {
   const TensorOptions options = wide_options(result);
-  const Trace trace{
+  const Kept kept{
       .results = keep ? empty(result.shape(), options) : Tensor{},
       .totals = empty({problem.rows()}, options),
       .reach = empty({problem.heads(), divide_up(result.size(2), attention_tile)}, {DType::int32, options.device})};
-  launch_on_cuda(options.device, kernel::TiledForward{problem.arguments<bfloat16>(), heads_of<bfloat16>(result),
-                                                      trace.results.data<float>(), trace.totals.data<float>(),
-                                                      trace.reach.data<int>()});
-  return trace;
+  launch_on_cuda(options.device,
+                 kernel::TiledForward{problem.arguments<bfloat16>(), heads_of<bfloat16>(result),
+                                      kept.results.data<float>(), kept.totals.data<float>(), kept.reach.data<int>()});
+  return kept;
 }
 
 Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, const Tensor& d_result,

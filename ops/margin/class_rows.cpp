@@ -79,9 +79,9 @@ bool ClassRows::suits_hopper() const {
   if constexpr (kernel::with_cuda) {
     // Narrower rows would be padded to more than twice their width.
     const bool fits = width() % 8 == 0 && width() > kernel::hopper_width / 2 && width() <= kernel::hopper_width;
-    const auto aligned = [](const Tensor& rows) { return reinterpret_cast<uintptr_t>(rows.raw()) % 16 == 0; };
-    return options_.hopper_kernels && narrow_ == DType::bfloat16 && fits && aligned(shard_.weight) &&
-           aligned(shard_.compute_copy) && count() < int64_t{1} << 30 && kernel::is_hopper(wide().device);
+    const bool whole_packs = kernel::is_aligned(shard_.weight.raw()) && kernel::is_aligned(shard_.compute_copy.raw());
+    return options_.hopper_kernels && narrow_ == DType::bfloat16 && fits && whole_packs && count() < int64_t{1} << 30 &&
+           kernel::is_hopper(wide().device);
   }
   return false;
 }
@@ -105,8 +105,8 @@ Tensor ClassRows::take(const Tensor& rows, Chunk chunk) const {
     kernel::for_each_row(rows.device(), {chunk.size(), words},
                          kernel::GatherRows<Word>{to, static_cast<const Word*>(rows.raw()), words, map(chunk)});
   };
-  const bool aligned = (reinterpret_cast<uintptr_t>(rows.raw()) | row_bytes) % sizeof(kernel::WideWord) == 0;
-  aligned ? copy(static_cast<kernel::WideWord*>(taken.raw())) : copy(static_cast<uint16_t*>(taken.raw()));
+  const bool whole_packs = kernel::is_aligned(rows.raw()) && row_bytes % sizeof(kernel::WideWord) == 0;
+  whole_packs ? copy(static_cast<kernel::WideWord*>(taken.raw())) : copy(static_cast<uint16_t*>(taken.raw()));
   return taken;
 }
 

@@ -1,6 +1,7 @@
 #include <tessera/core/cuda/launch.cuh>
-#include <tessera/ops/margin/kernels.h>
+#include <tessera/ops/margin/gradient_kernels.h>
 #include <tessera/ops/margin/sampling_kernels.h>
+#include <tessera/ops/margin/score_kernels.h>
 
 namespace tessera::kernel {
 

@@ -67,11 +67,6 @@ __device__ void hide(Product& scores, const Exponentials& pass, int first_class,
   });
 }
 
-__device__ float power_of_two(float exponent) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-  return exponent;
-}
-
 /// Writes the transpose, rounded, as the copy engine expects a box.
 __device__ void write_transposed(const Product& product, Box<tile_classes>& box) {
   const int lane = threadIdx.x % 32;

@@ -6,7 +6,7 @@
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/margin/gradient.h>
 #include <tessera/ops/margin/head.h>
-#include <tessera/ops/margin/kernels.h>
+#include <tessera/ops/margin/sample_kernels.h>
 #include <tessera/ops/matmul/matmul.h>
 #include <tessera/ops/reduce/reduce.h>
 #include <tessera/ops/shape/gather.h>

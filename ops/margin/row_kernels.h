@@ -36,43 +36,4 @@ struct GatherRows {
   }
 };
 
-template <class A>
-struct AddToRows {
-  A* to;
-  const A* tile;
-  int64_t width;
-  RowMap map;
-
-  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
-    const int64_t target = map(row);
-    if (target >= 0) team.each(width, [&](int64_t i) { to[target * width + i] += tile[row * width + i]; });
-  }
-};
-
-/// Joins several batches' samples, a batch at a time: a class that an earlier batch has gives its gradient to that
-/// place, and gives up its own.
-template <class A>
-struct JoinPlaces {
-  int64_t* sample;  ///< Of all the batches, like `gradients`.
-  A* gradients;
-  int64_t width;
-  int64_t first_place;
-  int64_t* place_of_class;  ///< -1 at first.
-
-  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t index) const {
-    const int64_t place = first_place + index;
-    const int64_t chosen = sample[place];
-    const int64_t earlier = chosen < 0 ? -1 : place_of_class[chosen];
-    team.sync();
-    if (earlier >= 0)
-      team.each(width, [&](int64_t i) { gradients[earlier * width + i] += gradients[place * width + i]; });
-    if (!team.leads() || chosen < 0) return;
-    if (earlier >= 0) {
-      sample[place] = -1;
-    } else {
-      place_of_class[chosen] = place;
-    }
-  }
-};
-
 }  // namespace tessera::kernel

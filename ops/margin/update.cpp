@@ -22,7 +22,7 @@ std::vector<const ClassGradient*> class_factors(const LeafGradient& gradient) {
 template <class A>
 void run(Device device, int64_t rows, const kernel::UpdateRows<A>& update) {
   if constexpr (kernel::with_cuda && std::is_same_v<A, float>) {
-    const bool aligned = update.width % 4 == 0 && reinterpret_cast<uintptr_t>(update.weight) % 16 == 0;
+    const bool aligned = update.width % 4 == 0 && kernel::is_aligned(update.weight);
     if (device.is_cuda() && rows > 0 && aligned && update.width <= kernel::widest_row_in_registers) {
       return kernel::update_rows_in_registers(device, rows, update);
     }

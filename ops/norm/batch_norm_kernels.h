@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 
 namespace tessera::kernel {

@@ -1,5 +1,4 @@
 #include <tessera/core/autograd.h>
-#include <tessera/core/axes.h>
 #include <tessera/ops/channels.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/norm/moments.h>

@@ -2,6 +2,7 @@
 // directions gather: an input pixel's gradient is collected from the windows that cover it, so nothing is atomic.
 #pragma once
 
+#include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 
 namespace tessera::kernel {

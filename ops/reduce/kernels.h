@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 #include <tessera/core/kernel/walk.h>
 

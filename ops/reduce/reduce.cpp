@@ -2,7 +2,6 @@
 #include <utility>
 
 #include <tessera/core/autograd.h>
-#include <tessera/core/axes.h>
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>

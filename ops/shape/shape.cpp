@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include <tessera/core/autograd.h>
 #include <tessera/core/trace.h>
@@ -78,8 +77,7 @@ Tensor permute(const Tensor& x, Axes order) {
 }
 
 Tensor transpose(const Tensor& x, int64_t first, int64_t second) {
-  Axes order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  Axes order = every_axis(x.shape());
   std::swap(order[resolve_axis("transpose", first, x.shape())], order[resolve_axis("transpose", second, x.shape())]);
   return permute(x, order);
 }

@@ -1,4 +1,5 @@
 #include <tessera/core/cuda/launch.cuh>
+#include <tessera/ops/tokens/column_sums_kernels.h>
 #include <tessera/ops/tokens/embedding_kernels.h>
 #include <tessera/ops/tokens/layer_norm_kernels.h>
 #include <tessera/ops/tokens/split_kernels.h>

@@ -2,7 +2,7 @@
 #include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/rows.h>
-#include <tessera/ops/tokens/host.h>
+#include <tessera/ops/tokens/column_sums.h>
 #include <tessera/ops/tokens/layer_norm.h>
 #include <tessera/ops/tokens/layer_norm_kernels.h>
 
@@ -22,13 +22,6 @@ enum Slot : size_t {
   moments_slot
 };
 using Slots = std::vector<Tensor>;
-
-/// Contiguous, and at an address from which packs can be read.
-Tensor aligned(const Tensor& x) {
-  if (!x.defined()) return x;
-  const Tensor dense = x.contiguous();
-  return reinterpret_cast<uintptr_t>(dense.raw()) % 16 == 0 ? dense : dense.clone();
-}
 
 template <class T, bool Gated>
 class Normalisation {
@@ -83,7 +76,7 @@ class Normalisation {
     for (size_t slot = 0; slot <= moments_slot; ++slot) saved.push_back(b.saved(slot));
     const Tensor& z = saved[z_slot];
     const Device device = z.device();
-    const Tensor dy = aligned(b.grad(0));
+    const Tensor dy = aligned_rows(b.grad(0));
     const Tensor means = empty_like(saved[moments_slot]);
     kernel::NormGradients<T, Gated> gradients{.norm = norm(saved),
                                               .dy = dy.data<kernel::NormResult<T, Gated>>(),
@@ -99,7 +92,7 @@ class Normalisation {
     const Tensor dlogits = Gated ? empty_like(dx) : Tensor();
     const Tensor sums = empty({gradients.sum_count, cut.columns, cut.parts}, z.options());
     const Destination of_carried = b.destination(carried_slot);
-    const Tensor dcarried = aligned(of_carried.tensor);
+    const Tensor dcarried = aligned_rows(of_carried.tensor);
     gradients.dx = dx.data<T>();
     gradients.dlogits = dlogits.data<T>();
     gradients.dcarried = dcarried.data<A>();
@@ -133,14 +126,14 @@ Rounded normalise(std::string_view name, const Tensor& x, const Tensor& weight, 
     require_exactly(name, "the residual", options.residual, x.shape(), wide);
   }
 
-  Slots inputs{aligned(x), aligned(Gated ? gate.state : options.residual), aligned(gate.logits)};
+  Slots inputs{aligned_rows(x), aligned_rows(Gated ? gate.state : options.residual), aligned_rows(gate.logits)};
   const auto add_vector = [&](std::string_view role, const Tensor& vector) {
     if (vector.defined()) require_exactly(name, role, vector, {x.size(-1)}, wide);
     // One kernel writes the gradients of all the vectors, so no two may be the same.
     const auto is_same = [&](const Tensor& other) {
       return other.requires_grad() && other.variable() == vector.variable();
     };
-    inputs.push_back(aligned(vector.defined() && std::ranges::any_of(inputs, is_same) ? vector.clone() : vector));
+    inputs.push_back(aligned_rows(vector.defined() && std::ranges::any_of(inputs, is_same) ? vector.clone() : vector));
   };
   add_vector("the weight", weight.defined() ? weight : ones({x.size(-1)}, wide));
   add_vector("the bias", bias);

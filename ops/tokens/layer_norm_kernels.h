@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tessera/core/kernel/math.h>
-#include <tessera/ops/tokens/kernels.h>
+#include <tessera/ops/tokens/mask_kernels.h>
 
 namespace tessera::kernel {
 

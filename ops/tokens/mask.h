@@ -1,8 +1,12 @@
 #pragma once
 
-#include <tessera/core/random_draw.h>
+#include <tessera/core/random.h>
 
 namespace tessera {
+
+namespace kernel {
+struct Mask;
+}
 
 /// Dropout that an operator applies as it goes. No mask is stored: each pass works it out from the draw.
 struct DropoutMask {
@@ -24,5 +28,8 @@ class DropoutMasks {
   RandomDraw draw_;
   uint32_t count_ = 0;
 };
+
+/// For operators: `mask`, checked and laid over the rows of `x`, for `columns` columns of each.
+kernel::Mask mask_over(std::string_view operation, const DropoutMask& mask, const Tensor& x, int64_t columns);
 
 }  // namespace tessera

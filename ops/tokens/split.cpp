@@ -2,7 +2,7 @@
 #include <tessera/ops/checks.h>
 #include <tessera/ops/rows.h>
 #include <tessera/ops/shape/shape.h>
-#include <tessera/ops/tokens/host.h>
+#include <tessera/ops/tokens/column_sums.h>
 #include <tessera/ops/tokens/split.h>
 #include <tessera/ops/tokens/split_kernels.h>
 

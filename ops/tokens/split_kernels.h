@@ -1,7 +1,7 @@
 // Each part of a joint product begins on a pack's boundary, so a thread, which keeps to its columns, serves one part.
 #pragma once
 
-#include <tessera/ops/tokens/kernels.h>
+#include <tessera/ops/tokens/mask_kernels.h>
 
 namespace tessera::kernel {
 

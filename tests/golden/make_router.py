@@ -30,7 +30,7 @@ def philox(blocks, step, purpose):
 
 
 class Masks:
-    """Stands in for PyTorch's generator, with the masks of ops/tokens/kernels.h for one step."""
+    """Stands in for PyTorch's generator, with the masks of ops/tokens/mask_kernels.h for one step."""
 
     def __init__(self, step, layers):
         self.step = step

@@ -1,13 +1,14 @@
-// What the kernels of this family share. All see a tensor as a matrix with a row for each token.
 #pragma once
 
 #include <tessera/core/kernel/geometry.h>
+#include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 #include <tessera/core/philox.h>
 
 namespace tessera::kernel {
 
-/// A dropout mask over a matrix. One Philox block gives 16 bits to each of the eight columns of a pack.
+/// A dropout mask over a matrix with a row for each token. One Philox block gives 16 bits to each of the eight columns
+/// of a pack.
 struct Mask {
   static constexpr uint32_t levels = 1 << 16;
   const RandomKey* draw = nullptr;  ///< Null keeps everything.
@@ -39,24 +40,5 @@ template <class A>
 TESSERA_HOST_DEVICE A if_kept(uint32_t kept, int lane, A value) {
   return choose((kept >> lane & 1) != 0, value, A(0));
 }
-
-/// Ends the column sums of a backward pass, and hands each to the gradient of its vector.
-template <class A>
-struct FinishColumnSums {
-  static constexpr int most = 4;
-  const A* partials;  ///< [sums, columns, parts]
-  int64_t columns;
-  int64_t parts;
-  A* gradients[most];  ///< Null where none is wanted.
-  bool add[most];
-
-  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
-    const int64_t sum = row / columns;
-    if (gradients[sum] == nullptr) return;
-    const A total = team.template sum<A>(parts, [&](int64_t part) { return partials[row * parts + part]; });
-    A& gradient = gradients[sum][row % columns];
-    if (team.leads()) gradient = add[sum] ? gradient + total : total;
-  }
-};
 
 }  // namespace tessera::kernel
