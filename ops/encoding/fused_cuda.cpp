@@ -1,7 +1,11 @@
+#include <algorithm>
+
 #include <tessera/core/autograd.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/encoding/fused.h>
 #include <tessera/ops/encoding/fused_kernels.h>
+#include <tessera/ops/encoding/sweep_kernels.h>
+#include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/reduce/reduce.h>
 #include <tessera/ops/rows.h>
 
@@ -18,20 +22,20 @@ kernel::Codebook describe(const Tensor& x, const Tensor& codewords, const Tensor
           .words = static_cast<int>(codewords.size(0))};
 }
 
-/// How many parts leave each at most so many `tiles` of a sample's descriptors.
-int parts_of(const kernel::Codebook& book, int64_t tiles) {
-  return static_cast<int>(kernel::divide_up(book.descriptor_tiles(), tiles));
-}
+using Sweep = kernel::SweepDescriptors;
+
+int tiles_of(const kernel::Codebook& book) { return static_cast<int>(kernel::divide_up(book.length, Sweep::tile)); }
 
 void encode_in_one_sweep(const kernel::Codebook& book, const Tensor& result) {
-  kernel::SweepDescriptors sweep{book, parts_of(book, 16)};  // whatever the batch, so that a sample keeps its bits
+  // Whatever the batch, so that a sample keeps its bits.
+  Sweep sweep{book, static_cast<int>(kernel::divide_up(tiles_of(book), 8))};
   if (sweep.parts == 1) {
     sweep.result = result.data<bfloat16>();
-    return launch_on_cuda(result.device(), sweep);
+    return launch_on_hopper(result.device(), sweep);
   }
   const Tensor sums = empty({book.samples, sweep.parts, sweep.sums_per_part()}, wide_options(result));
   sweep.sums = sums.data<float>();
-  launch_on_cuda(result.device(), sweep);
+  launch_on_hopper(result.device(), sweep);
   launch_on_cuda(result.device(), kernel::SumParts{sweep.sums, book.samples, sweep.parts, sweep.sums_per_part(),
                                                    nullptr, result.data<bfloat16>()});
 }
@@ -41,13 +45,13 @@ void differentiate_in_one_sweep(Backward& b) {
   const Tensor d_result = aligned_rows(b.grad(0));
   const Tensor dx = b.needs(0) ? empty(x.shape(), x.options()) : Tensor{};
   const kernel::Codebook book = describe(x, b.saved(1), b.saved(2));
-  constexpr int64_t columns_at_once = 128 * kernel::SweepDescriptors::widest;  // on a card like the H100
-  const int64_t tiles = kernel::divide_up(book.samples * book.descriptor_tiles() * book.depth, columns_at_once);
-  kernel::SweepDescriptors sweep{book, parts_of(book, tiles), d_result.data<bfloat16>(), dx.data<bfloat16>()};
+  const int64_t blocks_at_once = book.depth > Sweep::widest / 2 ? 132 : 264;  // on an H100
+  const auto parts = static_cast<int>(std::clamp<int64_t>(blocks_at_once / book.samples, 1, tiles_of(book)));
+  Sweep sweep{book, parts, d_result.data<bfloat16>(), dx.data<bfloat16>()};
   const Tensor sums = empty({x.size(0) * sweep.parts, sweep.sums_per_part()}, wide_options(x));
   const Tensor total = empty({sums.size(1)}, sums.options());
   sweep.sums = sums.data<float>();
-  launch_on_cuda(x.device(), sweep);
+  launch_on_hopper(x.device(), sweep);
   launch_on_cuda(x.device(), kernel::SumParts{sweep.sums, 1, sums.size(0), sweep.sums_per_part(), total.data<float>()});
   b.give(0, dx);
   b.give(1, total.as_strided(b.saved(1).shape(), {sweep.book.depth, 1}));
@@ -82,7 +86,7 @@ Tensor encode_on_tensor_cores(const Tensor& x, const Tensor& codewords, const Te
   const std::vector inputs{aligned_rows(x), aligned_rows(codewords), scale.contiguous()};
   const kernel::Codebook book = describe(inputs[0], inputs[1], inputs[2]);
   const Tensor result = empty({book.samples, book.words, book.depth}, x.options());
-  if (kernel::SweepDescriptors::holds(x.device(), book)) {
+  if (book.words <= Sweep::most_words && book.depth <= Sweep::widest && kernel::is_hopper(x.device())) {
     encode_in_one_sweep(book, result);
     record({result}, inputs, inputs, differentiate_in_one_sweep);
     return result;

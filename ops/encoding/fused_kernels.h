@@ -48,34 +48,6 @@ struct SumResiduals {
   float* d_codewords;  ///< [samples, words, depth]
 };
 
-/// Either pass in one sweep over x, for a codebook that a block can hold. A block takes one of a sample's `parts`.
-struct SweepDescriptors {
-  static constexpr int widest = 512;
-  Codebook book;
-  int parts;
-  const bfloat16* d_result;  ///< Null in the forward pass.
-  bfloat16* dx;              ///< Optional.
-  /// Per sample and part, [words, depth] of the result; or of the codewords' gradient, and then a tile's worth of the
-  /// scale's.
-  float* sums;
-  bfloat16* result;  ///< In place of `sums`, if there is one part.
-
-  static bool holds(Device device, const Codebook& book);
-  constexpr int sums_per_part() const { return book.words * book.depth + (d_result != nullptr ? encoding_tile : 0); }
-};
-
-/// Sums [outer, parts, width] over the parts, into one of two types. `width` is a multiple of 8.
-struct SumParts {
-  const float* terms;
-  int64_t outer;
-  int64_t parts;
-  int width;
-  float* wide;
-  bfloat16* narrow;
-};
-
-void launch_on_cuda(Device device, const SweepDescriptors& pass);
-void launch_on_cuda(Device device, const SumParts& pass);
 void launch_on_cuda(Device device, const AssignTiles& pass);
 void launch_on_cuda(Device device, const AssignTilesGradient& pass);
 void launch_on_cuda(Device device, const SumResiduals& pass);

@@ -4,8 +4,9 @@
 
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/checks.h>
+#include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/margin/class_rows.h>
-#include <tessera/ops/margin/hopper.h>
+#include <tessera/ops/margin/hopper_kernels.h>
 #include <tessera/ops/margin/sampling.h>
 #include <tessera/ops/ops.h>
 

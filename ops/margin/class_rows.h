@@ -49,7 +49,7 @@ class ClassRows {
   TensorOptions narrow() const { return {narrow_, shard_.weight.device()}; }
   TensorOptions wide() const { return shard_.weight.options(); }
 
-  /// Whether the kernels of hopper.h can take these rows.
+  /// Whether the kernels of hopper_kernels.h can take these rows.
   bool suits_hopper() const;
 
   /// They depend on the sizes and the options alone, never on the free memory, so results repeat.

@@ -6,9 +6,9 @@
 
 #include <tessera/core/kernel/geometry.h>
 #include <tessera/core/kernel/math.h>
-#include <tessera/ops/margin/hopper.cuh>
-#include <tessera/ops/margin/hopper.h>
-#include <tessera/ops/tiles.cuh>
+#include <tessera/ops/hopper/product.cuh>
+#include <tessera/ops/hopper/warpgroup.cuh>
+#include <tessera/ops/margin/hopper_kernels.h>
 
 namespace tessera::kernel {
 namespace {
@@ -33,55 +33,36 @@ struct Shared {
 /// Numbered barriers, each followed by the second group's.
 enum { turn_barrier = 1, group_barrier = 3 };
 
-__device__ void load_features(const Exponentials& pass, int first_sample,
-                              Product::Fragments (&features)[boxes_per_row]) {
+__device__ void load_features(const Exponentials& pass, int first_sample, Fragments<> (&features)[boxes_per_row]) {
 #pragma unroll
-  for (int step = 0; step < hopper_width / 16; ++step) {
+  for (int block = 0; block < hopper_width / 8; ++block) {
 #pragma unroll
-    for (int word = 0; word < 4; ++word) {
-      const int sample = first_sample + Product::row(word % 2);
-      const int column = Product::column(2 * step + word / 2);
+    for (int half = 0; half < 2; ++half) {
+      const int sample = first_sample + row_of(half);
+      const int column = column_of(block);
       const auto* const pair = reinterpret_cast<const uint32_t*>(pass.features + int64_t{sample} * pass.width + column);
-      features[step / Product::steps][step % Product::steps][word] =
-          sample < pass.columns && column < pass.width ? *pair : 0;
+      features[block / 8].pair(block % 8, half) = sample < pass.columns && column < pass.width ? *pair : 0;
     }
   }
 }
 
 /// Sets the scores that do not count to minus infinity. Few tiles have any.
-__device__ void hide(Product& scores, const Exponentials& pass, int first_class, const int (&labels)[2]) {
+__device__ void hide(Product<tile_classes>& scores, const Exponentials& pass, int first_class, const int (&labels)[2]) {
   const int own[] = {labels[0] - first_class, labels[1] - first_class};
   const int classes = pass.count - first_class;
   if (unsigned(own[0]) < tile_classes || unsigned(own[1]) < tile_classes || classes < tile_classes) {
     scores.each([&](int block, int half, float2& pair) {
-      const int column = Product::column(block);
+      const int column = column_of(block);
       if (column == own[half] || column >= classes) pair.x = -infinity<float>;
       if (column + 1 == own[half] || column + 1 >= classes) pair.y = -infinity<float>;
     });
   }
   if (pass.offsets == nullptr) return;
   scores.each([&](int block, int, float2& pair) {  // they are 0 or minus infinity, so they need no scale
-    const int column = Product::column(block);
+    const int column = column_of(block);
     if (column < classes) pair.x += __ldg(pass.offsets + first_class + column);
     if (column + 1 < classes) pair.y += __ldg(pass.offsets + first_class + column + 1);
   });
-}
-
-/// Writes the transpose, rounded, as the copy engine expects a box.
-__device__ void write_transposed(const Product& product, Box<tile_classes>& box) {
-  const int lane = threadIdx.x % 32;
-  const int piece = threadIdx.x % group_threads / 32 * 2 + lane / 8 % 2;
-  const uint32_t first = address(box.values[lane / 16 * 8 + lane % 8] + 8 * (piece ^ lane % 8));
-  const auto pair = [&](int block, int half) {
-    return tiles::pair_of(product.values[block][half].x, product.values[block][half].y);
-  };
-#pragma unroll
-  for (int block = 0; block < 16; block += 2) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     first + block * 8 * box_width * uint32_t{sizeof(bfloat16)}),
-                 "r"(pair(block, 0)), "r"(pair(block, 1)), "r"(pair(block + 1, 0)), "r"(pair(block + 1, 1))
-                 : "memory");
-  }
 }
 
 template <int Cluster>
@@ -89,12 +70,12 @@ __device__ void exponentiate(const Exponentials& pass, const CUtensorMap& result
   Box<tile_classes>& box = shared_memory<Shared<Cluster>>().results[group];
   const bool stores = threadIdx.x % group_threads == 0;
   const int first_sample = blockIdx.x * block_samples + group * group_samples;
-  Product::Fragments features[boxes_per_row];
+  Fragments<> features[boxes_per_row];
   load_features(pass, first_sample, features);
   int labels[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int sample = first_sample + Product::row(half);
+    const int sample = first_sample + row_of(half);
     labels[half] = static_cast<int>((sample < pass.columns ? pass.label_rows[sample] : -1) - pass.first_row);
   }
   float others[] = {0, 0};
@@ -102,7 +83,7 @@ __device__ void exponentiate(const Exponentials& pass, const CUtensorMap& result
 
   if (group == 1) hopper::pass(turn_barrier, 2 * group_threads);
   for (int first_class = blockIdx.y * tile_classes; first_class < pass.count; first_class += gridDim.y * tile_classes) {
-    Product scores;
+    Product<tile_classes> scores;
     meet(turn_barrier + group, 2 * group_threads);
     int stage = 0;
 #pragma unroll
@@ -112,7 +93,7 @@ __device__ void exponentiate(const Exponentials& pass, const CUtensorMap& result
       scores.start(features[part], ring.boxes[stage], part > 0);
       if (part == boxes_per_row - 1) hopper::pass(turn_barrier + 1 - group, 2 * group_threads);
       if (part == 0) continue;
-      Product::finish_earlier();
+      scores.finish_earlier();
       ring.release(earlier);
     }
     scores.finish();
@@ -131,21 +112,19 @@ __device__ void exponentiate(const Exponentials& pass, const CUtensorMap& result
 
     if (stores) wait_for_stores();
     meet(group_barrier + group, group_threads);
-    write_transposed(scores, box);
+    scores.rounded().write_transposed(box);
     publish_writes();
     meet(group_barrier + group, group_threads);
-    if (stores) store_box(&box, results, first_class, first_sample);
+    if (stores) store_box(&box, results, {first_class, first_sample});
   }
   if (group == 0) meet(turn_barrier, 2 * group_threads);  // the turn that the other group passed last
   if (stores) wait_for_stores();
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    for (int distance = 1; distance < 4; distance *= 2) {
-      others[half] += __shfl_xor_sync(~0U, others[half], distance);
-      best[half] = fmaxf(best[half], __shfl_xor_sync(~0U, best[half], distance));
-    }
-    const int64_t sample = first_sample + Product::row(half);
+    others[half] = over_row(others[half], Add{});
+    best[half] = over_row(best[half], [](float a, float b) { return fmaxf(a, b); });
+    const int64_t sample = first_sample + row_of(half);
     if (sample >= pass.columns || threadIdx.x % 4 != 0) continue;
     pass.others[sample * pass.parts + blockIdx.y] = others[half];
     pass.best[sample * pass.parts + blockIdx.y] = best[half] * pass.scale;
@@ -170,7 +149,7 @@ __global__ void __launch_bounds__(3 * group_threads, 1)
     if (threadIdx.x % group_threads != 0) return;
     for (int row = blockIdx.y * tile_classes; row < pass.count; row += gridDim.y * tile_classes) {
 #pragma unroll 1
-      for (int column = 0; column < hopper_width; column += box_width) ring.fetch(rows, row, column);
+      for (int column = 0; column < hopper_width; column += box_width) ring.fetch(rows, {row, column});
     }
     ring.drain();
   }

@@ -1,7 +1,7 @@
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/margin/gradient.h>
 #include <tessera/ops/margin/gradient_kernels.h>
-#include <tessera/ops/margin/hopper.h>
+#include <tessera/ops/margin/hopper_kernels.h>
 #include <tessera/ops/ops.h>
 
 namespace tessera {

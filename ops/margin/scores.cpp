@@ -1,6 +1,6 @@
 #include <tessera/core/allocator.h>
 #include <tessera/core/kernel/launch.h>
-#include <tessera/ops/margin/hopper.h>
+#include <tessera/ops/margin/hopper_kernels.h>
 #include <tessera/ops/margin/score_kernels.h>
 #include <tessera/ops/margin/scores.h>
 #include <tessera/ops/ops.h>

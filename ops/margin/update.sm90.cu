@@ -5,8 +5,9 @@
 // and the momentum while the next tile is multiplied. The last warp fetches the operands.
 #include <algorithm>
 
-#include <tessera/ops/margin/hopper.cuh>
-#include <tessera/ops/margin/hopper.h>
+#include <tessera/ops/hopper/product.cuh>
+#include <tessera/ops/hopper/warpgroup.cuh>
+#include <tessera/ops/margin/hopper_kernels.h>
 #include <tessera/ops/margin/lane_row.cuh>
 
 namespace tessera::kernel {
@@ -47,9 +48,9 @@ __device__ void fetch(const ProductUpdate& pass, const CUtensorMap& exponentials
   int slot = 0;
   each_tile(pass, [&](int first_class) {
     for (int sample = 0; sample < pass.columns; sample += box_width, slot ^= 1) {
-      Barrier& filled = ring.fetch(factors, 0, sample, sizeof(Box<tile_classes>));
-      load_box(&shared.exponentials[slot], exponentials, first_class, sample, filled);
-      for (int column = quarter; column < hopper_width; column += quarter) ring.fetch(factors, column, sample);
+      Barrier& filled = ring.fetch(factors, {0, sample}, sizeof(Box<tile_classes>));
+      load_box(&shared.exponentials[slot], exponentials, {first_class, sample}, filled);
+      for (int column = quarter; column < hopper_width; column += quarter) ring.fetch(factors, {column, sample});
     }
   });
   ring.drain();
@@ -61,10 +62,10 @@ __device__ void multiply(const ProductUpdate& pass, Shared& shared, int group) {
   int slot = 0;
   uint32_t lap = 0;
   each_tile(pass, [&](int) {
-    Product sums[2];
+    Product<quarter> sums[2];
     for (int sample = 0; sample < pass.columns; sample += box_width, slot ^= 1) {
 #pragma unroll
-      for (Product& sum : sums) {
+      for (auto& sum : sums) {
         if (group == 1) ring.release(ring.next());
         const int stage = ring.next();
         sum.start(shared.exponentials[slot], ring.boxes[stage], sample > 0);
@@ -77,8 +78,8 @@ __device__ void multiply(const ProductUpdate& pass, Shared& shared, int group) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       sums[i].each([&](int block, int half, float2 pair) {
-        float* const row = shared.gradient[Product::row(half)];
-        *reinterpret_cast<float2*>(row + (2 * i + group) * quarter + Product::column(block)) = pair;
+        float* const row = shared.gradient[row_of(half)];
+        *reinterpret_cast<float2*>(row + (2 * i + group) * quarter + column_of(block)) = pair;
       });
     }
     shared.gradient_written.arrive();

@@ -1,8 +1,8 @@
 #include <cudaTypedefs.h>
 
 #include <tessera/core/error.h>
-#include <tessera/ops/margin/hopper.cuh>
-#include <tessera/ops/margin/hopper.h>
+#include <tessera/ops/hopper/hopper.h>
+#include <tessera/ops/hopper/launch.cuh>
 
 namespace tessera::kernel {
 namespace {
@@ -32,15 +32,16 @@ namespace hopper {
 
 int multiprocessors(Device device) { return attribute_of(device, cudaDevAttrMultiProcessorCount); }
 
-CUtensorMap tensor_map(const bfloat16* matrix, int64_t rows, int64_t columns, int box_rows) {
+CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count) {
   static const auto encode = find_encoder();
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
-  const cuuint64_t row_bytes = columns * sizeof(bfloat16);
-  const cuuint32_t box[] = {box_width, static_cast<cuuint32_t>(box_rows)};
-  const cuuint32_t steps[] = {1, 1};
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows),
+                              static_cast<cuuint64_t>(count)};
+  const cuuint64_t strides[] = {columns * sizeof(bfloat16), rows * columns * sizeof(bfloat16)};
+  const cuuint32_t box[] = {box_width, static_cast<cuuint32_t>(box_rows), 1};
+  const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map;
-  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, const_cast<bfloat16*>(matrix), sizes,
-                                 &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, const_cast<bfloat16*>(matrices), sizes,
+                                 strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   require(status == CUDA_SUCCESS, "CUDA: describing a matrix of [{}, {}] failed with error {}", rows, columns,
           static_cast<int>(status));

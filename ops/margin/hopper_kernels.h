@@ -8,8 +8,6 @@ namespace tessera::kernel {
 /// The kernels take rows of up to this many values, a multiple of 8, at addresses that are multiples of 16.
 constexpr int hopper_width = 512;
 
-bool is_hopper(Device device);
-
 /// exp(scale * rows . features + offsets), with 0 at each label, and per sample their sum and their largest logit.
 struct Exponentials {
   const bfloat16* rows;      ///< [count, width]

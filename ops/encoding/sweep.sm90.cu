@@ -1,0 +1,380 @@
+// A pass that reads the descriptors once. The codebook stays in shared memory, and so does the result's gradient, below
+// it. One thread has the copy engine fetch tiles of 64 descriptors, and one warpgroup takes each through its products:
+//
+//   the tile times the codebook gives the distances, and from those the weights;
+//   the tile's transpose times the weights adds to the sums, which stay in registers;
+//   backward, the weights times the codebook give dx, which replaces the tile and leaves by the copy engine.
+//
+// All that takes less time than the tile's bytes do. Both sums cancel where a descriptor is near its codeword, so
+// whatever multiplies x also multiplies c, rounded alike.
+#include <algorithm>
+
+#include <tessera/core/kernel/math.h>
+#include <tessera/ops/encoding/sweep_kernels.h>
+#include <tessera/ops/hopper/product.cuh>
+#include <tessera/ops/hopper/warpgroup.cuh>
+
+namespace tessera::kernel {
+namespace {
+
+using namespace hopper;
+
+constexpr int tile = SweepDescriptors::tile;
+constexpr int words = SweepDescriptors::most_words;
+constexpr int word_blocks = words / 8;
+constexpr int warps = group_threads / 32;
+
+struct Maps {
+  CUtensorMap x;
+  CUtensorMap codewords;
+  CUtensorMap d_result;
+  CUtensorMap dx;
+};
+
+/// Sums over the descriptors, per codeword. A "pull" is -2 times a distance's gradient.
+enum Tally { masses, pull_masses, d_scales, tally_count };
+
+template <int Boxes, bool Backward>
+struct Shared {
+  static constexpr int book_rows = Backward ? 2 * words : words;
+  using TileRing = Ring<tile, std::max(2 * Boxes, 8), 1>;
+
+  TileRing::Boxes descriptors;
+  Box<book_rows> book[Boxes];
+  Box<words> weights;
+  float2 dots[words];  ///< Of each row of the book with its codeword.
+  float2 scales[words / 2];
+  float2 tallies[tally_count][warps][words / 2];
+  TileRing::Barriers barriers;
+  Barrier book_filled;
+};
+
+/// This block's descriptors.
+struct Part {
+  int sample;
+  int begin;
+  int end;
+
+  __device__ explicit Part(const SweepDescriptors& pass) : sample(blockIdx.x / pass.parts) {
+    const int64_t tiles = divide_up(pass.book.length, tile);
+    begin = static_cast<int>(blockIdx.x % pass.parts * tiles / pass.parts) * tile;
+    end = static_cast<int>((blockIdx.x % pass.parts + 1) * tiles / pass.parts) * tile;
+  }
+};
+
+/// The products of this thread's two rows in one matrix with those in another.
+struct RowDots {
+  float2 of[2] = {};
+
+  __device__ void add(const Fragments<>& a, const Fragments<>& b) {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const float2 left = a.get(i / 2, i % 2);
+      const float2 right = b.get(i / 2, i % 2);
+      of[i % 2] = {fmaf(left.x, right.x, of[i % 2].x), fmaf(left.y, right.y, of[i % 2].y)};
+    }
+  }
+
+  __device__ float total(int half) const { return over_row(of[half].x + of[half].y, Add{}); }
+};
+
+/// A number for each of this thread's codewords.
+struct PerWord {
+  float of[2 * word_blocks] = {};
+
+  __device__ static void each(const auto& visit) {
+#pragma unroll
+    for (int i = 0; i < 2 * word_blocks; ++i) visit(i);
+  }
+
+  __device__ static PerWord gather(const auto& pair_in_block) {
+    PerWord found;
+    each([&](int i) { found.of[i] = i % 2 == 0 ? pair_in_block(i / 2).x : pair_in_block(i / 2).y; });
+    return found;
+  }
+
+  __device__ static PerWord read(const float2* all) {
+    return gather([&](int block) { return all[column_of(block) / 2]; });
+  }
+
+  __device__ float2 pair(int block) const { return {of[2 * block], of[2 * block + 1]}; }
+};
+
+template <int Boxes, bool Backward>
+class Sweep {
+  using Memory = Shared<Boxes, Backward>;
+  static constexpr int book_rows = Memory::book_rows;
+  /// What multiplies each row of the book in dx. The first half, or forward all, weighs the descriptors in the sums.
+  using Weights = Fragments<book_rows>;
+
+ public:
+  __device__ Sweep(const SweepDescriptors& pass, const Maps& maps) : pass_(pass), maps_(maps) {}
+
+  __device__ void fetch() {
+    shared_.book_filled.arrive_expecting(sizeof shared_.book);
+    for (int box = 0; box < Boxes; ++box) {
+      auto& rows = shared_.book[box].values;
+      load_box(rows, maps_.codewords, {0, box * box_width}, shared_.book_filled);
+      if (Backward) load_box(rows + words, maps_.d_result, {0, box * box_width, part_.sample}, shared_.book_filled);
+    }
+    for (int first = part_.begin; first < part_.end; first += tile) {
+      for (int box = 0; box < Boxes; ++box) ring_.fetch(maps_.x, {first, box * box_width, part_.sample});
+    }
+  }
+
+  __device__ void compute() {
+    measure_book();
+    Product<words> sums[Boxes];  // transposed: a row for each column of x
+    for (int first = part_.begin; first < part_.end; first += tile) {
+      const int stage = ring_.stage;
+      const Weights weights = weigh(first);
+      weights.write_transposed(shared_.weights);
+      publish_writes();
+      meet_group();
+      each_box([&](int box) {
+        sums[box].start(Transposed{ring_.boxes[stage + box]}, shared_.weights, first > part_.begin);
+      });
+      each_box([&](int box) { sums[box].finish(); });
+      meet_group();
+      if constexpr (Backward) {
+        if (pass_.dx != nullptr) {
+          write_dx(weights, first, stage);
+          continue;
+        }
+      }
+      each_box([&](int box) { ring_.release(stage + box); });
+    }
+    write_sums(sums);
+  }
+
+ private:
+  __device__ static void meet_group() { meet(1, group_threads); }
+
+  __device__ static void each_box(const auto& visit) {
+#pragma unroll
+    for (int box = 0; box < Boxes; ++box) visit(box);
+  }
+
+  __device__ void measure_book() {
+    const int word = threadIdx.x;
+    if (word < words)
+      reinterpret_cast<float*>(shared_.scales)[word] = word < pass_.book.words ? pass_.book.scale[word] : 0;
+    shared_.book_filled.wait(0);
+    if (warp_in_group() * warp_rows < book_rows) {
+      RowDots dots;
+      for (const auto& box : shared_.book)
+        dots.add(Fragments<>::read(box), Fragments<>::read(box, warp_in_group() % 2));
+      for (int half = 0; half < 2; ++half) {
+        const float total = dots.total(half);
+        if (tiles::own_column() == 0) reinterpret_cast<float*>(shared_.dots)[row_of(half)] = total;
+      }
+    }
+    meet_group();
+  }
+
+  __device__ Weights weigh(int first) {
+    Product<book_rows> products;
+    RowDots norms;
+    each_box([&](int box) {
+      const Box<tile>& x = ring_.boxes[ring_.next()];
+      products.start(x, shared_.book[box], box > 0);
+      const auto rows = Fragments<>::read(x);
+      norms.add(rows, rows);
+    });
+    products.finish();
+
+    Weights weights;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      weigh_row(products, half, norms.total(half), first + row_of(half) < pass_.book.length, weights);
+    }
+    return weights;
+  }
+
+  __device__ void weigh_row(const Product<book_rows>& products, int half, float norm, bool exists, Weights& weights) {
+    const auto products_from = [&](int first_block) {
+      return PerWord::gather([&](int block) { return products.values[first_block + block][half]; });
+    };
+    const auto publish = [&](const PerWord& values, int first_block, Tally tally) {
+#pragma unroll
+      for (int block = 0; block < word_blocks; ++block) weights.set(first_block + block, half, values.pair(block));
+      const PerWord rounded = PerWord::gather([&](int block) { return weights.get(first_block + block, half); });
+      PerWord::each([&](int i) { tallies_[tally].of[i] += rounded.of[i]; });
+    };
+
+    const PerWord scales = PerWord::read(shared_.scales);
+    const PerWord word_norms = PerWord::read(shared_.dots);
+    PerWord distances = products_from(0);
+    PerWord shares;
+    float largest = -infinity<float>;
+    PerWord::each([&](int i) {
+      distances.of[i] = Larger{}(norm - 2 * distances.of[i] + word_norms.of[i], 0.F);
+      shares.of[i] =
+          column_of(i / 2) + i % 2 < pass_.book.words ? __fmul_rn(scales.of[i], distances.of[i]) : -infinity<float>;
+      largest = fmaxf(largest, shares.of[i]);
+    });
+    largest = over_row(largest, Larger{});
+    float total = 0;
+    PerWord::each([&](int i) { total += shares.of[i] = __expf(shares.of[i] - largest); });
+    total = over_row(total, Add{});
+    const float inverse = exists ? reciprocal(total) : 0;
+    PerWord::each([&](int i) { shares.of[i] *= inverse; });
+    publish(shares, Backward ? word_blocks : 0, masses);
+
+    if constexpr (Backward) {
+      const PerWord word_dots = PerWord::read(shared_.dots + words / 2);
+      PerWord d_shares = products_from(word_blocks);
+      float expected = 0;
+      PerWord::each([&](int i) { expected += shares.of[i] * (d_shares.of[i] -= word_dots.of[i]); });
+      expected = over_row(expected, Add{});
+      PerWord pulls;
+      PerWord::each([&](int i) {
+        const float d_logit = shares.of[i] * (d_shares.of[i] - expected);
+        pulls.of[i] = -2 * scales.of[i] * d_logit;
+        tallies_[d_scales].of[i] += d_logit * distances.of[i];
+      });
+      publish(pulls, 0, pull_masses);
+    }
+  }
+
+  /// dx = assignments · d_result - the sum of pull * (x - c). Each warp stores its own rows.
+  __device__ void write_dx(const Weights& weights, int first, int stage) {
+    float pull_sums[2] = {};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int block = 0; block < word_blocks; ++block)
+        pull_sums[half] += weights.get(block, half).x + weights.get(block, half).y;
+      pull_sums[half] = over_row(pull_sums[half], Add{});
+    }
+    const bool stores = threadIdx.x % 32 == 0;
+    const int row = warp_in_group() * warp_rows;
+#pragma unroll 1
+    for (int box = 0; box < Boxes; ++box) {
+      Box<tile>& x = ring_.boxes[stage + box];
+      Product<box_width> dx;
+      dx.start(weights, Transposed{shared_.book[box]}, false);
+      const auto own = Fragments<>::read(x);
+      dx.finish();
+      dx.each([&](int block, int half, float2& pair) {
+        pair.x -= pull_sums[half] * own.get(block, half).x;
+        pair.y -= pull_sums[half] * own.get(block, half).y;
+      });
+      dx.rounded().write(x);
+      publish_writes();
+      __syncwarp();
+      if (stores) store_box(x.values[row], maps_.dx, {first + row, box * box_width, part_.sample});
+      if (stores) wait_for_stores<1>();
+      if (box > 0) ring_.release(stage + box - 1);
+      __syncwarp();
+    }
+    if (stores) wait_for_stores();
+    ring_.release(stage + Boxes - 1);
+    __syncwarp();
+  }
+
+  /// Leaves every thread the whole of its codewords' tallies.
+  __device__ void join_tallies() {
+    constexpr int count = Backward ? tally_count : 1;
+#pragma unroll
+    for (int tally = 0; tally < count; ++tally) {
+      PerWord& own = tallies_[tally];
+      PerWord::each([&](int i) {
+        for (int distance = 4; distance < 32; distance *= 2) own.of[i] += __shfl_xor_sync(~0U, own.of[i], distance);
+        if (i % 2 == 1 && tiles::own_row() == 0)
+          shared_.tallies[tally][warp_in_group()][column_of(i / 2) / 2] = own.pair(i / 2);
+      });
+    }
+    meet_group();
+#pragma unroll
+    for (int tally = 0; tally < count; ++tally) {
+      tallies_[tally] = {};
+      for (const auto& of_warp : shared_.tallies[tally]) {
+        const PerWord term = PerWord::read(of_warp);
+        PerWord::each([&](int i) { tallies_[tally].of[i] += term.of[i]; });
+      }
+    }
+  }
+
+  __device__ void write_sums(Product<words> (&sums)[Boxes]) {
+    join_tallies();
+    const Codebook& book = pass_.book;
+    const int64_t start = int64_t{blockIdx.x} * pass_.sums_per_part();
+    if (Backward && threadIdx.x < 4) {
+      PerWord::each([&](int i) {
+        pass_.sums[start + book.words * book.depth + column_of(i / 2) + i % 2] = tallies_[d_scales].of[i];
+      });
+    }
+    each_box([&](int box) {
+      const auto rows = Weights::read_transposed(shared_.book[box]);
+      sums[box].each([&](int block, int half, float2 pair) {
+        const auto take_off = [&](Tally tally, int first_block) {
+          pair.x -= tallies_[tally].pair(block).x * rows.get(first_block + block, half).x;
+          pair.y -= tallies_[tally].pair(block).y * rows.get(first_block + block, half).y;
+        };
+        take_off(masses, Backward ? word_blocks : 0);
+        if (Backward) take_off(pull_masses, 0);
+        const int column = box * box_width + row_of(half);
+        const auto write = [&](int word, float value) {
+          if (word >= book.words || column >= book.depth) return;
+          const int at = word * book.depth + column;
+          if (Backward || pass_.result == nullptr) {
+            (pass_.sums + start)[at] = value;
+          } else {
+            (pass_.result + start)[at] = bfloat16(value);
+          }
+        };
+        write(column_of(block), pair.x);
+        write(column_of(block) + 1, pair.y);
+      });
+    });
+  }
+
+  const SweepDescriptors& pass_;
+  const Maps& maps_;
+  const Part part_{pass_};
+  Memory& shared_ = shared_memory<Memory>();
+  Memory::TileRing ring_{shared_.descriptors, shared_.barriers};
+  PerWord tallies_[tally_count];
+};
+
+template <int Boxes, bool Backward>
+__global__ void __launch_bounds__(group_threads + 32, Boxes* box_width > SweepDescriptors::widest / 2 ? 1 : 2)
+    sweep(const __grid_constant__ SweepDescriptors pass, const __grid_constant__ Maps maps) {
+  auto& shared = shared_memory<Shared<Boxes, Backward>>();
+  if (threadIdx.x == 0) {
+    shared.barriers.prepare(warps);
+    shared.book_filled.expect_arrivals(1);
+  }
+  publish_barriers();
+  if (warpgroup() == 0) {
+    Sweep<Boxes, Backward>(pass, maps).compute();
+  } else if (threadIdx.x == group_threads) {
+    Sweep<Boxes, Backward>(pass, maps).fetch();
+  }
+}
+
+/// With the fewest boxes that hold a row.
+template <int Boxes, bool Backward>
+void launch(Device device, const SweepDescriptors& pass) {
+  const Codebook& book = pass.book;
+  if constexpr (Boxes > 2) {
+    if (book.depth <= Boxes / 2 * box_width) return launch<Boxes / 2, Backward>(device, pass);
+  }
+  Maps maps{tensor_map(book.x, book.length, book.depth, tile, book.samples),
+            tensor_map(book.codewords, book.words, book.depth, words)};
+  if (Backward) maps.d_result = tensor_map(pass.d_result, book.words, book.depth, words, book.samples);
+  if (pass.dx != nullptr) maps.dx = tensor_map(pass.dx, book.length, book.depth, warp_rows, book.samples);
+  const ClusterLaunch kernel(device, reinterpret_cast<const void*>(sweep<Boxes, Backward>), 1, group_threads + 32,
+                             sizeof(Shared<Boxes, Backward>));
+  kernel.run(dim3(book.samples * pass.parts), pass, maps);
+}
+
+}  // namespace
+
+void launch_on_hopper(Device device, const SweepDescriptors& pass) {
+  constexpr int most_boxes = SweepDescriptors::widest / box_width;
+  pass.d_result != nullptr ? launch<most_boxes, true>(device, pass) : launch<most_boxes, false>(device, pass);
+}
+
+}  // namespace tessera::kernel

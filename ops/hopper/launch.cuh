@@ -1,0 +1,50 @@
+// What the host needs to start a kernel for Hopper GPUs.
+#pragma once
+
+#include <cuda.h>
+
+#include <tessera/core/bfloat16.h>
+#include <tessera/core/cuda/check.cuh>
+
+namespace tessera::kernel::hopper {
+
+constexpr int box_width = 64;
+constexpr int group_threads = 128;  ///< Of a warpgroup.
+
+/// Every operand is rows of 64 values, which the copy engine stores with the 128-byte swizzle.
+template <int Rows>
+struct alignas(1024) Box {
+  bfloat16 values[Rows][box_width];
+};
+
+/// Describes `count` contiguous matrices to the copy engine. Outside a matrix, loads give zeros and stores do nothing.
+CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count = 1);
+
+int multiprocessors(Device device);
+
+/// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.
+class ClusterLaunch {
+ public:
+  ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes);
+
+  /// How many clusters the card runs at once.
+  int resident_clusters() const;
+
+  template <class... Arguments>
+  void run(dim3 blocks, const Arguments&... arguments) const {
+    const void* pointers[] = {&arguments...};
+    run_packed(blocks, const_cast<void**>(pointers));
+  }
+
+ private:
+  cudaLaunchConfig_t configure(dim3 blocks, cudaLaunchAttribute& attribute) const;
+  void run_packed(dim3 blocks, void** arguments) const;
+
+  cudaStream_t stream_;
+  const void* kernel_;
+  int cluster_;
+  int threads_;
+  size_t shared_bytes_;
+};
+
+}  // namespace tessera::kernel::hopper

@@ -1,0 +1,117 @@
+// Matrix products by a warpgroup (`wgmma`), which run while its threads go on.
+#pragma once
+
+#include <tessera/ops/hopper/fragments.cuh>
+
+// An instruction names every register, so each width has its own text. The numbers are those of the later operands.
+#define TESSERA_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define TESSERA_NAMES_64 \
+  TESSERA_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TESSERA_NAMES_128                                                                \
+  TESSERA_NAMES_64                                                                       \
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TESSERA_BLOCK(at) "+f"(values[at][0].x), "+f"(values[at][0].y), "+f"(values[at][1].x), "+f"(values[at][1].y)
+#define TESSERA_BLOCKS(at) TESSERA_BLOCK(at), TESSERA_BLOCK(at + 1), TESSERA_BLOCK(at + 2), TESSERA_BLOCK(at + 3)
+#define TESSERA_VALUES_32 TESSERA_BLOCKS(0)
+#define TESSERA_VALUES_64 TESSERA_VALUES_32, TESSERA_BLOCKS(4)
+#define TESSERA_VALUES_128 TESSERA_VALUES_64, TESSERA_BLOCKS(8), TESSERA_BLOCKS(12)
+#define TESSERA_WGMMA(columns, add_number, operands, ...)                                                         \
+  if constexpr (Columns == columns)                                                                               \
+  asm volatile("{ .reg .pred add; setp.ne.u32 add, " add_number ", 0; wgmma.mma_async.sync.aligned.m64n" #columns \
+               "k16.f32.bf16.bf16 {" TESSERA_NAMES_##columns "}, " operands "; }"                                 \
+               : TESSERA_VALUES_##columns                                                                         \
+               : "r"(int{add}), __VA_ARGS__)
+
+namespace tessera::kernel::hopper {
+
+struct Transposed {
+  const Box<64>& box;
+};
+
+/// A warpgroup's 64 rows of sums, which lie in its registers as fragments do.
+template <int Columns>
+struct Product {
+  static_assert(Columns == 32 || Columns == 64 || Columns == 128);
+  float2 values[Columns / 8][2];
+
+  /// Calls `visit(block, half, pair)`.
+  __device__ void each(const auto& visit) {
+#pragma unroll
+    for (int block = 0; block < Columns / 8; ++block)
+      visit(block, 0, values[block][0]), visit(block, 1, values[block][1]);
+  }
+
+  __device__ Fragments<Columns> rounded() {
+    Fragments<Columns> fragments;
+    each([&](int block, int half, float2 pair) { fragments.set(block, half, pair); });
+    return fragments;
+  }
+
+  /// Starts to add, or to write, a · bᵀ, as one batch of work. `a` is a box of 64 rows or fragments, and `b` a box with
+  /// a row for each column. One of the two may be a `Transposed` box.
+  __device__ void start(const auto& a, const auto& b, bool add) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (int step = 0; step < box_width / step_width; ++step) multiply(part(a, step), part(b, step), add || step > 0);
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  }
+
+  /// Until every batch but the latest has read its operands.
+  __device__ static void finish_earlier() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
+
+  /// Until `values` may be used.
+  __device__ void finish() {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    each([](int, int, float2& pair) { asm volatile("" : "+f"(pair.x), "+f"(pair.y)::"memory"); });
+  }
+
+ private:
+  /// A step's part of a box: its address, the 1,024 bytes between groups of 8 rows, and the swizzle.
+  template <int IsTransposed>
+  struct Part {
+    uint64_t bits;
+
+    __device__ Part(const void* box, int offset) {
+      constexpr uint64_t layout = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | uint64_t{1} << 16;
+      bits = layout | ((address(box) & 0x3ffff) >> 4) + offset * int{sizeof(bfloat16)} / 16;
+    }
+  };
+
+  template <int Rows>
+  __device__ static Part<0> part(const Box<Rows>& box, int step) {
+    return {&box, step * step_width};
+  }
+  __device__ static Part<1> part(Transposed turned, int step) { return {&turned.box, step * step_width * box_width}; }
+  __device__ static const auto& part(const Fragments<>& fragments, int step) { return fragments.steps[step]; }
+
+  template <int IsTransposed>
+  __device__ void multiply(Part<IsTransposed> a, Part<0> b, bool add) {
+#define TESSERA_INPUTS "l"(a.bits), "l"(b.bits), "n"(IsTransposed)
+    TESSERA_WGMMA(32, "%16", "%17, %18, add, 1, 1, %19, 0", TESSERA_INPUTS);
+    TESSERA_WGMMA(64, "%32", "%33, %34, add, 1, 1, %35, 0", TESSERA_INPUTS);
+    TESSERA_WGMMA(128, "%64", "%65, %66, add, 1, 1, %67, 0", TESSERA_INPUTS);
+#undef TESSERA_INPUTS
+  }
+
+  template <int IsTransposed>
+  __device__ void multiply(const Pack<tiles::Pair, 4>& a, Part<IsTransposed> b, bool add) {
+#define TESSERA_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "n"(IsTransposed)
+    TESSERA_WGMMA(32, "%16", "{%17, %18, %19, %20}, %21, add, 1, 1, %22", TESSERA_INPUTS);
+    TESSERA_WGMMA(64, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38", TESSERA_INPUTS);
+    TESSERA_WGMMA(128, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, %70", TESSERA_INPUTS);
+#undef TESSERA_INPUTS
+  }
+};
+
+}  // namespace tessera::kernel::hopper
+
+#undef TESSERA_WGMMA
+#undef TESSERA_VALUES_128
+#undef TESSERA_VALUES_64
+#undef TESSERA_VALUES_32
+#undef TESSERA_BLOCKS
+#undef TESSERA_BLOCK
+#undef TESSERA_NAMES_128
+#undef TESSERA_NAMES_64
+#undef TESSERA_NAMES_32
