@@ -6,6 +6,9 @@ tessera_layer(core)
 target_link_libraries(tessera_core PUBLIC fmt::fmt
   PRIVATE Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_compile_definitions(tessera_core INTERFACE TESSERA_WITH_CUDA=$<BOOL:${TESSERA_WITH_CUDA}>) # for kernel/launch.h
+# With -fPIC, GCC 13 lets a vectorised clone (kernel/cpu.h) call a split-off part of an inline function, which the linker
+# then discards.
+target_compile_options(tessera_core PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-partial-inlining>)
 if(fmt_VERSION VERSION_GREATER_EQUAL 12.2) # whose <fmt/core.h> declares fmt::format only on request
   target_compile_definitions(tessera_core PUBLIC FMT_DEPRECATED_HEAVY_CORE)
 endif()

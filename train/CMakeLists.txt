@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PNG REQUIRED)
@@ -9,7 +10,7 @@ find_package(ZLIB REQUIRED)
 
 tessera_layer(train)
 target_link_libraries(tessera_train PUBLIC tessera::nn
-  PRIVATE JPEG::JPEG PNG::PNG spdlog::spdlog Threads::Threads ZLIB::ZLIB
+  PRIVATE Iconv::Iconv JPEG::JPEG PNG::PNG spdlog::spdlog Threads::Threads ZLIB::ZLIB
           $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
           $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 set_source_files_properties(cli.cpp PROPERTIES COMPILE_DEFINITIONS TESSERA_VERSION="${PROJECT_VERSION}")
