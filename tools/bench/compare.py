@@ -66,6 +66,8 @@ def rows(results: Results) -> Iterator[Row]:
     backbone = results.limit(flops=3 * 128 * 2 * 6.31e9)
     for classes in (93_431, 2_000_000):
         yield Row(f"Whole step, {classes:,} classes", f"{STEP}{classes}", backbone + head(128, classes))
+    unordered = "Whole step, 93,431 classes, `deterministic: false`"
+    yield Row(unordered, f"unordered {STEP}93431", backbone + head(128, 93_431))
 
     for variant, note in [("", ""), (" no early stop", ", no early stop")]:
         # With an early stop little is read, and little multiplied.
@@ -99,7 +101,7 @@ def table(results: Results) -> str:
         ours = results.best(row.case, "ms", True)
         if ours is None or row.limit is None:
             raise SystemExit(f"there is no time for '{row.case}'")
-        theirs = results.best(row.case.removesuffix(" no early stop"), "ms", False)
+        theirs = results.best(row.case.removeprefix("unordered ").removesuffix(" no early stop"), "ms", False)
         peer = f"{duration(theirs)} | {theirs / ours:#.3g}×" if theirs else "|"
         text += f"| {row.title} | {duration(ours)} | {peer} | {row.limit / ours:.0%} |\n"
     return text
@@ -108,7 +110,8 @@ def table(results: Results) -> str:
 def plot(results: Results, path: Path) -> None:
     from matplotlib import pyplot
 
-    counts = sorted({int(line["case"].removeprefix(STEP)) for line in results.lines if STEP in line.get("case", "")})
+    cases = {line.get("case", "") for line in results.lines}
+    counts = sorted(int(case.removeprefix(STEP)) for case in cases if case.startswith(STEP))
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tessera", "font.size": 10})
     figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
     for panel, key, title in zip(panels, ("ms", "gib"), ("Step time, ms", "Memory, GiB")):

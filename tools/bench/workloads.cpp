@@ -43,6 +43,16 @@ void measure_step(const std::string& name, const nn::IResNetOptions& model, cons
   require_all_steps_made(optimizer);
 }
 
+void measure_whole_step(std::string_view kind, int64_t classes) {
+  const std::string name = text("{} iresnet50 B=128 C={}", kind, classes);
+  release_cached_memory(Device::cuda());
+  try {
+    measure_step(name, {}, {.classes = classes, .features = 512, .compute = on_gpu()}, 15);
+  } catch (const OutOfMemory&) {
+    print_line(text(R"({{"case": "{}", "mode": "tessera", "error": "out of memory"}})", name));
+  }
+}
+
 }  // namespace
 
 void ceilings() {
@@ -78,13 +88,11 @@ void head() {
 
 void step() {
   for (const int64_t classes : {10'000, 93'431, 500'000, 2'000'000, 4'000'000, 8'000'000, 14'000'000}) {
-    const std::string name = text("step iresnet50 B=128 C={}", classes);
-    release_cached_memory(Device::cuda());
-    try {
-      measure_step(name, {}, {.classes = classes, .features = 512, .compute = on_gpu()}, 15);
-    } catch (const OutOfMemory&) {
-      print_line(text(R"({{"case": "{}", "mode": "tessera", "error": "out of memory"}})", name));
-    }
+    measure_whole_step("step", classes);
+    if (classes != 93'431) continue;
+    set_deterministic(false);
+    measure_whole_step("unordered step", classes);
+    set_deterministic(true);
   }
 }
 

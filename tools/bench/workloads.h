@@ -7,7 +7,7 @@ namespace tessera::bench {
 void ceilings();
 /// The ArcFace head alone: the loss, both gradients and the SGD update.
 void head();
-/// A whole training step of iResNet-50, from 10,000 classes to 14 million.
+/// A whole training step of iResNet-50, from 10,000 classes to 14 million; and once without `deterministic`.
 void step();
 /// The discounted cumulative sum in float32, beside a copy of the same bytes: on the GPU, and on the CPU.
 void scan();
