@@ -60,8 +60,17 @@ TEST(EncodingOnGpu, TensorCoresAgreeWithFloat64AroundTileEdges) {
   TESSERA_SKIP_WITHOUT_GPU();
   const TensorOptions narrow{DType::bfloat16, Device::cuda()};
   for (const int64_t words : {1, 2, 31, 32, 33, 64, 100, 128}) {
-    for (const Shape& shape :
-         {Shape{2, 8, 1}, {3, 72, 31}, {1, 128, 33}, {2, 40, 600}, {2, 512, 8, 8}, {2, 328, 1100}, {1, 520, 40}}) {
+    for (const Shape& shape : {Shape{2, 8, 1},
+                               {3, 72, 31},
+                               {1, 128, 33},
+                               {2, 40, 600},
+                               {2, 512, 8, 8},
+                               {2, 328, 1100},
+                               {1, 520, 40},
+                               {3, 200, 65},
+                               {140, 128, 330},
+                               {70, 256, 400},
+                               {67, 512, 200}}) {
       // With the offset, the products that cancel are a hundred times the distances.
       const double offset = words % 2 == 0 ? 0 : 10;
       const int64_t depth = shape[1];
@@ -85,6 +94,9 @@ TEST(EncodingOnGpu, TensorCoresAgreeWithFloat64AroundTileEdges) {
         EXPECT_TRUE(close(actual[i], expected[i], 0.01)) << text("result {} of {}, K = {}", i, shape, words);
         EXPECT_TRUE(same(again[i], actual[i]));
       }
+      const Tensor codewords = drawn[1].detach().set_requires_grad();
+      encoding(drawn[0], codewords, drawn[2]).backward(cotangent);  // with no gradient for the descriptors
+      EXPECT_TRUE(same(codewords.grad(), actual[2]));
     }
   }
 }

@@ -56,6 +56,18 @@ void add_discounted_cases(Table& table) {
   add_side(table, "discounted_cumsum_left", -1, [](const Tensor& x, const auto& gamma, const DiscountOptions& options) {
     return discounted_cumsum_left(x, gamma, options);
   });
+  for (const int64_t axis : {0, 1}) {
+    table.push_back({"cumsum",
+                     {{{5, 70}}},
+                     [=](const Tensors& in) { return cumsum(in[0], axis); },
+                     [=](const Arrays& in) {
+                       return tabulate(in[0].shape, [&](const Index& i) {
+                         return total({i[axis] + 1}, [&](const Index& k) {
+                           return axis == 0 ? in[0]({k[0], i[1]}) : in[0]({i[0], k[0]});
+                         });
+                       });
+                     }});
+  }
 }
 
 }  // namespace tessera::test

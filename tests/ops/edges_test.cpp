@@ -1,7 +1,6 @@
 // What the table's random inputs cannot show: extreme values, ties, state, and errors.
 #include <cmath>
 
-#include <tessera/ops/conv/plans.h>
 #include <tessera/ops/ops.h>
 
 #include "support/support.h"
@@ -93,18 +92,6 @@ TEST_P(Edges, ErrorsNameTheOperatorAndWhatItGot) {
   EXPECT_TRUE(throws([&] { batch_norm(slice(x, 0, 0, 1), {}); }, "more than one value per channel"));
   EXPECT_TRUE(throws([&] { sum(index_select(x, 1, index)).item(); }, "gather: the index 5 is outside [0, 3)"));
   EXPECT_TRUE(throws([&] { cross_entropy(x, index).item(); }, "the label 5 is neither -1 nor in [0, 3)"));
-}
-
-TEST(ConvPlans, ARecordedEngineThatIsNotOfferedIsReplaced) {
-  TESSERA_SKIP_WITHOUT_GPU();
-  const Tensor x = randn({5, 8, 9, 9}, {DType::bfloat16, Device::cuda()});
-  const Tensor y = conv2d(x, x);
-  const ConvPlans chosen = conv_plans();
-  ASSERT_FALSE(chosen.empty());
-  const std::string problem = "output bfloat16 5x8x9x9 by 5x9x9 stride 1x1 padding 0x0 dilation 1x1";
-  restore_conv_plans({{problem, "engine of another card"}});
-  EXPECT_TRUE(same(conv2d(x, x), y));
-  EXPECT_EQ(conv_plans(), chosen);
 }
 
 }  // namespace

@@ -87,6 +87,32 @@ void add_batch_norm(Table& table, const Shape& shape, bool training, Activation 
   table.push_back({"batch_norm", {{shape}, {shape}, channel, channel, channel}, compute, expected});
 }
 
+void add_moments(Table& table, const Shape& shape) {
+  const Input channel{{shape[1]}, 0.5, 1.5, Input::statistic};
+  Shape others = shape;
+  others[1] = 1;
+  table.push_back({"sum_square",
+                   {{shape}},
+                   [](const Tensors& in) {
+                     const auto [sums, squares] = sum_square(in[0]);
+                     return 3 * sums + squares;
+                   },
+                   [=](const Arrays& in) {
+                     return tabulate({shape[1]}, [&](const Index& c) {
+                       return total(others, [&](Index i) { return i[1] = c[0], in[0](i) * (3 + in[0](i)); });
+                     });
+                   }});
+  table.push_back({"batch_norm_train",
+                   {{shape}, channel, channel, channel, channel},
+                   [](const Tensors& in) { return batch_norm_train(in[0], in[1], in[2], in[3], in[4]); },
+                   [=](const Arrays& in) {
+                     return tabulate(shape, [&](const Index& i) {
+                       const Index c{i[1]};
+                       return in[1](c) * (in[0](i) - in[3](c)) / in[4](c) + in[2](c);
+                     });
+                   }});
+}
+
 }  // namespace
 
 void add_normalisation_cases(Table& table) {
@@ -112,6 +138,7 @@ void add_normalisation_cases(Table& table) {
                        }});
     }
   }
+  for (const Shape& shape : {Shape{0, 3}, {5, 2}, {3, 9, 4, 5}}) add_moments(table, shape);
 }
 
 }  // namespace tessera::test

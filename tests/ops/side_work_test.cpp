@@ -31,5 +31,26 @@ TEST_P(SideWork, IsDoneBeforeAnythingReadsOrAddsToItsGradient) {
   leaf_gradient(w).hook = nullptr;
 }
 
+TEST_P(SideWork, ForSeveralInputsIsDoneBeforeEachOnesHook) {
+  const int64_t rows = device().is_cuda() ? 1 << 20 : 64;
+  const Tensor unused = ones({32}, {.device = device()});
+  const Tensor first = ones({32, 32}, unused.options()).set_requires_grad();
+  const Tensor second = ones({32, 32}, unused.options()).set_requires_grad();
+  const Tensor x = ones({rows, 32}, unused.options());
+  const Tensor y = zeros({}, unused.options());
+  record({y}, {unused, first, second}, {}, [&](Backward& b) {
+    b.beside(0, 3, [&](const std::vector<Destination>& to) {
+      EXPECT_FALSE(to[0].wanted());
+      for (const int input : {1, 2}) multiply_into(to[input], transpose(x), x);
+    });
+  });
+  std::vector<Tensor> seen;
+  for (const Tensor* leaf : {&first, &second})
+    leaf_gradient(*leaf).hook = [&, leaf] { seen.push_back(leaf->grad().clone()); };
+  y.backward();
+  ASSERT_EQ(seen.size(), 2);
+  for (const Tensor& gradient : seen) EXPECT_TRUE(same(gradient, full({32, 32}, static_cast<double>(rows))));
+}
+
 }  // namespace
 }  // namespace tessera::test

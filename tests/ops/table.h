@@ -13,6 +13,7 @@ void add_shape_cases(Table& table);
 void add_reduction_cases(Table& table);
 void add_product_cases(Table& table);
 void add_normalisation_cases(Table& table);
+void add_pool_cases(Table& table);
 void add_encoding_cases(Table& table);
 void add_discounted_cases(Table& table);
 void add_token_cases(Table& table);

@@ -13,8 +13,9 @@ namespace {
 const std::map<std::string, Table>& operators() {
   static const auto all = [] {
     Table table;
-    for (const auto& add : {add_elementwise_cases, add_shape_cases, add_reduction_cases, add_product_cases,
-                            add_normalisation_cases, add_encoding_cases, add_discounted_cases, add_token_cases}) {
+    for (const auto& add :
+         {add_elementwise_cases, add_shape_cases, add_reduction_cases, add_product_cases, add_normalisation_cases,
+          add_pool_cases, add_encoding_cases, add_discounted_cases, add_token_cases}) {
       add(table);
     }
     std::map<std::string, Table> named;

@@ -116,18 +116,6 @@ void add_token_cases(Table& table) {
                        });
                      }});
   }
-  for (const int64_t axis : {0, 1}) {
-    table.push_back({"cumsum",
-                     {{{5, 70}}},
-                     [=](const Tensors& in) { return cumsum(in[0], axis); },
-                     [=](const Arrays& in) {
-                       return tabulate(in[0].shape, [&](const Index& i) {
-                         return total({i[axis] + 1}, [&](const Index& k) {
-                           return axis == 0 ? in[0]({k[0], i[1]}) : in[0]({i[0], k[0]});
-                         });
-                       });
-                     }});
-  }
 }
 
 }  // namespace tessera::test

@@ -1,6 +1,8 @@
 #include <cstdlib>
 
 #include <tessera/ops/conv/plan_cache.h>
+#include <tessera/ops/conv/plans.h>
+#include <tessera/ops/ops.h>
 
 #include "support/support.h"
 
@@ -30,6 +32,18 @@ TEST(PlanCache, StoresNothingWhereItCannot) {
   const PlanCache cache = cache_in(folder.write("a file", ""), "a card");
   EXPECT_FALSE(cache.prepare());
   EXPECT_EQ(cache.settle("3x3", "engine 5"), "");
+}
+
+TEST(ConvPlans, ARecordedEngineThatIsNotOfferedIsReplaced) {
+  TESSERA_SKIP_WITHOUT_GPU();
+  const Tensor x = randn({5, 8, 9, 9}, {DType::bfloat16, Device::cuda()});
+  const Tensor y = conv2d(x, x);
+  const ConvPlans chosen = conv_plans();
+  ASSERT_FALSE(chosen.empty());
+  const std::string problem = "output bfloat16 5x8x9x9 by 5x9x9 stride 1x1 padding 0x0 dilation 1x1";
+  restore_conv_plans({{problem, "engine of another card"}});
+  EXPECT_TRUE(same(conv2d(x, x), y));
+  EXPECT_EQ(conv_plans(), chosen);
 }
 
 }  // namespace
