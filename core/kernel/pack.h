@@ -53,10 +53,25 @@ TESSERA_HOST_DEVICE Loaded<T, Width> load_optional(const T* base, int64_t offset
   return base != nullptr ? load<Width>(base + offset) : Loaded<T, Width>{};
 }
 
+/// Not to shared memory.
 template <class T, int Width>
 TESSERA_HOST_DEVICE void save(T* to, const Pack<T, Width>& pack) {
 #ifdef __CUDA_ARCH__
-  *reinterpret_cast<Pack<T, Width>*>(to) = pack;
+  if constexpr (sizeof pack % 16 ==
+                0) {  // spelled out, since the compiler may turn an assignment into a store per lane
+    uint4 words[sizeof pack / 16];
+    memcpy(words, &pack, sizeof pack);
+    TESSERA_EACH_LANE
+    for (size_t i = 0; i < sizeof pack / 16; ++i) {
+      asm("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+          :
+          : "l"(__cvta_generic_to_global(to) + 16 * i), "r"(words[i].x), "r"(words[i].y), "r"(words[i].z),
+            "r"(words[i].w)
+          : "memory");
+    }
+  } else {
+    *reinterpret_cast<Pack<T, Width>*>(to) = pack;
+  }
 #else
   TESSERA_EACH_LANE
   for (int i = 0; i < Width; ++i) to[i] = pack[i];

@@ -49,17 +49,20 @@ struct Shared {
   Barrier book_filled;
 };
 
-/// This block's descriptors.
+/// This block's tiles.
 struct Part {
   int sample;
   int begin;
-  int end;
+  int count;
+  bool reversed;  ///< Backward the last comes first, as the cache may still have it from the forward pass.
 
-  __device__ explicit Part(const SweepDescriptors& pass) : sample(blockIdx.x / pass.parts) {
+  __device__ Part(const SweepDescriptors& pass, bool backward) : sample(blockIdx.x / pass.parts), reversed(backward) {
     const int64_t tiles = divide_up(pass.book.length, tile);
-    begin = static_cast<int>(blockIdx.x % pass.parts * tiles / pass.parts) * tile;
-    end = static_cast<int>((blockIdx.x % pass.parts + 1) * tiles / pass.parts) * tile;
+    begin = static_cast<int>(blockIdx.x % pass.parts * tiles / pass.parts);
+    count = static_cast<int>((blockIdx.x % pass.parts + 1) * tiles / pass.parts) - begin;
   }
+
+  __device__ int first_row(int turn) const { return (begin + (reversed ? count - 1 - turn : turn)) * tile; }
 };
 
 /// The products of this thread's two rows in one matrix with those in another.
@@ -117,7 +120,8 @@ class Sweep {
       load_box(rows, maps_.codewords, {0, box * box_width}, shared_.book_filled);
       if (Backward) load_box(rows + words, maps_.d_result, {0, box * box_width, part_.sample}, shared_.book_filled);
     }
-    for (int first = part_.begin; first < part_.end; first += tile) {
+    for (int turn = 0; turn < part_.count; ++turn) {
+      const int first = part_.first_row(turn);
       for (int box = 0; box < Boxes; ++box) ring_.fetch(maps_.x, {first, box * box_width, part_.sample});
     }
   }
@@ -125,15 +129,14 @@ class Sweep {
   __device__ void compute() {
     measure_book();
     Product<words> sums[Boxes];  // transposed: a row for each column of x
-    for (int first = part_.begin; first < part_.end; first += tile) {
+    for (int turn = 0; turn < part_.count; ++turn) {
+      const int first = part_.first_row(turn);
       const int stage = ring_.stage;
       const Weights weights = weigh(first);
       weights.write_transposed(shared_.weights);
       publish_writes();
       meet_group();
-      each_box([&](int box) {
-        sums[box].start(Transposed{ring_.boxes[stage + box]}, shared_.weights, first > part_.begin);
-      });
+      each_box([&](int box) { sums[box].start(Transposed{ring_.boxes[stage + box]}, shared_.weights, turn > 0); });
       each_box([&](int box) { sums[box].finish(); });
       meet_group();
       if constexpr (Backward) {
@@ -332,7 +335,7 @@ class Sweep {
 
   const SweepDescriptors& pass_;
   const Maps& maps_;
-  const Part part_{pass_};
+  const Part part_{pass_, Backward};
   Memory& shared_ = shared_memory<Memory>();
   Memory::TileRing ring_{shared_.descriptors, shared_.barriers};
   PerWord tallies_[tally_count];
