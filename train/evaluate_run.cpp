@@ -9,6 +9,15 @@
 namespace tessera {
 namespace {
 
+RunConfig load_config_to_evaluate(const std::filesystem::path& path, const SavedRunOptions& options,
+                                  const Registry& registry, int ranks) {
+  RunConfig config = load_saved_config(path, options.overrides, registry, ranks);
+  require<InputError>(!config.data.eval.empty(),
+                      "{}: the run has no data.eval. Name a set, as in: data.eval.type=folder data.eval.path=DIR",
+                      path);
+  return config;
+}
+
 void require_trained_shape(const EvaluationSet& set, const Dataset& training) {
   for (const DatasetPointer& samples : {set.samples, set.gallery}) {
     if (!samples || !samples->vocabulary().empty()) continue;  // a sequence may have any length
@@ -23,7 +32,10 @@ void restore(const nn::Module& module, const Checkpoint& checkpoint, const Group
   if (!state.shard.empty()) checkpoint.verify_class_rows();
   // A module that was made without its head has no place for the head's counters.
   const bool headless = state.shard.empty() && std::ranges::any_of(checkpoint.manifest().files, &FileRecord::is_shard);
-  together(group, [&] { headless ? checkpoint.load_weights(state.model) : checkpoint.load(state); });
+  together(group, [&] {
+    if (headless) return checkpoint.load_weights(state.model);
+    checkpoint.load(state);
+  });
   restore_conv_plans(checkpoint.manifest().conv_plans);
 }
 
@@ -32,23 +44,17 @@ void restore(const nn::Module& module, const Checkpoint& checkpoint, const Group
 MetricsRecord evaluate_run(const std::filesystem::path& path, const SavedRunOptions& options,
                            const Registry& registry) {
   const Group world = Group::world();
-  RunConfig config;
-  together(world, [&] {
-    config = load_saved_config(path, options.overrides, registry, world.size());
-    require<InputError>(!config.data.eval.empty(),
-                        "{}: the run has no data.eval. Name a set, as in: data.eval.type=folder data.eval.path=DIR",
-                        path);
-  });
+  const RunConfig config =
+      together(world, [&] { return load_config_to_evaluate(path, options, registry, world.size()); });
   const TensorOptions compute = join_ranks(config, world);
+  const std::optional<Checkpoint> checkpoint =
+      together(world, [&] { return open_saved_checkpoint(path, options, world); });
 
-  std::optional<Checkpoint> checkpoint;
-  DatasetPointer training;
-  together(world, [&] {
-    checkpoint = open_saved_checkpoint(path, options, world);
-    training = checkpoint ? checkpoint->training_outline() : dataset_outline(path, {}, "");
-  });
+  // Outside weights come without a training set, and are taken to fit the first evaluation set's samples.
+  DatasetPointer training =
+      together(world, [&] { return checkpoint ? checkpoint->training_outline() : dataset_outline(path, {}); });
   const std::vector<EvaluationSet> evaluation = open_evaluation_sets(config, *training, world);
-  if (!checkpoint) training = dataset_outline(path, {.layout = evaluation.front().samples->layout()}, "");
+  if (!checkpoint) training = dataset_outline(path, {.layout = evaluation.front().samples->layout()});
   together(world, [&] {
     for (const EvaluationSet& set : evaluation) require_trained_shape(set, *training);
   });

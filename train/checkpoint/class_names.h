@@ -18,7 +18,7 @@ void write_vocabulary(const Dataset& dataset, const std::function<void(std::stri
 
 /// A set without samples that has the layout and classes of `data`, named by such `lines`, or by number if there are
 /// none. Its vocabulary is `tokens`, likewise.
-DatasetPointer dataset_outline(std::string source, const DataRecord& data, std::string_view lines,
+DatasetPointer dataset_outline(std::string source, const DataRecord& data, std::string_view lines = {},
                                std::string_view tokens = {});
 
 }  // namespace tessera

@@ -35,14 +35,14 @@ void require_same_data(const DataRecord& saved, const RunConfig& config, const D
 
 std::optional<Checkpoint> find_resume_point(const CheckpointStore& store, const RunConfig& config,
                                             const Dataset& training) {
-  std::optional<Checkpoint> checkpoint;
-  together(store.group(), [&] {
-    checkpoint = store.open_last();
-    if (!checkpoint) return;
-    require_same_recipe(checkpoint->manifest(), config);
-    require_same_data(checkpoint->manifest().data, config, training);
+  return together(store.group(), [&] {
+    std::optional<Checkpoint> checkpoint = store.open_last();
+    if (checkpoint) {
+      require_same_recipe(checkpoint->manifest(), config);
+      require_same_data(checkpoint->manifest().data, config, training);
+    }
+    return checkpoint;
   });
-  return checkpoint;
 }
 
 }  // namespace tessera

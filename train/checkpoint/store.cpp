@@ -79,11 +79,11 @@ std::vector<int64_t> CheckpointStore::steps() const { return steps_in(folder_, "
 
 /// Rank 0's, since a run in progress may save or delete between one rank's look and another's.
 std::vector<int64_t> CheckpointStore::agreed_steps() const {
-  std::string own;
-  on_first_rank(group_, [&] {
-    for (const int64_t step : steps()) own += text("{} ", step);
-  });
-  std::istringstream words(group_.all_gather_text(own).front());
+  std::istringstream words(text_from_first_rank(group_, [&] {
+    std::string line;
+    for (const int64_t step : steps()) line += text("{} ", step);
+    return line;
+  }));
   return {std::istream_iterator<int64_t>(words), std::istream_iterator<int64_t>()};
 }
 
@@ -111,9 +111,8 @@ std::optional<Checkpoint> CheckpointStore::open_last() const {
 }
 
 std::optional<BestRecord> CheckpointStore::best() const {
-  std::string own;
-  on_first_rank(group_, [&] { own = fs::exists(best_file()) ? read_whole_file(best_file()) : ""; });
-  const std::string yaml = group_.all_gather_text(own).front();
+  const std::string yaml =
+      text_from_first_rank(group_, [&] { return fs::exists(best_file()) ? read_whole_file(best_file()) : ""; });
   if (yaml.empty()) return std::nullopt;
   const BestRecord record = parse_best_record(yaml, best_file());
   return std::ranges::binary_search(agreed_steps(), record.step) ? std::optional(record) : std::nullopt;

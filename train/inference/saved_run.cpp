@@ -65,7 +65,7 @@ Tensor SavedRun::embed(const Tensor& inputs, const EmbedOptions& options) const 
 const Dataset& SavedRun::training_outline() const {
   const std::scoped_lock lock(turn_);
   if (outline_) return *outline_;
-  outline_ = checkpoint_ ? checkpoint_->training_outline() : dataset_outline(config_.model.weights.path, data_, "");
+  outline_ = checkpoint_ ? checkpoint_->training_outline() : dataset_outline(config_.model.weights.path, data_);
   return *outline_;
 }
 

@@ -76,23 +76,20 @@ TensorOptions join_ranks(const RunConfig& config, const Group& group) {
   group.set_timeout(config.distributed.timeout.seconds);
   warn_of_tight_binding(group);
 
-  TensorOptions compute;
-  together(group, [&] { compute = choose_compute(config); });
+  TensorOptions compute = together(group, [&] { return choose_compute(config); });
   require_agreement(group, "hardware", {{"the usable device", compute.device.is_cuda() ? "a GPU" : "the CPU"}});
   if (compute.device.is_cuda()) compute.device = take_gpu(config.distributed, group);
   return compute;
 }
 
 DatasetPointer open_training_set(const RunConfig& config, const Group& group) {
-  DatasetPointer set;
-  together(group, [&] { set = config.open_training_set(); });
+  DatasetPointer set = together(group, [&] { return config.open_training_set(); });
   if (group.size() > 1) require_agreement(group, "data", {{"data.train", summary(*set)}});
   return set;
 }
 
 std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group) {
-  std::vector<EvaluationSet> sets;
-  together(group, [&] { sets = config.open_evaluation_sets(training); });
+  std::vector<EvaluationSet> sets = together(group, [&] { return config.open_evaluation_sets(training); });
   if (group.size() == 1) return sets;
   std::string all;
   for (const EvaluationSet& set : sets) {

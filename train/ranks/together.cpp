@@ -53,6 +53,12 @@ void on_first_rank(const Group& group, const std::function<void()>& work) {
   });
 }
 
+std::string text_from_first_rank(const Group& group, const std::function<std::string()>& work) {
+  std::string own;
+  on_first_rank(group, [&] { own = work(); });
+  return group.all_gather_text(own).front();
+}
+
 std::vector<int64_t> sum_over_ranks(const Group& group, const std::vector<int64_t>& counts) {
   return group.all_reduce(from_values(counts)).to_vector<int64_t>();
 }

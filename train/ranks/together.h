@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include <tessera/distributed/group.h>
@@ -18,8 +20,20 @@ struct SharedFailure {
 /// thrown on all, as an `InputError` or else an `Error`, which in a group of several is also a `SharedFailure`.
 void together(const Group& group, const std::function<void()>& work);
 
+/// The same, and gives what this rank's `work` returned.
+template <class Work>
+  requires(!std::is_void_v<std::invoke_result_t<const Work&>>)
+auto together(const Group& group, const Work& work) {
+  std::optional<std::invoke_result_t<const Work&>> result;
+  together(group, [&] { result.emplace(work()); });
+  return *std::move(result);
+}
+
 /// The same, for `work` that only rank 0 does.
 void on_first_rank(const Group& group, const std::function<void()>& work);
+
+/// The same, and gives every rank the text that `work` returned.
+std::string text_from_first_rank(const Group& group, const std::function<std::string()>& work);
 
 /// Each of the `counts`, summed over the ranks' hosts.
 std::vector<int64_t> sum_over_ranks(const Group& group, const std::vector<int64_t>& counts);
