@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -8,71 +9,23 @@
 #include <CLI/Formatter.hpp>
 
 #include <tessera/core/escape.h>
+#include <tessera/core/log.h>
 #include <tessera/distributed/job.h>
 #include <tessera/train/cli.h>
-#include <tessera/train/commands/check.h>
-#include <tessera/train/commands/embed.h>
-#include <tessera/train/commands/export.h>
-#include <tessera/train/commands/predict.h>
-#include <tessera/train/commands/run_arguments.h>
+#include <tessera/train/commands/builtin.h>
 #include <tessera/train/config/spelling.h>
-#include <tessera/train/evaluate_run.h>
 #include <tessera/train/ranks/together.h>
-#include <tessera/train/run/progress.h>
-#include <tessera/train/run/stop_signals.h>
-#include <tessera/train/trainer.h>
+#include <tessera/train/run_config.h>
 #include <tessera/train/utilities/quiet.h>
 
 namespace tessera {
 namespace {
 
-struct TrainArguments {
-  std::string config;
-  std::vector<std::string> overrides;
-};
-
-void describe(CommandLine& line, TrainArguments& arguments) {
-  line.positional("CONFIG", arguments.config, "A YAML file");
-  line.overrides(arguments.overrides);
-}
-
-TrainResult train_with_status_line(const RunConfig& config, const Group& world) {
-  if (world.rank() != 0 || !StatusLine::suits(stderr)) return train(config, {.stop_requested = StopSignals::received});
-  const StatusLine status(stderr);
-  return train(config, {[&](std::string_view line) { status.show(line); }, StopSignals::received});
-}
-
-ExitStatus run_training(const TrainArguments& arguments, const Registry& registry) {
-  const StopSignals signals;
-  const Group world = Group::world();
-  RunConfig config;
-  together(world, [&] { config = load_run_config(arguments.config, arguments.overrides, registry); });
-  const TrainResult result = train_with_status_line(config, world);
-  print_result(to_json(result.latest) + '\n');
-  world.barrier();  // the first rank to exit with a status other than 0 makes the launcher end the rest
-  return result.interrupted ? exit_interrupted : exit_done;
-}
-
-struct EvalArguments {
-  RunArguments run;
-};
-
-void describe(CommandLine& line, EvalArguments& arguments) {
-  describe(line, arguments.run);
-  line.overrides(arguments.run.overrides);
-}
-
-void run_evaluation(const RunArguments& run, const Registry& registry) {
-  print_result(to_json(evaluate_run(run.path, run.options(), registry)) + '\n');
-}
-
-std::vector<Command> builtin_commands(const Registry& registry, ExitStatus& status) {
+std::vector<Command> builtin_commands(const Registry& registry, bool& interrupted) {
   return {
-      make_command<TrainArguments>("train", "Train from a config. The same command again resumes.",
-                                   [&](const auto& arguments) { status = run_training(arguments, registry); }),
+      train_command(registry, interrupted),
       check_command(registry),
-      make_command<EvalArguments>("eval", "Print a run's metrics as JSON.",
-                                  [&](const auto& arguments) { run_evaluation(arguments.run, registry); }),
+      eval_command(registry),
       embed_command(registry),
       predict_command(registry),
       export_command(registry),
@@ -175,11 +128,11 @@ int run_cli(int argc, const char* const* argv, const Registry& registry, const s
   try {
     world = Group::world();
     end_process_on_stall(world);
-    ExitStatus status = exit_done;
-    std::vector<Command> commands = builtin_commands(registry, status);
+    bool interrupted = false;
+    std::vector<Command> commands = builtin_commands(registry, interrupted);
     commands.insert(commands.end(), extra_commands.begin(), extra_commands.end());
     run_command(argc, argv, commands);
-    return status;
+    return interrupted ? exit_interrupted : exit_done;
   } catch (const InputError& error) {
     return report(world, exit_bad_input, error);
   } catch (const std::bad_alloc&) {

@@ -2,7 +2,8 @@
 #include <tessera/core/log.h>
 #include <tessera/train/check/samples.h>
 #include <tessera/train/check/trial.h>
-#include <tessera/train/commands/check.h>
+#include <tessera/train/commands/builtin.h>
+#include <tessera/train/commands/config_arguments.h>
 #include <tessera/train/compute.h>
 #include <tessera/train/trainer.h>
 
@@ -12,14 +13,12 @@ namespace {
 constexpr int64_t quick_samples = 1000;
 
 struct CheckArguments {
-  std::string config;
-  std::vector<std::string> overrides;
+  ConfigArguments config;
   bool quick = false;
 };
 
 void describe(CommandLine& line, CheckArguments& arguments) {
-  line.positional("CONFIG", arguments.config, "A YAML file");
-  line.overrides(arguments.overrides);
+  describe(line, arguments.config);
   line.flag("--quick", arguments.quick, text("Read only {} samples of each set", quick_samples));
 }
 
@@ -57,7 +56,7 @@ int64_t check_set(const std::string& key, const Dataset& set, bool quick) {
 }
 
 void check(const CheckArguments& arguments, const Registry& registry) {
-  RunConfig config = load_run_config(arguments.config, arguments.overrides, registry);
+  RunConfig config = load_run_config(arguments.config.path, arguments.config.overrides, registry);
   require_even_shares(config, 1);
   DataOptions& data = config.data.shared;
   const int64_t tolerated = std::exchange(data.on_error, OnError::stop) == OnError::skip ? data.max_skipped : 0;

@@ -1,5 +1,5 @@
 #include <tessera/core/log.h>
-#include <tessera/train/commands/embed.h>
+#include <tessera/train/commands/builtin.h>
 #include <tessera/train/commands/image_arguments.h>
 #include <tessera/train/inference/embedding_files.h>
 

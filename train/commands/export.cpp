@@ -1,5 +1,5 @@
 #include <tessera/core/log.h>
-#include <tessera/train/commands/export.h>
+#include <tessera/train/commands/builtin.h>
 #include <tessera/train/commands/run_arguments.h>
 #include <tessera/train/export/export.h>
 #include <tessera/train/ranks/together.h>

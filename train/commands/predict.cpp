@@ -1,6 +1,6 @@
+#include <tessera/train/commands/builtin.h>
 #include <tessera/train/commands/csv.h>
 #include <tessera/train/commands/image_arguments.h>
-#include <tessera/train/commands/predict.h>
 #include <tessera/train/inference/gallery.h>
 
 namespace tessera {

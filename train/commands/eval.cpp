@@ -1,0 +1,25 @@
+#include <tessera/train/commands/builtin.h>
+#include <tessera/train/commands/run_arguments.h>
+#include <tessera/train/evaluate_run.h>
+
+namespace tessera {
+namespace {
+
+struct EvalArguments {
+  RunArguments run;
+};
+
+void describe(CommandLine& line, EvalArguments& arguments) {
+  describe(line, arguments.run);
+  line.overrides(arguments.run.overrides);
+}
+
+}  // namespace
+
+Command eval_command(const Registry& registry) {
+  return make_command<EvalArguments>("eval", "Print a run's metrics as JSON.", [&](const EvalArguments& arguments) {
+    print_result(to_json(evaluate_run(arguments.run.path, arguments.run.options(), registry)) + '\n');
+  });
+}
+
+}  // namespace tessera
