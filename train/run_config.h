@@ -76,6 +76,8 @@ struct RunConfig {
 
   /// Of a training step, over all ranks: the batch, or one of its accumulated parts.
   int64_t samples_per_pass() const { return std::max<int64_t>(data.shared.batch_size / train.accumulate, 1); }
+  /// Throws `InputError` unless a batch divides among `ranks`, and then into the parts of `train.accumulate`.
+  void require_even_shares(int ranks) const;
 
   /// `data.train`, less what `data.eval` holds out of it.
   DatasetPointer open_training_set() const;

@@ -1,19 +1,19 @@
 #include <tessera/core/graph.h>
 #include <tessera/core/random.h>
-#include <tessera/train/checkpoint/init_from.h>
+#include <tessera/train/checkpoint/first_weights.h>
 #include <tessera/train/checkpoint/keep_best.h>
 #include <tessera/train/checkpoint/resume.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/data/watch.h>
-#include <tessera/train/finetune/weights.h>
 #include <tessera/train/learner.h>
 #include <tessera/train/memory_advice.h>
 #include <tessera/train/ranks/join.h>
 #include <tessera/train/ranks/together.h>
+#include <tessera/train/run/cadence.h>
+#include <tessera/train/run/facts.h>
 #include <tessera/train/run/journal.h>
 #include <tessera/train/run/pace.h>
 #include <tessera/train/trainer.h>
-#include <tessera/train/utilities/average_meter.h>
 
 namespace tessera {
 namespace {
@@ -57,8 +57,6 @@ class Trainer {
       if (due.evaluate && step_ < total_steps_ && !interrupted) evaluate_now();
     }
     finish(interrupted);
-    report_skipped(*context_.training, group_);
-    for (const EvaluationSet& set : context_.evaluation) report_skipped(*set.samples, group_);
     return {latest_, interrupted};
   }
 
@@ -107,7 +105,7 @@ class Trainer {
     latest_ = journal_.begin({.config = config_.resolved,
                               .training = *context_.training,
                               .seed = static_cast<uint64_t>(config_.seed),
-                              .facts = facts(),
+                              .facts = facts_of(context_, learner_.module(), total_steps_),
                               .step = step_,
                               .total_steps = total_steps_,
                               .evaluates_again = owes_evaluation || step_ == total_steps_});
@@ -127,25 +125,7 @@ class Trainer {
       log_info("Finished. The run is in {}", journal_.paths().folder);
     }
     journal_.end();
-  }
-
-  Facts facts() const {
-    int64_t own_weights = 0;
-    for (const nn::Parameter& parameter : learner_.module().parameters()) {
-      if (parameter.options().sharded || group_.rank() == 0) own_weights += parameter.master().numel();
-    }
-    const int64_t weights = sum_over_ranks(group_, {own_weights}).front();
-    const Dataset& training = *context_.training;
-    const int64_t batch_size = config_.data.shared.batch_size;
-    Facts facts{
-        {"Data", text("{} samples in {} classes, from {}", training.size(), training.classes(), training.source())},
-        {"Model", text("{} with {} parameters, in {} on {}", learner_.module().describe(), weights,
-                       context_.compute.dtype, device_name(context_.compute.device))},
-        {"Run", text("{} steps of {} samples, in {}", total_steps_, batch_size, config_.output.path)}};
-    if (group_.size() > 1) {
-      facts.emplace_back("Ranks", text("{}, with {} samples each", group_.size(), batch_size / group_.size()));
-    }
-    return facts;
+    report_skipped_samples(context_);
   }
 
   /// Waits for the device, so it comes before anything that is timed.
@@ -171,7 +151,6 @@ class Trainer {
   void report() {
     require_finite();
     const Pace::Lap lap = pace_.lap(step_, loader_.seconds_waited());
-    seconds_per_step_.update({lap.seconds_per_step});
     wait_watch_.note(lap.seconds, lap.data_wait);
     const Progress progress{.step = step_,
                             .total_steps = total_steps_,
@@ -180,13 +159,9 @@ class Trainer {
                             .lr = learning_rate(),
                             .samples_per_second = config_.data.shared.batch_size / lap.seconds_per_step,
                             .data_wait = lap.data_wait,
-                            .seconds_left = (total_steps_ - step_) * seconds_per_step_.mean()};
-    Metrics values = progress.meters;
+                            .seconds_left = pace_.seconds_for(total_steps_ - step_)};
+    Metrics values = progress.figures();
     values.merge(learner_.take_grad_norms());
-    values.insert({{"epoch", progress.epoch},
-                   {"lr", progress.lr},
-                   {"samples_per_s", progress.samples_per_second},
-                   {"data_wait", progress.data_wait}});
     record(Split::train, std::move(values));
     journal_.show(progress);
     reports_.done();
@@ -244,7 +219,6 @@ class Trainer {
   int64_t total_steps_;
   Pace pace_;
   WaitWatch wait_watch_{config_.data.shared};
-  AverageScalarMeter seconds_per_step_{4};  // over a few reports, to steady the estimate of the time left
   Cadence reports_{config_.train.log_every};
   Cadence saves_{config_.train.checkpoint_every};
   Cadence evaluations_{config_.eval.every};
@@ -252,26 +226,6 @@ class Trainer {
 };
 
 }  // namespace
-
-void require_even_shares(const RunConfig& config, int ranks) {
-  const int64_t batch_size = config.data.shared.batch_size;
-  const int64_t parts = config.train.accumulate;
-  config.data.shared.places.batch_size.require(
-      batch_size % (ranks * parts) == 0, "is {}, which does not divide {}. Choose a multiple of {}.", batch_size,
-      parts == 1   ? text("among {} ranks", ranks)
-      : ranks == 1 ? text("into the {} parts of train.accumulate", parts)
-                   : text("into the {} parts of train.accumulate on each of {} ranks", parts, ranks),
-      ranks * parts);
-}
-
-void load_first_weights(const nn::Module& module, const TaskContext& context) {
-  const RunConfig& config = context.config;
-  if (!config.train.init_from.empty()) {
-    init_from(config.train.init_from, module, *context.training, context.group);
-  } else if (!config.model.weights.empty()) {
-    together(context.group, [&] { load_task_weights(module, config.model.weights); });
-  }
-}
 
 TrainResult train(const RunConfig& config, const TrainOptions& options) {
   const Stopwatch running;
@@ -281,7 +235,7 @@ TrainResult train(const RunConfig& config, const TrainOptions& options) {
   };
   const Group world = Group::world();
   const TensorOptions compute = join_ranks(config, world);
-  together(world, [&] { require_even_shares(config, world.size()); });
+  together(world, [&] { config.require_even_shares(world.size()); });
   const DatasetPointer training = open_training_set(config, world);
   const TaskContext context{config, training, open_evaluation_sets(config, *training, world), compute, world};
   Journal journal(config.output, world, options.progress);

@@ -21,12 +21,6 @@ struct TrainResult {
   bool interrupted = false;  ///< It stopped on request or at `train.max_time`, with steps left to do.
 };
 
-/// Throws `InputError` unless a batch divides among `ranks`, and then into the parts of `train.accumulate`.
-void require_even_shares(const RunConfig& config, int ranks);
-
-/// Gives `module` what `train.init_from` or else `model.weights` names, if anything. All ranks call it.
-void load_first_weights(const nn::Module& module, const TaskContext& context);
-
 /// Trains as `config` says, in its run folder, from the last checkpoint there if there is one. Every rank of
 /// `Group::world()` calls it.
 TrainResult train(const RunConfig& config, const TrainOptions& options = {});

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <tessera/train/run/cadence.h>
+#include <tessera/train/run/stopwatch.h>
 
 #include "train/job.h"
 

@@ -3,9 +3,9 @@
 #include <tessera/core/allocator.h>
 #include <tessera/core/log.h>
 #include <tessera/train/check/trial.h>
+#include <tessera/train/checkpoint/first_weights.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/learner.h>
-#include <tessera/train/trainer.h>
 
 namespace tessera {
 namespace {

@@ -5,7 +5,6 @@
 #include <tessera/train/commands/builtin.h>
 #include <tessera/train/commands/config_arguments.h>
 #include <tessera/train/compute.h>
-#include <tessera/train/trainer.h>
 
 namespace tessera {
 namespace {
@@ -57,7 +56,7 @@ int64_t check_set(const std::string& key, const Dataset& set, bool quick) {
 
 void check(const CheckArguments& arguments, const Registry& registry) {
   RunConfig config = load_run_config(arguments.config.path, arguments.config.overrides, registry);
-  require_even_shares(config, 1);
+  config.require_even_shares(1);
   DataOptions& data = config.data.shared;
   const int64_t tolerated = std::exchange(data.on_error, OnError::stop) == OnError::skip ? data.max_skipped : 0;
   data.preload = false;

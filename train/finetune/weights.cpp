@@ -130,8 +130,4 @@ LoadedWeights load_weights(const nn::Module& network, const config::Path& weight
   }
 }
 
-LoadedWeights load_task_weights(const nn::Module& task, const config::Path& weights) {
-  return load_weights(network_of(task, weights.place), weights);
-}
-
 }  // namespace tessera

@@ -19,7 +19,4 @@ struct LoadedWeights {
 /// "model.safetensors". A file that fits less than half of the backbone's tensors is an `InputError`.
 LoadedWeights load_weights(const nn::Module& network, const config::Path& weights);
 
-/// The same for the network in a task's module.
-LoadedWeights load_task_weights(const nn::Module& task, const config::Path& weights);
-
 }  // namespace tessera

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <tessera/train/report/sections.h>
-#include <tessera/train/run/cadence.h>
 #include <tessera/train/run/folder.h>
 #include <tessera/train/run/metrics_file.h>
+#include <tessera/train/run/stopwatch.h>
 
 namespace tessera::report {
 

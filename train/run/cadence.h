@@ -1,18 +1,9 @@
 #pragma once
 
-#include <chrono>
-
 #include <tessera/train/config/values.h>
+#include <tessera/train/run/stopwatch.h>
 
 namespace tessera {
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 /// Says when something that happens at an interval is due. Steps count from the run's start, so resuming shifts
 /// nothing.

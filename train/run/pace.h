@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include <tessera/train/run/cadence.h>
+#include <tessera/train/run/stopwatch.h>
+#include <tessera/train/utilities/average_meter.h>
 
 namespace tessera {
 
@@ -21,19 +22,26 @@ class Pace {
   Lap lap(int64_t step, double waited) {
     const double seconds = watch_.seconds() - excluded_;
     const Lap lap{seconds, seconds / (step - step_), std::min((waited - waited_) / seconds, 1.0)};
-    *this = Pace(step);
+    recent_.update({lap.seconds_per_step});
+    watch_ = {};
+    step_ = step;
     waited_ = waited;
+    excluded_ = 0;
     return lap;
   }
 
   /// Takes time that went into something other than steps out of the present lap.
   void exclude(double seconds) { excluded_ += seconds; }
 
+  /// How long so many more steps will take.
+  double seconds_for(int64_t steps) const { return steps * recent_.mean(); }
+
  private:
   Stopwatch watch_;
   int64_t step_;
   double waited_ = 0;
   double excluded_ = 0;
+  AverageScalarMeter recent_{4};  // seconds per step, over a few laps to steady the estimate
 };
 
 }  // namespace tessera

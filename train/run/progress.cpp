@@ -8,6 +8,12 @@
 
 namespace tessera {
 
+Metrics Progress::figures() const {
+  Metrics values = meters;
+  values.insert({{"epoch", epoch}, {"lr", lr}, {"samples_per_s", samples_per_second}, {"data_wait", data_wait}});
+  return values;
+}
+
 std::string to_string(const Progress& progress) {
   // What matters most comes first, since a narrow terminal cuts the line short.
   return text("step {}/{}  {} left  {}  {:.0f} samples/s  data wait {:.0f}%  lr {:.3g}  epoch {:.2f}", progress.step,

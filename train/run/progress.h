@@ -24,6 +24,9 @@ struct Progress {
   double samples_per_second = 0;
   double data_wait = 0;  ///< The share of the time in which the device waited for a batch.
   double seconds_left = 0;
+
+  /// What `metrics.jsonl` keeps of it.
+  Metrics figures() const;
 };
 
 std::string to_string(const Progress& progress);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
-#include <tessera/train/run/cadence.h>
 #include <tessera/train/run/progress.h>
+#include <tessera/train/run/stopwatch.h>
 
 namespace tessera {
 

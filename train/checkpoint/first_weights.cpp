@@ -4,10 +4,13 @@
 #include <tessera/core/log.h>
 #include <tessera/distributed/shards.h>
 #include <tessera/ops/shape/shape.h>
-#include <tessera/train/checkpoint/init_from.h>
+#include <tessera/train/checkpoint/first_weights.h>
 #include <tessera/train/checkpoint/store.h>
+#include <tessera/train/finetune/parts.h>
+#include <tessera/train/finetune/weights.h>
 #include <tessera/train/ranks/together.h>
 #include <tessera/train/run/folder.h>
+#include <tessera/train/run_config.h>
 
 namespace tessera {
 namespace {
@@ -60,28 +63,36 @@ int64_t load_kept_classes(const Checkpoint& checkpoint, const TensorMap& shard, 
   return own.count - std::ranges::count(labels, Dataset::no_label);
 }
 
-}  // namespace
-
 void init_from(const config::Path& source, const nn::Module& module, const Dataset& training, const Group& group) {
-  std::optional<Checkpoint> checkpoint;
-  together(group, [&] { checkpoint = open_source(source, group); });
+  const Checkpoint checkpoint = together(group, [&] { return open_source(source, group); });
   const TrainingState state = training_state(module);
-  int64_t kept = 0;
-  together(group, [&] {
+  const int64_t own_kept = together(group, [&] {
     try {
       require<InputError>(training.vocabulary().empty() ||
-                              std::ranges::equal(checkpoint->training_outline()->vocabulary(), training.vocabulary()),
+                              std::ranges::equal(checkpoint.training_outline()->vocabulary(), training.vocabulary()),
                           "its vocabulary is not that of '{}', so its embeddings would stand for other tokens",
                           training.source());
-      checkpoint->load_weights(state.model);
-      kept = load_kept_classes(*checkpoint, state.shard, training, group);
+      checkpoint.load_weights(state.model);
+      return load_kept_classes(checkpoint, state.shard, training, group);
     } catch (const InputError& misfit) {
       source.place.fail("{}", misfit.what());
     }
   });
-  kept = sum_over_ranks(group, {kept}).front();
-  log_info("Starting from {}: {} classes kept, {} new, {} dropped", checkpoint->folder(), kept,
-           training.classes() - kept, checkpoint->manifest().data.classes - kept);
+  const int64_t kept = sum_over_ranks(group, {own_kept}).front();
+  log_info("Starting from {}: {} classes kept, {} new, {} dropped", checkpoint.folder(), kept,
+           training.classes() - kept, checkpoint.manifest().data.classes - kept);
+}
+
+}  // namespace
+
+void load_first_weights(const nn::Module& module, const TaskContext& context) {
+  const config::Path& run = context.config.train.init_from;
+  const config::Path& weights = context.config.model.weights;
+  if (!run.empty()) {
+    init_from(run, module, *context.training, context.group);
+  } else if (!weights.empty()) {
+    together(context.group, [&] { load_weights(network_of(module, weights.place), weights); });
+  }
 }
 
 }  // namespace tessera
