@@ -24,11 +24,6 @@ std::string npy_header(int64_t rows, int64_t width) {
 
 fs::path names_path_of(fs::path npy) { return npy.replace_extension(".txt"); }
 
-EmbeddingWriter::Draft::~Draft() {
-  std::error_code ignored;
-  fs::remove(draft_of(target_), ignored);
-}
-
 EmbeddingWriter::EmbeddingWriter(const fs::path& npy, int64_t width) : width_(width) {
   try {
     require(npy.extension() == ".npy", "the output is '{}', but must end in .npy", npy);

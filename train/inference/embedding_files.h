@@ -25,19 +25,8 @@ class EmbeddingWriter {
   int64_t rows() const { return rows_; }
 
  private:
-  /// Removed with this object, unless it was put in place.
-  class Draft : public File {
-   public:
-    explicit Draft(const std::filesystem::path& path) : File(draft_of(path), Mode::replace), target_(path) {}
-    ~Draft();
-    void put_in_place() const { std::filesystem::rename(draft_of(target_), target_); }
-
-   private:
-    std::filesystem::path target_;
-  };
-
-  std::optional<Draft> npy_;
-  std::optional<Draft> names_;
+  std::optional<DraftFile> npy_;
+  std::optional<DraftFile> names_;
   int64_t width_;
   int64_t rows_ = 0;
 };

@@ -9,6 +9,12 @@
 #include <tessera/train/run/file.h>
 
 namespace tessera {
+namespace {
+
+/// No other program would choose the name, so it is ours to overwrite.
+std::filesystem::path draft_of(const std::filesystem::path& path) { return path.string() + ".tessera-draft"; }
+
+}  // namespace
 
 File::File(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
   const int access = mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT | (mode == Mode::append ? O_APPEND : O_TRUNC);
@@ -63,23 +69,26 @@ std::string read_whole_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-std::filesystem::path draft_of(const std::filesystem::path& path) { return path.string() + ".tessera-draft"; }
+DraftFile::DraftFile(const std::filesystem::path& target) : File(draft_of(target), Mode::replace), target_(target) {}
+
+DraftFile::~DraftFile() {
+  if (!placed_) ::unlink(draft_of(target_).c_str());
+}
+
+void DraftFile::put_in_place() {
+  std::filesystem::rename(draft_of(target_), target_);
+  placed_ = true;
+}
 
 void replace_file(const std::filesystem::path& path, std::string_view bytes) {
   replace_file(path, [&](const File& file) { file.write(bytes); });
 }
 
 void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write) {
-  const std::filesystem::path partial = draft_of(path);
-  const File file(partial, File::Mode::replace);
-  try {
-    write(file);
-    file.sync();
-    std::filesystem::rename(partial, path);
-  } catch (...) {
-    ::unlink(partial.c_str());
-    throw;
-  }
+  DraftFile draft(path);
+  write(draft);
+  draft.sync();
+  draft.put_in_place();
 }
 
 }  // namespace tessera

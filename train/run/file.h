@@ -37,8 +37,19 @@ class File {
 
 std::string read_whole_file(const std::filesystem::path& path);
 
-/// Where the next contents of `path` are written. No other program would choose the name, so it is ours to overwrite.
-std::filesystem::path draft_of(const std::filesystem::path& path);
+/// The next contents of a file, written aside. The draft goes with this object, unless it has taken the file's place.
+class DraftFile : public File {
+ public:
+  explicit DraftFile(const std::filesystem::path& target);
+  ~DraftFile();
+
+  /// Call `sync` first, or a power cut may leave neither the old contents nor the new.
+  void put_in_place();
+
+ private:
+  std::filesystem::path target_;
+  bool placed_ = false;
+};
 
 /// Gives `path` the contents `bytes` at one stroke: a crash leaves the old file or the new one.
 void replace_file(const std::filesystem::path& path, std::string_view bytes);
