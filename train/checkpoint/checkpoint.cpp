@@ -199,17 +199,13 @@ void Checkpoint::verify_share(const std::function<bool(const FileRecord&)>& want
 void Checkpoint::load(const TrainingState& state) const {
   load_tensors(folder_ / model_file, state.model);
   load_tensors(folder_ / optimizer_file, state.optimizer);
-  load_class_rows(state.shard);
+  if (state.shard.empty()) return;
+  const ClassRange own = own_classes(state.shard, manifest_.data.classes, group_);
+  for (const auto& [name, rows] : state.shard) read_class_rows(name, own.first, rows);
 }
 
 void Checkpoint::load_weights(const TensorMap& model) const {
   load_tensors(folder_ / model_file, model, Counters::skip);
-}
-
-void Checkpoint::load_class_rows(const TensorMap& shard) const {
-  if (shard.empty()) return;
-  const ClassRange own = own_classes(shard, manifest_.data.classes, group_);
-  for (const auto& [name, rows] : shard) read_class_rows(name, own.first, rows);
 }
 
 bool Checkpoint::has_class_rows(const std::string& name) const {

@@ -59,8 +59,6 @@ class Checkpoint {
   /// Fills only the floating tensors of `model`. The others count the steps of a run, and so belong to it.
   void load_weights(const TensorMap& model) const;
 
-  /// Fills this rank's class rows.
-  void load_class_rows(const TensorMap& shard) const;
   bool has_class_rows(const std::string& name) const;
   /// Fills `rows` with those of `name` from `first_class` on, out of the shards that hold them.
   void read_class_rows(const std::string& name, int64_t first_class, const Tensor& rows) const;

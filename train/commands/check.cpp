@@ -49,8 +49,9 @@ int64_t check_set(const std::string& key, const Dataset& set, bool quick) {
                     set.source(), faults.tried == set.size() ? "all" : std::to_string(faults.tried),
                     faults.count == 0 ? "no faults" : text("{} cannot be used", faults.count)));
   for (const std::string& fault : faults.first) print_result(text("  {}\n", fault));
-  if (faults.count > std::ssize(faults.first))
+  if (faults.count > std::ssize(faults.first)) {
     print_result(text("  and {} more\n", faults.count - faults.first.size()));
+  }
   return faults.count;
 }
 

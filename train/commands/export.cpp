@@ -27,7 +27,8 @@ void run_export(const ExportArguments& arguments, const Registry& registry) {
   SavedRunOptions options = arguments.run.options();
   options.overrides.insert(options.overrides.begin(), {"device=cpu", "precision=fp32"});
   const SavedRun run(arguments.run.path, options, registry);
-  for (const auto& path : export_run(run, arguments.output, {!arguments.unnormalized, arguments.classes})) {
+  const ExportOptions contents{.normalize = !arguments.unnormalized, .classes = arguments.classes};
+  for (const auto& path : export_run(run, arguments.output, contents)) {
     log_info("Wrote {} ({})", path, format_bytes(static_cast<int64_t>(std::filesystem::file_size(path))));
   }
 }

@@ -93,8 +93,9 @@ void log_report(const LoadedWeights& report, const fs::path& path) {
   log_info("Weights: {} tensors from {}", report.loaded.size(), path);
   if (!report.fresh.empty()) log_info("New, so they start afresh: {}", first_few(report.fresh));
   if (!report.unused.empty()) log_info("Unused in the file: {}", first_few(report.unused));
-  if (!report.missing.empty())
+  if (!report.missing.empty()) {
     log_warning("missing from the file, so they start afresh: {}", first_few(report.missing));
+  }
   if (!report.misfits.empty()) log_warning("of another shape, so they start afresh: {}", first_few(report.misfits));
 }
 

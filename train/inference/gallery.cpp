@@ -42,8 +42,9 @@ Gallery::Gallery(const SavedRun& run, const std::filesystem::path& path, const E
     : images_(path.extension() == ".npy" ? read_embeddings(path, run.features())
                                          : embed_gallery(run, path, options, list)) {
   images_.rows = images_.rows.to(run.compute().device);
-  if (std::ranges::all_of(images_.files, &std::string::empty, &ImageFile::class_name))
+  if (std::ranges::all_of(images_.files, &std::string::empty, &ImageFile::class_name)) {
     name_classes_by_folder(images_.files);
+  }
 }
 
 TopK Gallery::search(const Tensor& embeddings, int64_t k) const {

@@ -31,7 +31,6 @@ class SavedRun {
   int64_t step() const { return checkpoint_ ? checkpoint_->manifest().step : 0; }
   TensorOptions compute() const { return network().compute_options(); }
   const SampleLayout& layout() const { return data_.layout; }
-  const Preprocessor& preprocessor() const { return preprocessor_; }
   /// The length of an embedding.
   int64_t features() const { return model_.features; }
   /// In evaluation mode, with PyTorch's names. Whoever runs it directly must keep other threads away.

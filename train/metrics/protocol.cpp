@@ -120,20 +120,24 @@ void Protocol::require_a_match() const {
 }
 
 std::vector<std::string> Protocol::figures() const {
+  if (!pairs_.empty()) {
+    std::vector<std::string> names{"accuracy", "accuracy_std", "auc", "threshold"};
+    std::ranges::transform(config_.eval.fars, std::back_inserter(names), tar_name);
+    return names;
+  }
   std::vector<std::string> names;
   std::ranges::transform(tops_, std::back_inserter(names), top_name);
   std::ranges::transform(retrieval_.ks, std::back_inserter(names), recall_name);
   if (retrieval_.map) names.emplace_back("map");
   if (retrieves()) names.emplace_back("unmatched_queries");
-  if (pairs_.empty()) return names;
-  names = {"accuracy", "accuracy_std", "auc", "threshold"};
-  std::ranges::transform(config_.eval.fars, std::back_inserter(names), tar_name);
   return names;
 }
 
 Metrics Protocol::measure(nn::Layer& network, const nn::DistributedClassifier* head) {
   const Outputs outputs = run(set_.samples, set_.place.key, network, needs_head() ? head : nullptr);
-  Metrics metrics = retrieves() ? retrieve(outputs, network) : pairs_.empty() ? Metrics{} : verify(outputs);
+  Metrics metrics;
+  if (!pairs_.empty()) metrics = verify(outputs);
+  if (retrieves()) metrics = retrieve(outputs, network);
   for (const int64_t k : tops_) metrics[top_name(k)] = top_k_accuracy(outputs.guesses, outputs.labels, k);
   for (const std::string& name : figures()) metrics.emplace(name, NAN);  // those that could not be measured
   return metrics;

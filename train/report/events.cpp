@@ -75,8 +75,9 @@ std::filesystem::path next_path(const std::filesystem::path& folder) {
   auto time = static_cast<int64_t>(unix_time());
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(prefix))
+    if (name.starts_with(prefix)) {
       time = std::max<int64_t>(time, std::strtoll(name.substr(prefix.size(), 10).c_str(), nullptr, 10) + 1);
+    }
   }
   return folder / text("{}{}.tessera", prefix, time);
 }

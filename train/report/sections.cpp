@@ -107,8 +107,9 @@ std::string table(const Histories& evaluation) {
     }
     html += text("<td><small>{}</small>", grouped(step));
   }
-  if (html.size() > table_bytes)
+  if (html.size() > table_bytes) {
     return R"(<p class="note">The latest figures are too many to list: see metrics.jsonl.</p>)";
+  }
   return text("<section class=\"card latest\"><table>{}</table></section>\n", html);
 }
 
