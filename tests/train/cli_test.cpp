@@ -1,7 +1,5 @@
 #include <algorithm>
 
-#include <tessera/train/run_config.h>
-
 #include "train/small_run.h"
 
 namespace tessera {
@@ -12,19 +10,6 @@ using test::failed;
 using test::run_command;
 using test::SmallRun;
 using test::succeeded;
-
-/// Writes 8 grey images for each of `classes` below `folder`, and returns the override that makes them the set `key`.
-std::string image_set(const SmallRun& run, const std::string& key, const std::string& folder,
-                      const std::vector<std::string>& classes) {
-  for (const std::string& name : classes) {
-    for (int i = 0; i < 8; ++i) {
-      std::string pixels(64, static_cast<char>(i));
-      pixels.replace(name.front() % 8 * 8, 8, 8, '\xFF');
-      run.scratch().write(text("{}/{}/{}.pgm", folder, name, i), "P5 8 8 255\n" + pixels);
-    }
-  }
-  return text("{}={{type: folder, path: {}}}", key, run.scratch().path() / folder);
-}
 
 TEST(Cli, BadUsageExitsWithTwo) {
   EXPECT_TRUE(failed(run_command({}), 2, "name a command: train, check, eval"));
@@ -86,21 +71,21 @@ TEST(Cli, RefusesWhatTheTaskCannotDoBeforeTraining) {
 
 TEST(Cli, NamesAnUnreadableImage) {
   const SmallRun run;
-  const std::string images = image_set(run, "data.train", "images", {"cat", "dog"});
+  const std::string images = "data.train=" + run.write_images("images", {"cat", "dog"});
   run.scratch().write("images/dog/3.pgm", "P5 8 8 255\nshort");
   EXPECT_TRUE(failed(run.train({images, "data.eval=null"}), 2, "images/dog/3.pgm"));
 }
 
 TEST(Cli, EvalKnowsClassesByNameWithoutTheTrainingSet) {
   const SmallRun run;
-  ASSERT_TRUE(succeeded(run.train({image_set(run, "data.train", "train", {"ant", "bee", "cat"}), "data.eval=null",
+  ASSERT_TRUE(succeeded(run.train({"data.train=" + run.write_images("train", {"ant", "bee", "cat"}), "data.eval=null",
                                    "train.steps=40", "model.dropout=0"})));
   std::filesystem::remove_all(run.scratch().path() / "train");
 
   EXPECT_TRUE(failed(run.eval(), 2, "the run has no data.eval"));
-  const std::string cats = image_set(run, "data.eval", "cats", {"cat"});
+  const std::string cats = "data.eval=" + run.write_images("cats", {"cat"});
   EXPECT_EQ(test::json_number(run.eval({cats}).output, "top1"), 1);
-  EXPECT_TRUE(contains(run.eval({image_set(run, "data.eval", "new", {"dog", "elk"})}).output, "recall_at_1"));
+  EXPECT_TRUE(contains(run.eval({"data.eval=" + run.write_images("new", {"dog", "elk"})}).output, "recall_at_1"));
   EXPECT_TRUE(failed(run.eval({cats, "data.size=12"}), 2, "the run was trained on [1, 8, 8]"));
   EXPECT_TRUE(failed(run.eval({cats, "model.embedding=8"}), 2, "has the shape"));
   EXPECT_TRUE(failed(run.eval({cats, "--checkpoint", "7"}), 2, "no checkpoint of step 7; the saved steps are [40]"));
@@ -108,27 +93,13 @@ TEST(Cli, EvalKnowsClassesByNameWithoutTheTrainingSet) {
 
 TEST(Cli, RefusesToResumeOnOtherImages) {
   const SmallRun run;
-  const std::string first = image_set(run, "data.train", "first", {"ant", "bee"});
+  const std::string first = "data.train=" + run.write_images("first", {"ant", "bee"});
   ASSERT_TRUE(succeeded(run.train({first, "data.eval=null", "train.stop_at=1"})));
-  EXPECT_TRUE(failed(run.train({image_set(run, "data.train", "renamed", {"ant", "cat"}), "data.eval=null"}), 2,
+  EXPECT_TRUE(failed(run.train({"data.train=" + run.write_images("renamed", {"ant", "cat"}), "data.eval=null"}), 2,
                      "as many samples, but not the same ones"));
-  EXPECT_TRUE(failed(run.train({image_set(run, "data.train", "more", {"ant", "bee", "cat"}), "data.eval=null"}), 2,
+  EXPECT_TRUE(failed(run.train({"data.train=" + run.write_images("more", {"ant", "bee", "cat"}), "data.eval=null"}), 2,
                      "24 samples in 3 classes, not 16 in 2"));
-  EXPECT_TRUE(succeeded(run.train({image_set(run, "data.train", "moved", {"ant", "bee"}), "data.eval=null"})));
-}
-
-TEST(Configs, EveryShippedRecipeIsValid) {
-  int count = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(test::source_path("configs"))) {
-    EXPECT_EQ(load_run_config(entry.path()).output.path, "runs" / entry.path().stem());
-    ++count;
-  }
-  EXPECT_GE(count, 3);
-}
-
-TEST(Configs, TheReferencePageIsCurrent) {
-  EXPECT_EQ(run_command({"reference"}).output, test::read_file(test::source_path("docs/config.md")))
-      << "Refresh it with: tessera reference > docs/config.md";
+  EXPECT_TRUE(succeeded(run.train({"data.train=" + run.write_images("moved", {"ant", "bee"}), "data.eval=null"})));
 }
 
 }  // namespace

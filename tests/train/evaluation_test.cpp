@@ -1,11 +1,8 @@
-#include <algorithm>
 #include <cmath>
 
-#include <tessera/train/checkpoint/store.h>
 #include <tessera/train/inference/saved_run.h>
 #include <tessera/train/metrics/protocol.h>
 #include <tessera/train/report/figures.h>
-#include <tessera/train/run/tally.h>
 
 #include "train/pictures.h"
 
@@ -186,75 +183,6 @@ TEST(OutsideWeights, AreJudgedAsTheRunThatMadeThem) {
   weights.erase("fc.bias");
   save_safetensors(file, weights);
   EXPECT_TRUE(failed(test::run_command({"eval", config}), 2, "does not fill fc.bias, which would stay random"));
-}
-
-TEST(TrainingAgain, PrintsTheLastFigures) {
-  const std::vector<std::string> endings[] = {
-      {"data.eval=null"},
-      {"train.stop_at=3"},
-      {"train.stop_at=4", "eval.every=2",
-       "data.eval={one: {type: synthetic, classes: 6, samples: 9}, two: {split: 0.1}}"}};
-  for (const std::vector<std::string>& overrides : endings) {
-    const SmallRun run;
-    const test::Outcome first = run.train(overrides);
-    EXPECT_TRUE(contains(first.output, "top1"));
-    EXPECT_EQ(run.train(overrides).output, first.output);
-  }
-}
-
-TEST(BestCheckpoint, StaysBesideTheLastAndIsTheDefault) {
-  const SmallRun plain;
-  ASSERT_TRUE(succeeded(plain.train({"eval.metrics=map", "eval.every=1"})));
-  EXPECT_TRUE(failed(plain.eval({"--checkpoint", "best"}), 2, "has no best checkpoint"));
-  const std::vector<double> figures = plain.logged("map", Split::eval);
-
-  for (const bool lowest : {false, true}) {
-    const int64_t best =
-        (lowest ? std::ranges::min_element(figures) : std::ranges::max_element(figures)) - figures.begin() + 1;
-    ASSERT_TRUE(!lowest || best < 7) << "it must outlive a resumption";
-    const SmallRun run;
-    for (const int stop : {7, 12}) {
-      ASSERT_TRUE(succeeded(run.train({"eval.metrics=map", "eval.every=1", "eval.best=map", "train.keep_checkpoints=1",
-                                       text("eval.lowest_is_best={}", lowest), text("train.stop_at={}", stop)})));
-    }
-    EXPECT_EQ(run.saved_tensors(12), plain.saved_tensors(12));
-    EXPECT_EQ(run.saved_steps(), (best == 12 ? std::vector{best} : std::vector<int64_t>{best, 12}));
-    EXPECT_EQ(json_number(run.eval().output, "step"), best);
-    EXPECT_EQ(json_number(run.eval({"--checkpoint", "best"}).output, "map"), figures[best - 1]);
-    EXPECT_EQ(json_number(run.eval({"--checkpoint", "last"}).output, "step"), 12);
-  }
-}
-
-TEST(BestCheckpoint, IsForgottenWhenItsFigureOrItsFilesNoLongerHold) {
-  const SmallRun run;
-  const CheckpointStore store(run.output() / "checkpoints");
-  const auto train = [&](const std::string& stop, const std::string& change) {
-    return run.train(
-        {"eval={metrics: map, every: 2, best: map, lowest_is_best: true}", "train.stop_at=" + stop, change});
-  };
-  ASSERT_TRUE(succeeded(train("5", "seed=0")));
-  EXPECT_TRUE(
-      contains(train("6", "data.eval.noise=0").log, "is no longer the best: its map was measured in another way"));
-  EXPECT_EQ(store.best()->step, 6);
-
-  fs::resize_file(run.checkpoint(6) / "model.safetensors", 10);
-  EXPECT_TRUE(failed(run.eval(), 2, "step-6/model.safetensors: it has 10 bytes"));
-  ASSERT_TRUE(succeeded(train("6", "eval.every=0")));
-  EXPECT_FALSE(store.best().has_value());
-}
-
-TEST(Tally, SpeaksOnlyOfLongJobsAndNotOften) {
-  std::string log;
-  const LogSink outer = set_log_sink([&](LogLevel, std::string_view message) { log += message; });
-  Tally short_job("Short", 3600);
-  Tally long_job("Long", 0);
-  for (const int64_t done : {1, 2}) {
-    short_job(done, 4);
-    long_job(done, 4);
-  }
-  set_log_sink(outer);
-  EXPECT_TRUE(log.starts_with("Long: 1 of 4, ") && log.ends_with(" left")) << log;
-  EXPECT_EQ(log.find("2 of 4"), std::string::npos);
 }
 
 }  // namespace

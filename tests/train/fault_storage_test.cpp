@@ -192,8 +192,9 @@ TEST(Resuming, MakesUpForAnEvaluationThatTheEndCutOff) {
   const std::vector<std::string> every_step{"eval={every: 1, best: top1}"};
   train(load_run_config(run.config(), every_step), {.stop_requested = [] { return true; }});
   ASSERT_TRUE(run.logged("step", Split::eval).empty());
-  for (const char* stop : {"train.stop_at=2", "train.stop_at=3"})
-    ASSERT_TRUE(succeeded(run.train({every_step[0], stop})));
+  for (const char* stop : {"train.stop_at=2", "train.stop_at=3"}) {
+    ASSERT_TRUE(succeeded(run.train(every_step + Words{stop})));
+  }
   EXPECT_EQ(run.logged("step", Split::eval), (std::vector<double>{1, 2, 3}));
 }
 

@@ -44,11 +44,6 @@ std::string tessera_program() { return this_program().parent_path() / "tessera";
 
 }  // namespace
 
-Words operator+(Words first, const Words& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 Job::Job(int ranks, const Words& command, const std::string& binding) {
   const Words launcher{"mpirun",
                        "-np",

@@ -11,10 +11,6 @@
 
 namespace tessera::test {
 
-using Words = std::vector<std::string>;
-
-Words operator+(Words first, const Words& second);
-
 /// A command on several ranks, under the `mpirun` on PATH. It is ended with this object, if it still runs. Waiting for
 /// it throws after two minutes, which only a hang takes.
 class Job {

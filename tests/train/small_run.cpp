@@ -8,8 +8,12 @@
 
 namespace tessera::test {
 
-Outcome run_command(std::vector<std::string> arguments, const Registry& registry,
-                    const std::vector<Command>& extra_commands) {
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Outcome run_command(Words arguments, const Registry& registry, const std::vector<Command>& extra_commands) {
   arguments.insert(arguments.begin(), "tessera");
   std::vector<const char*> argv(arguments.size());
   std::ranges::transform(arguments, argv.begin(), [](const std::string& argument) { return argument.c_str(); });
@@ -59,14 +63,21 @@ train: {epochs: 3, clip_norm: 5, log_every: 1}
   scratch_.write(config(), text("{}device: {}\noutput: {}\n", recipe, device.is_cuda() ? "cuda" : "cpu", output()));
 }
 
-Outcome SmallRun::train(std::vector<std::string> overrides, const Registry& registry) const {
-  overrides.insert(overrides.begin(), {"train", config().string()});
-  return run_command(overrides, registry);
+Outcome SmallRun::train(const Words& overrides, const Registry& registry) const {
+  return run_command(Words{"train", config()} + overrides, registry);
 }
 
-Outcome SmallRun::eval(std::vector<std::string> arguments) const {
-  arguments.insert(arguments.begin(), {"eval", output().string()});
-  return run_command(arguments);
+Outcome SmallRun::eval(const Words& arguments) const { return run_command(Words{"eval", output()} + arguments); }
+
+std::string SmallRun::write_images(const std::string& folder, const Words& classes) const {
+  for (const std::string& name : classes) {
+    for (int image = 0; image < 8; ++image) {
+      std::string pixels(64, static_cast<char>(image));
+      pixels.replace(name.front() % 8 * 8, 8, 8, '\xFF');
+      scratch_.write(text("{}/{}/{}.pgm", folder, name, image), "P5 8 8 255\n" + pixels);
+    }
+  }
+  return text("{{type: folder, path: {}}}", scratch_.path() / folder);
 }
 
 std::vector<double> SmallRun::logged(const std::string& name, Split split) const {

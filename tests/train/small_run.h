@@ -7,6 +7,10 @@
 
 namespace tessera::test {
 
+using Words = std::vector<std::string>;
+
+Words operator+(Words first, const Words& second);
+
 struct Outcome {
   int status = 0;
   std::string output;               ///< Standard output.
@@ -15,7 +19,7 @@ struct Outcome {
 };
 
 /// Runs the `tessera` command in this process.
-Outcome run_command(std::vector<std::string> arguments, const Registry& registry = builtin_registry(),
+Outcome run_command(Words arguments, const Registry& registry = builtin_registry(),
                     const std::vector<Command>& extra_commands = {});
 
 ::testing::AssertionResult succeeded(const Outcome& outcome);
@@ -28,8 +32,12 @@ class SmallRun {
  public:
   explicit SmallRun(Device device = Device::cpu());
 
-  Outcome train(std::vector<std::string> overrides = {}, const Registry& registry = builtin_registry()) const;
-  Outcome eval(std::vector<std::string> arguments = {}) const;
+  Outcome train(const Words& overrides = {}, const Registry& registry = builtin_registry()) const;
+  Outcome eval(const Words& arguments = {}) const;
+
+  /// Writes 8 grey images for each of `classes` below `folder`, and returns them as a config names a set. A class is
+  /// easy to learn: its first letter chooses a bright row.
+  std::string write_images(const std::string& folder, const Words& classes) const;
 
   /// The values of `name` in the lines of `split` in metrics.jsonl.
   std::vector<double> logged(const std::string& name, Split split = Split::train) const;

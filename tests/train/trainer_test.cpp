@@ -1,20 +1,16 @@
 #include <cmath>
+#include <csignal>
 #include <numbers>
 
+#include <tessera/core/log.h>
 #include <tessera/nn/layers.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/run_config.h>
 
 #include "train/small_run.h"
 
-namespace tessera {
+namespace tessera::test {
 namespace {
-
-using test::contains;
-using test::failed;
-using test::json_number;
-using test::SmallRun;
-using test::succeeded;
 
 /// A user's own task, which pulls a weight towards 3, and goes wrong on request.
 struct ProbeOptions {
@@ -70,10 +66,10 @@ Registry with_probe() {
 TESSERA_DEVICE_SUITE(Training);
 
 TEST_P(Training, TheSyntheticRecipeLearnsItsClasses) {
-  const test::TemporaryFolder folder;
-  const test::Outcome outcome =
-      test::run_command({"train", test::source_path("configs/synthetic_arcface.yaml"), text("output={}", folder.path()),
-                         device().is_cuda() ? "device=cuda" : "device=cpu"});
+  const TemporaryFolder folder;
+  const Outcome outcome =
+      run_command({"train", source_path("configs/synthetic_arcface.yaml"), text("output={}", folder.path()),
+                   device().is_cuda() ? "device=cuda" : "device=cpu"});
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_EQ(json_number(outcome.output, "step"), 96);
   EXPECT_GT(json_number(outcome.output, "top1"), 0.95);
@@ -82,18 +78,16 @@ TEST_P(Training, TheSyntheticRecipeLearnsItsClasses) {
 }
 
 TEST_P(Training, StoppingMidEpochAndResumingChangesNoBit) {
-  const std::vector<std::string> recipes[] = {
+  const Words recipes[] = {
       {}, {"optimizer=adamw", "head=fc"}, {"precision=fp32", "optimizer.nesterov=true"}, {"precision=bf16"}};
-  for (const std::vector<std::string>& recipe : recipes) {
+  for (const Words& recipe : recipes) {
     SCOPED_TRACE(::testing::PrintToString(recipe));
     const SmallRun unbroken(device());
     ASSERT_TRUE(succeeded(unbroken.train(recipe)));
 
     const SmallRun broken(device());
     for (const char* stop : {"train.stop_at=1", "train.stop_at=6", "train.stop_at=null"}) {
-      std::vector<std::string> overrides = recipe;
-      overrides.emplace_back(stop);
-      ASSERT_TRUE(succeeded(broken.train(overrides)));
+      ASSERT_TRUE(succeeded(broken.train(recipe + Words{stop})));
     }
     EXPECT_EQ(broken.saved_steps(), (std::vector<int64_t>{1, 6, 12}));
     EXPECT_EQ(broken.logged("loss"), unbroken.logged("loss"));
@@ -104,8 +98,8 @@ TEST_P(Training, StoppingMidEpochAndResumingChangesNoBit) {
 TEST_P(Training, OperationalKeysChangeNoBit) {
   const SmallRun plain(device());
   ASSERT_TRUE(succeeded(plain.train()));
-  const std::vector<std::string> variants[] = {{"train.graph=false"}, {"eval.every=5", "data.workers=3"}};
-  for (const std::vector<std::string>& overrides : variants) {
+  const Words variants[] = {{"train.graph=false"}, {"eval.every=5", "data.workers=3"}};
+  for (const Words& overrides : variants) {
     SCOPED_TRACE(overrides.front());
     const SmallRun other(device());
     ASSERT_TRUE(succeeded(other.train(overrides)));
@@ -138,7 +132,7 @@ TEST_P(Training, LogsMeansOverTheStepsSinceTheLastLine) {
 
 TEST_P(Training, EvalRepeatsTheRunsOwnFigures) {
   const SmallRun run(device());
-  const test::Outcome trained = run.train({"eval.metrics=[top1,top5,recall_at_1]", "train.checkpoint_every=5"});
+  const Outcome trained = run.train({"eval.metrics=[top1,top5,recall_at_1]", "train.checkpoint_every=5"});
   ASSERT_TRUE(succeeded(trained));
   EXPECT_EQ(run.eval().output, trained.output);
   EXPECT_EQ(json_number(run.eval({"--checkpoint", "5"}).output, "step"), 5);
@@ -152,7 +146,7 @@ TEST_P(Training, EvalRepeatsTheRunsOwnFigures) {
 TEST_P(Training, ContinuesOnTheCpu) {
   const SmallRun run(device());
   ASSERT_TRUE(succeeded(run.train({"train.stop_at=5"})));
-  const test::Outcome outcome = run.train({"device=cpu"});
+  const Outcome outcome = run.train({"device=cpu"});
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_TRUE(contains(outcome.log, "Resuming from step 5"));
   EXPECT_EQ(run.logged("step").size(), 12);
@@ -160,7 +154,7 @@ TEST_P(Training, ContinuesOnTheCpu) {
 
 TEST_P(Training, RunsATaskFromTheRegistry) {
   const SmallRun run(device());
-  const test::Outcome outcome = run.train(
+  const Outcome outcome = run.train(
       {"task=probe", "optimizer={lr: 0.25, momentum: 0, weight_decay: 0}", "schedule=constant", "train.clip_norm=0"},
       with_probe());
   ASSERT_TRUE(succeeded(outcome));
@@ -169,11 +163,11 @@ TEST_P(Training, RunsATaskFromTheRegistry) {
 
 TEST_P(Training, ANonFiniteLossStopsTheRunAndLeavesTheLastGoodCheckpoint) {
   const SmallRun run(device());
-  const test::Outcome outcome =
+  const Outcome outcome =
       run.train({"task=probe", "task.nan_at=7", "train.log_every=10", "train.checkpoint_every=4"}, with_probe());
   EXPECT_TRUE(failed(outcome, 1, text("not finite at step 7. The last good checkpoint is {}", run.checkpoint(4))));
   EXPECT_EQ(run.saved_steps(), std::vector<int64_t>{4});
-  EXPECT_TRUE(contains(test::read_file(run.output() / "train.log"), "not finite at step 7"));
+  EXPECT_TRUE(contains(read_file(run.output() / "train.log"), "not finite at step 7"));
 
   EXPECT_TRUE(failed(run.train({"task=probe", "task.nan_at=9"}, with_probe()), 1, "not finite at step 9"));
   EXPECT_TRUE(succeeded(run.train({"task=probe"}, with_probe())));
@@ -188,7 +182,7 @@ TEST_P(Training, ADivergingClassifierStops) {
 
 TEST_P(Training, RunningOutOfMemoryNamesTheAmountAndTheSetting) {
   const SmallRun run(device());
-  const test::Outcome outcome = run.train({"task=probe", "task.hoard=512TiB"}, with_probe());
+  const Outcome outcome = run.train({"task=probe", "task.hoard=512TiB"}, with_probe());
   EXPECT_TRUE(failed(outcome, 1, text("asked for {}", format_bytes(int64_t{1} << 49))));
   EXPECT_TRUE(failed(outcome, 1, "Lower data.batch_size, which is 16."));
   EXPECT_TRUE(failed(run.train({"data.train.classes=1e13", "data.eval=null"}), 1, "lower model.embedding"));
@@ -199,5 +193,43 @@ TEST_P(Training, AStepMayNotReadTheHost) {
   EXPECT_TRUE(failed(run.train({"task=probe", "task.reads_host=true"}, with_probe()), 1, "could not replay it"));
 }
 
+TEST(Accumulation, NeedsPartsOfOneSize) {
+  EXPECT_TRUE(failed(SmallRun().train({"train.accumulate=3"}), 2, "is 16, which does not divide into the 3 parts"));
+}
+
+/// Trains, and raises `signal` once step 3 has been reported.
+int train_until(const SmallRun& run, int signal) {
+  const LogSink outer = set_log_sink([signal](LogLevel, std::string_view message) {
+    if (message.starts_with("step 3/")) std::raise(signal);
+  });
+  const std::string config = run.config();
+  const char* const argv[] = {"tessera", "train", config.c_str()};
+  ::testing::internal::CaptureStdout();
+  const int status = run_cli(3, argv);
+  ::testing::internal::GetCapturedStdout();
+  set_log_sink(outer);
+  return status;
+}
+
+TEST(Preemption, ASignalSavesTheNextStepAndChangesNoBit) {
+  const SmallRun unbroken;
+  ASSERT_TRUE(succeeded(unbroken.train()));
+  for (const int signal : {SIGUSR1, SIGTERM, SIGINT}) {
+    const SmallRun run;
+    EXPECT_EQ(train_until(run, signal), 75);
+    EXPECT_EQ(run.saved_steps(), std::vector<int64_t>{4});
+    ASSERT_TRUE(succeeded(run.train()));
+    EXPECT_TRUE(run.saved_tensors(12) == unbroken.saved_tensors(12));
+  }
+}
+
+TEST(Preemption, TheTimeLimitLeavesAtLeastOneStepAndSparesTheLast) {
+  const SmallRun run;
+  EXPECT_EQ(run.train({"train.steps=2", "train.max_time=1e-9s"}).status, 75);
+  EXPECT_EQ(run.saved_steps(), std::vector<int64_t>{1});
+  EXPECT_TRUE(succeeded(run.train({"train.steps=2", "train.max_time=1e-9s"})));
+  EXPECT_TRUE(failed(run.train({"train.max_time=90"}), 2, "train.max_time: needs a time such as 30s"));
+}
+
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::test

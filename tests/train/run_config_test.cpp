@@ -1,16 +1,13 @@
-// The trainer's parts, each by itself: schedules, parameter groups, the device, metrics and the progress line.
+// What the sections of a run's config come to: schedules, parameter groups, the head and the device.
 #include <cmath>
 #include <numbers>
 
-#include <tessera/core/graph.h>
-#include <tessera/core/random.h>
+#include <tessera/core/log.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/train/compute.h>
 #include <tessera/train/config/yaml.h>
-#include <tessera/train/metrics/accuracy.h>
-#include <tessera/train/run/progress.h>
 
-#include "support/support.h"
+#include "train/small_run.h"
 
 namespace tessera {
 namespace {
@@ -21,8 +18,6 @@ Options from_yaml(const std::string& yaml) {
   config::read(config::parse_yaml(yaml, {}), options);
   return options;
 }
-
-Tensor integers(const std::vector<int64_t>& values) { return from_values(values); }
 
 TEST(Schedule, CosineRisesInALineAndFallsToZero) {
   const auto schedule = from_yaml<Schedule>("{type: cosine, warmup: 0.05}");
@@ -100,61 +95,18 @@ TEST(Compute, AutoTakesAUsableGpuAndWarnsOfAnOldOne) {
                                "no GPU is usable: no driver"));
 }
 
-TESSERA_DEVICE_SUITE(Measuring);
-
-TEST_P(Measuring, MetersKeepCountingWhenAGraphReplaysThem) {
-  Meters meters;
-  const Tensor loss = zeros({}, {.device = device()});
-  const Tensor hits = full({1}, 3, {DType::int64, device()});
-  const Tensor count = full({1}, 4, {DType::int64, device()});
-  Graph graph(device(), [&] {
-    meters.add("loss", loss);
-    meters.add("top1", hits, count);
-  });
-  for (const int first : {1, 11}) {
-    for (int value = first; value < first + 5; ++value) {
-      loss.fill(value);
-      graph.run();
-    }
-    EXPECT_EQ(meters.take(), (Metrics{{"loss", first + 2}, {"top1", 0.75}}));
+TEST(Configs, EveryShippedRecipeIsValid) {
+  int count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(test::source_path("configs"))) {
+    EXPECT_EQ(load_run_config(entry.path()).output.path, "runs" / entry.path().stem());
+    ++count;
   }
-  EXPECT_TRUE(meters.take().empty());
+  EXPECT_GE(count, 3);
 }
 
-TEST_P(Measuring, TopKCountsLabelledSamples) {
-  const Tensor guesses = from_values<int64_t>({0, 1, 2, 2, 0, 1, 2, 1, 0, 0, 1, 2, 0, 1, 2}, {5, 3}).to(device());
-  const Tensor labels = integers({0, 0, 0, 7, -1}).to(device());
-  EXPECT_EQ(top_k_accuracy(guesses, labels, 1), 0.25);
-  EXPECT_EQ(top_k_accuracy(guesses, labels, 2), 0.5);
-  EXPECT_EQ(top_k_accuracy(guesses, labels, 5), 0.75);
-}
-
-TEST(Progress, ShowsRateDataWaitAndTimeLeft) {
-  const Progress progress{.step = 50,
-                          .total_steps = 936,
-                          .epoch = 0.107,
-                          .meters = {{"loss", 2.5}},
-                          .lr = 0.0999,
-                          .samples_per_second = 1234.4,
-                          .data_wait = 0.02,
-                          .seconds_left = 185};
-  EXPECT_EQ(to_string(progress),
-            "step 50/936  3m05s left  loss 2.5000  1234 samples/s  data wait 2%  lr 0.0999  epoch 0.11");
-  EXPECT_EQ(format_duration(59.6), "1m00s");
-  EXPECT_EQ(format_duration(7800), "2h10m");
-  EXPECT_EQ(format_duration(76 * 3600), "3d04h");
-}
-
-TEST(Progress, TheStatusLineMakesWayForMessages) {
-  ::testing::internal::CaptureStderr();
-  EXPECT_FALSE(StatusLine::suits(stderr));
-  {
-    const StatusLine status(stderr);
-    status.show("step 1");
-    log_info("Saved");
-    status.show("step 2");
-  }
-  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "\rstep 1\x1b[K\r\x1b[KSaved\n\rstep 2\x1b[K\r\x1b[K");
+TEST(Configs, TheReferencePageIsCurrent) {
+  EXPECT_EQ(test::run_command({"reference"}).output, test::read_file(test::source_path("docs/config.md")))
+      << "Refresh it with: tessera reference > docs/config.md";
 }
 
 }  // namespace

@@ -7,17 +7,10 @@
 
 #include "train/pictures.h"
 
-namespace tessera {
+namespace tessera::test {
 namespace {
 
 namespace fs = std::filesystem;
-using test::close;
-using test::contains;
-using test::failed;
-using test::Pictures;
-using test::SmallRun;
-using test::succeeded;
-using Words = std::vector<std::string>;
 
 /// A run that was trained on twelve pictures of three classes.
 struct TrainedRun : SmallRun {
@@ -26,18 +19,13 @@ struct TrainedRun : SmallRun {
         succeeded(train({"data.train=" + pictures.set(), "data.eval=null", "data.batch_size=5", "precision=fp32"})));
   }
 
-  test::Outcome command(const std::string& name, Words words) const {
-    words.insert(words.begin(), {name, output()});
-    return test::run_command(words);
+  Outcome command(const std::string& name, const Words& words) const {
+    return run_command(Words{name, output()} + words);
   }
-
-  test::Outcome embed(Words words) const {
-    words.insert(words.end(), {"-o", npy});
-    return command("embed", words);
-  }
+  Outcome embed(const Words& words) const { return command("embed", words + Words{"-o", npy}); }
 
   Tensor embeddings() const { return read_embeddings(npy, 16).rows; }
-  std::string names() const { return test::read_file(names_path_of(npy)); }
+  std::string names() const { return read_file(names_path_of(npy)); }
 
   Pictures pictures{*this, "pictures", {"ant", "bee", "cat"}};
   std::string npy = scratch().path() / "out/embeddings.npy";
@@ -57,7 +45,7 @@ TEST_P(Inference, EmbedWritesARowAndANameForEachImage) {
 
   // What numpy.save writes.
   const std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (12, 16), }";
-  EXPECT_EQ(test::read_file(run.npy).substr(0, 128), std::string("\x93NUMPY\x01\0v\0", 10) + text("{:117}\n", header));
+  EXPECT_EQ(read_file(run.npy).substr(0, 128), std::string("\x93NUMPY\x01\0v\0", 10) + text("{:117}\n", header));
 
   ASSERT_TRUE(succeeded(run.embed({"--flip", run.pictures.folder, "device=cpu"})));
   EXPECT_TRUE(close(run.embeddings(), run.pictures.embed(saved, {.flip = true}), 1e-4));
@@ -102,7 +90,7 @@ TEST(Lists, TakeTheirKeysFromTheCommandLine) {
   Words search{unlabelled, "--gallery", table, "--top", "1", root, "list.encoding=cp1251"};
   EXPECT_TRUE(failed(run.command("predict", search), 2, "Set list.label_column"));
   search.emplace_back("list.label_column=Make");
-  const test::Outcome found = run.command("predict", search);
+  const Outcome found = run.command("predict", search);
   EXPECT_TRUE(contains(found.output, run.pictures.file(0) + ",1,Да,"));
   EXPECT_TRUE(contains(found.output, run.pictures.file(4) + ",1,bee,"));
 }
@@ -128,7 +116,7 @@ TEST(Embed, AFailureLeavesEarlierFilesAsTheyWere) {
   for (const auto& [words, message] : faults) EXPECT_TRUE(failed(run.embed(words), 2, message));
   EXPECT_TRUE(failed(run.command("embed", {folder, "-o", run.npy + ".txt"}), 2, "must end in .npy"));
   EXPECT_TRUE(failed(run.command("embed", {folder, "-o", run.npy + "/below.npy"}), 2, "cannot write"));
-  EXPECT_TRUE(test::same(run.embeddings(), whole));
+  EXPECT_TRUE(same(run.embeddings(), whole));
   EXPECT_EQ(std::distance(fs::directory_iterator(run.scratch().path() / "out"), {}), 2);
 
   EXPECT_TRUE(contains(run.embed({folder, "data.on_error=skip"}).log, "1 of 12 files were left out"));
@@ -144,17 +132,16 @@ TEST(Embed, ARunOnFeaturesTakesMatrices) {
   ASSERT_TRUE(succeeded(run.train({text("data.train={{type: features, path: {}, labels: {}}}", first.npy, labels),
                                    "data.eval=null", "data.batch_size=5", "model={type: mlp, embedding: 4}"})));
   const std::string npy = run.scratch().path() / "second.npy";
-  ASSERT_TRUE(succeeded(test::run_command({"embed", run.output(), first.npy, "-o", npy})));
+  ASSERT_TRUE(succeeded(run_command({"embed", run.output(), first.npy, "-o", npy})));
   const EmbeddedFiles written = read_embeddings(npy, 4);
   EXPECT_TRUE(close(written.rows, SavedRun(run.output()).embed(first.embeddings()), 1e-5));
   EXPECT_EQ(written.files.back().path, first.npy + ":11");
-  EXPECT_TRUE(
-      failed(test::run_command({"predict", run.output(), npy}), 2, "the run was trained on rows of 16 numbers"));
+  EXPECT_TRUE(failed(run_command({"predict", run.output(), npy}), 2, "the run was trained on rows of 16 numbers"));
 }
 
 /// Expects a row for each of the `k` highest `scores` of each of `queries`. `fields` gives a column's class and the
 /// rest.
-void expect_rows(const test::Outcome& outcome, const std::string& header, const Pictures& queries, const Tensor& scores,
+void expect_rows(const Outcome& outcome, const std::string& header, const Pictures& queries, const Tensor& scores,
                  int64_t k, const std::function<std::pair<std::string, std::string>(int64_t)>& fields) {
   ASSERT_TRUE(succeeded(outcome));
   std::istringstream lines(outcome.output);
@@ -221,7 +208,7 @@ TEST(Names, StayTextInASpreadsheetAndATerminal) {
 
   const TrainedRun run;
   const Pictures odd(run, "odd", {"=A1\n\x1b[2J"});
-  const test::Outcome found = run.command("predict", {odd.file(0), "--gallery", odd.folder, "--top", "1"});
+  const Outcome found = run.command("predict", {odd.file(0), "--gallery", odd.folder, "--top", "1"});
   EXPECT_TRUE(contains(found.output, R"(_0001.jpg,1,'=A1\x0a\x1b[2J,)"));
   ASSERT_TRUE(succeeded(run.embed({odd.folder})));
   EXPECT_EQ(std::ranges::count(run.names(), '\n'), 4);
@@ -231,4 +218,4 @@ TEST(Names, StayTextInASpreadsheetAndATerminal) {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::test

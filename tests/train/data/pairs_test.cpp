@@ -1,10 +1,6 @@
-// The expected figures are scikit-learn's, and the pickles Python's: see tests/golden/make_metrics.py.
-#include <cmath>
-
+// The pickles are Python's: see tests/golden/make_metrics.py.
 #include <tessera/core/safetensors.h>
-#include <tessera/ops/shape/shape.h>
 #include <tessera/train/data/pairs/formats.h>
-#include <tessera/train/metrics/retrieval.h>
 
 #include "support/support.h"
 
@@ -12,93 +8,12 @@ namespace tessera {
 namespace {
 
 using namespace std::string_literals;
-using test::close;
-using test::doubles;
 using test::throws;
 
-const TensorMap& golden() {
-  static const TensorMap all = load_safetensors(test::source_path("tests/golden/metrics.safetensors"));
+TensorMap golden_pickles() {
+  TensorMap all = load_safetensors(test::source_path("tests/golden/metrics.safetensors"));
+  std::erase_if(all, [](const auto& entry) { return !entry.first.starts_with("pickle/"); });
   return all;
-}
-
-/// The tensors named "KIND/CASE/KEY", by case and key.
-std::map<std::string, TensorMap> cases_of(const std::string& kind) {
-  std::map<std::string, TensorMap> cases;
-  for (const auto& [name, tensor] : golden()) {
-    const size_t slash = name.rfind('/');
-    if (name.starts_with(kind + '/')) cases[name.substr(0, slash)][name.substr(slash + 1)] = tensor;
-  }
-  return cases;
-}
-
-TESSERA_DEVICE_SUITE(Judging);
-
-TEST_P(Judging, VerificationMatchesScikitLearn) {
-  const auto cases = cases_of("verification");
-  ASSERT_EQ(cases.size(), 3);
-  for (const auto& [name, expected] : cases) {
-    SCOPED_TRACE(name);
-    const std::vector<int64_t> same = expected.at("same").to_vector<int64_t>();
-    std::vector<ScoredPair> scored;
-    if (expected.contains("embeddings")) {
-      const std::vector<int64_t> ends = expected.at("pairs").to_vector<int64_t>();
-      std::vector<ImagePair> pairs(same.size());
-      for (size_t i = 0; i < same.size(); ++i) pairs[i] = {ends[2 * i], ends[2 * i + 1], same[i] == 1};
-      scored = score_pairs(expected.at("embeddings").to(device()), pairs);
-    } else {
-      for (const double distance : expected.at("distances").to_vector<double>()) {
-        scored.push_back({distance, same[scored.size()] == 1});
-      }
-    }
-    const auto [mean, deviation, threshold] = fold_accuracy(scored);
-    EXPECT_TRUE(close(doubles({mean, deviation, threshold}), expected.at("accuracy"), 1e-14));
-
-    const std::vector<RocPoint> curve = roc_curve(scored);
-    std::vector<double> points;
-    for (const auto [far, tar] : curve) points.insert(points.end(), {far, tar});
-    EXPECT_TRUE(test::same(doubles(points, {std::ssize(curve), 2}), expected.at("roc")));
-    EXPECT_NEAR(area_under(curve), expected.at("auc").item(), 1e-14);
-    std::vector<double> tars = golden().at("fars").to_vector<double>();
-    for (double& rate : tars) rate = tar_at_far(curve, rate);
-    EXPECT_EQ(tars, expected.at("tars").to_vector<double>());
-  }
-}
-
-TEST_P(Judging, RetrievalMatchesScikitLearnAtAnyBlockSize) {
-  const auto cases = cases_of("retrieval");
-  ASSERT_EQ(cases.size(), 6);
-  for (const auto& [name, expected] : cases) {
-    const std::vector<int64_t> counts = expected.at("counts").to_vector<int64_t>();
-    const auto part = [&tensors = expected, this](int64_t begin, int64_t end) {
-      return LabelledEmbeddings{slice(tensors.at("embeddings"), 0, begin, end).to(device()),
-                                slice(tensors.at("labels"), 0, begin, end).to(device())};
-    };
-    for (const auto& [workspace, map] : {std::pair(1, true), {5000, false}, {5000, true}, {1 << 20, true}}) {
-      SCOPED_TRACE(text("{} in {} bytes", name, workspace));
-      int64_t blocks = 0;
-      const RetrievalOptions options{.ks = golden().at("ks").to_vector<int64_t>(),
-                                     .map = map,
-                                     .workspace = workspace,
-                                     .progress = [&](int64_t, int64_t) { ++blocks; }};
-      const Retrieval found = counts[0] == 0 ? measure_retrieval(part(0, 150), options)
-                                             : measure_retrieval(part(0, counts[0]), part(counts[0], 150), options);
-      std::vector<double> recalls;
-      recalls.reserve(found.recall.size());
-      for (const auto& [k, recall] : found.recall) recalls.push_back(recall);
-      EXPECT_EQ(recalls, expected.at("recall").to_vector<double>());
-      EXPECT_NEAR(found.map, map ? expected.at("map").item() : 0, 1e-14);
-      EXPECT_EQ(found.queries, counts[1]);
-      EXPECT_EQ(found.left_out, counts[2]);
-      const int64_t rows_that_fit = std::max<int64_t>(workspace / (4 * (150 - counts[0])), 1);
-      EXPECT_EQ(blocks, (found.queries + rows_that_fit - 1) / rows_that_fit);
-    }
-  }
-}
-
-TEST(Retrieval, WithoutAMatchThereIsNoFigure) {
-  const Retrieval found = measure_retrieval({ones({3, 2}), from_values<int64_t>({0, -1, -1})}, {.map = true});
-  EXPECT_TRUE(std::isnan(found.recall.at(1)) && std::isnan(found.map));
-  EXPECT_EQ(found.left_out, 3);
 }
 
 std::vector<std::string> images_of(const PairArchive& archive) {
@@ -113,7 +28,7 @@ std::vector<std::string> images_of(const PairArchive& archive) {
 std::string letters_of(const Tensor& bytes) { return {bytes.data<uint8_t>(), bytes.data<uint8_t>() + bytes.numel()}; }
 
 TEST(PairArchive, ReadsWhatPythonAndNumPyWrite) {
-  const TensorMap pickles = cases_of("pickle").at("pickle");
+  const TensorMap pickles = golden_pickles();
   ASSERT_EQ(pickles.size(), 20);
   for (const auto& [name, tensor] : pickles) {
     SCOPED_TRACE(name);
@@ -142,7 +57,7 @@ TEST(PairArchive, RefusesAllElse) {
   for (const auto& [bytes, message] : faults) {
     EXPECT_TRUE(throws<InputError>([&bytes = bytes] { parse_pair_archive(bytes); }, message));
   }
-  const std::string whole = letters_of(golden().at("pickle/columns 2"));
+  const std::string whole = letters_of(golden_pickles().at("pickle/columns 2"));
   for (size_t size = 1; size < whole.size(); size += 7) {
     EXPECT_TRUE(throws<InputError>([&] { parse_pair_archive(whole.substr(0, size)); }, "cut short"));
   }

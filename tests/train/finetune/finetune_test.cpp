@@ -11,8 +11,6 @@ namespace {
 
 TESSERA_DEVICE_SUITE(FineTuning);
 
-using Names = std::vector<std::string>;
-
 const nn::ResNetOptions narrow{.width = 2, .channels = 1};
 
 /// A published classifier's tensors, none of them at its first value.
@@ -41,11 +39,11 @@ TEST_P(FineTuning, WeightsLoadUnderAnyPrefixAndTheRestIsReported) {
     const LoadedWeights report = load_weights(network, {folder.path()});
     EXPECT_EQ(report.loaded.size(), 98);
     for (const std::string& name : report.loaded) EXPECT_TRUE(same(network.state().at(name), file.at(prefix + name)));
-    EXPECT_EQ(report.fresh, (Names{"features.bias", "features.running_mean", "features.running_var", "features.weight",
+    EXPECT_EQ(report.fresh, (Words{"features.bias", "features.running_mean", "features.running_var", "features.weight",
                                    "projection.weight"}));
-    EXPECT_EQ(report.missing, Names{"layer2.0.bn1.running_var"});
-    EXPECT_EQ(report.misfits, Names{"conv1.weight ([2, 3, 7, 7] there, [2, 1, 7, 7] here)"});
-    EXPECT_EQ(report.unused, (Names{prefix + "fc.bias", prefix + "fc.weight"}));
+    EXPECT_EQ(report.missing, Words{"layer2.0.bn1.running_var"});
+    EXPECT_EQ(report.misfits, Words{"conv1.weight ([2, 3, 7, 7] there, [2, 1, 7, 7] here)"});
+    EXPECT_EQ(report.unused, (Words{prefix + "fc.bias", prefix + "fc.weight"}));
   }
 }
 
@@ -74,10 +72,9 @@ TEST(Weights, ABadFileIsRefusedAndChangesNothing) {
 struct PretrainedRun : SmallRun {
   using SmallRun::SmallRun;
 
-  Outcome finetune(const std::string& type, Names overrides) const {
-    overrides.insert(overrides.begin(),
-                     {"model.type=" + type, "model.layers=18", "model.width=2", text("model.weights={}", file)});
-    return train(overrides);
+  Outcome finetune(const std::string& type, const Words& overrides) const {
+    return train(Words{"model.type=" + type, "model.layers=18", "model.width=2", text("model.weights={}", file)} +
+                 overrides);
   }
 
   TensorMap network_at(int64_t step) const { return load_safetensors(checkpoint(step) / "model.safetensors"); }

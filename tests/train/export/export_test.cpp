@@ -102,9 +102,8 @@ TEST(Onnx, NamesWhatItCannotExpress) {
   }
 }
 
-Outcome export_to(const SmallRun& run, const fs::path& name, std::vector<std::string> arguments = {}) {
-  arguments.insert(arguments.begin(), {"export", run.output(), "-o", run.scratch().path() / name});
-  return run_command(arguments);
+Outcome export_to(const SmallRun& run, const fs::path& name, const Words& arguments = {}) {
+  return run_command(Words{"export", run.output(), "-o", run.scratch().path() / name} + arguments);
 }
 
 TESSERA_DEVICE_SUITE(Export);

@@ -1,19 +1,14 @@
+#include <algorithm>
 #include <fstream>
 
 #include <tessera/train/checkpoint/store.h>
-#include <tessera/train/run/folder.h>
 
 #include "train/small_run.h"
 
-namespace tessera {
+namespace tessera::test {
 namespace {
 
 namespace fs = std::filesystem;
-using test::contains;
-using test::failed;
-using test::read_file;
-using test::SmallRun;
-using test::succeeded;
 using Steps = std::vector<int64_t>;
 
 void replace_in_file(const fs::path& path, const std::string& from, const std::string& to) {
@@ -25,66 +20,6 @@ void flip_last_bit(const fs::path& path) {
   std::string bytes = read_file(path);
   bytes.back() ^= 1;
   std::ofstream(path, std::ios::binary) << bytes;
-}
-
-TEST(RunFolder, HoldsTheLogAndAConfigThatResumes) {
-  const SmallRun run;
-  const test::Outcome stopped = run.train({"train.stop_at=3", "optimizer.lr=0.02"});
-  ASSERT_TRUE(succeeded(stopped));
-  EXPECT_TRUE(contains(stopped.log, "step 2/12"));
-  EXPECT_TRUE(contains(stopped.log, "Stopped at step 3 of 12"));
-  EXPECT_TRUE(contains(read_file(run.output() / "config.yaml"), "lr: 0.02\n"));
-
-  ASSERT_TRUE(succeeded(test::run_command({"train", run.output() / "config.yaml", "train.stop_at=null"})));
-  const std::string log = read_file(run.output() / "train.log");
-  for (const char* part : {"step 2/12", "Resuming from step 3", "step 12/12"}) EXPECT_TRUE(contains(log, part));
-}
-
-TEST(RunFolder, AFinishedRunOnlyEvaluatesAgain) {
-  const SmallRun run;
-  const test::Outcome first = run.train();
-  const std::string metrics = read_file(run.output() / "metrics.jsonl");
-  const test::Outcome again = run.train();
-  ASSERT_TRUE(succeeded(again));
-  EXPECT_EQ(again.output, first.output);
-  EXPECT_EQ(read_file(run.output() / "metrics.jsonl"), metrics);
-}
-
-TEST(RunFolder, RefusesAChangedRecipeByName) {
-  const SmallRun run;
-  ASSERT_TRUE(succeeded(run.train({"train.stop_at=2"})));
-  const std::string config = read_file(run.output() / "config.yaml");
-  EXPECT_TRUE(failed(run.train({"optimizer.lr=0.2"}), 2, "optimizer.lr was 0.05 and is now 0.2. Undo that to resume"));
-  EXPECT_TRUE(failed(run.train({"head=fc"}), 2, "head.type was arcface and is now fc"));
-  EXPECT_TRUE(failed(run.train({"train.steps=5"}), 2, "train.steps was null and is now 5"));
-  EXPECT_EQ(read_file(run.output() / "config.yaml"), config);
-  EXPECT_TRUE(succeeded(run.train({"data.workers=1", "train.log_every=1h", "data.eval.samples=9"})));
-}
-
-TEST(RunFolder, AdmitsOneRunAtATime) {
-  const SmallRun run;
-  {
-    const RunFolder holder({run.output()});
-    EXPECT_TRUE(failed(run.train(), 2, "output: another run is writing to"));
-  }
-  EXPECT_TRUE(succeeded(run.train()));
-}
-
-TEST(RunFolder, LeavesOtherPeoplesFilesAlone) {
-  const SmallRun run;
-  const fs::path config = run.scratch().write("run/config.yaml", "mine: true");
-  EXPECT_TRUE(failed(run.train(), 2, "a run would overwrite"));
-  EXPECT_EQ(read_file(config), "mine: true");
-  EXPECT_TRUE(failed(run.train({text("output={}/below", config)}), 2, "cannot create the folder"));
-
-  fs::remove(config);
-  ASSERT_TRUE(succeeded(run.train({"train.stop_at=2"})));
-  const fs::path notes = run.scratch().write(run.checkpoint(2) / "notes.txt", "keep");
-  const fs::path copy = run.scratch().write("run/checkpoints/step-2-copy/model.safetensors", "keep");
-  ASSERT_TRUE(succeeded(run.train({"train.keep_checkpoints=1"})));
-  EXPECT_FALSE(fs::exists(run.checkpoint(2) / "model.safetensors"));
-  EXPECT_EQ(read_file(notes), "keep");
-  EXPECT_EQ(read_file(copy), "keep");
 }
 
 TEST(Checkpoints, OnlyTheLastFewAreKept) {
@@ -122,7 +57,7 @@ TEST(Checkpoints, ADamagedOneFallsBackToTheOneBefore) {
     damage(run.checkpoint(6));
     std::ofstream(run.output() / "metrics.jsonl", std::ios::app) << R"({"step":7,"spl)";
 
-    const test::Outcome outcome = run.train({"train.checkpoint_every=3"});
+    const Outcome outcome = run.train({"train.checkpoint_every=3"});
     ASSERT_TRUE(succeeded(outcome));
     EXPECT_TRUE(contains(outcome.log, text("warning: {}", run.checkpoint(6))));
     EXPECT_TRUE(contains(outcome.log, "Resuming from step 3"));
@@ -171,7 +106,7 @@ class Named : public Dataset {
 };
 
 TEST(Checkpoints, KeepAllThatTheManifestIsGiven) {
-  const test::TemporaryFolder folder;
+  const TemporaryFolder folder;
   const CheckpointStore store(folder.path());
   const Manifest manifest{
       .step = 7, .recipe = {{"a.b", "[1, 2]"}}, .generator = {~uint64_t{0}, 2, 3}, .conv_plans = {{"3x3", "engine 5"}}};
@@ -191,14 +126,55 @@ TEST(Checkpoints, KeepAllThatTheManifestIsGiven) {
 }
 
 TEST(Checkpoints, ASaveThatCannotFitChangesNothing) {
-  const test::TemporaryFolder folder;
+  const TemporaryFolder folder;
   const CheckpointStore store(folder.path());
   store.save({.step = 1}, {}, Named());
   const TrainingState huge{.model = {{"weight", zeros({1}).as_strided({int64_t{1} << 56}, {0})}}};
-  EXPECT_TRUE(test::throws([&] { store.save({.step = 2}, huge, Named()); }, "cannot save step 2: it needs"));
+  EXPECT_TRUE(throws([&] { store.save({.step = 2}, huge, Named()); }, "cannot save step 2: it needs"));
   EXPECT_EQ(store.open_last()->manifest().step, 1);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST(BestCheckpoint, StaysBesideTheLastAndIsTheDefault) {
+  const SmallRun plain;
+  ASSERT_TRUE(succeeded(plain.train({"eval.metrics=map", "eval.every=1"})));
+  EXPECT_TRUE(failed(plain.eval({"--checkpoint", "best"}), 2, "has no best checkpoint"));
+  const std::vector<double> figures = plain.logged("map", Split::eval);
+
+  for (const bool lowest : {false, true}) {
+    const int64_t best =
+        (lowest ? std::ranges::min_element(figures) : std::ranges::max_element(figures)) - figures.begin() + 1;
+    ASSERT_TRUE(!lowest || best < 7) << "it must outlive a resumption";
+    const SmallRun run;
+    for (const int stop : {7, 12}) {
+      ASSERT_TRUE(succeeded(run.train({"eval.metrics=map", "eval.every=1", "eval.best=map", "train.keep_checkpoints=1",
+                                       text("eval.lowest_is_best={}", lowest), text("train.stop_at={}", stop)})));
+    }
+    EXPECT_EQ(run.saved_tensors(12), plain.saved_tensors(12));
+    EXPECT_EQ(run.saved_steps(), (best == 12 ? std::vector{best} : std::vector<int64_t>{best, 12}));
+    EXPECT_EQ(json_number(run.eval().output, "step"), best);
+    EXPECT_EQ(json_number(run.eval({"--checkpoint", "best"}).output, "map"), figures[best - 1]);
+    EXPECT_EQ(json_number(run.eval({"--checkpoint", "last"}).output, "step"), 12);
+  }
+}
+
+TEST(BestCheckpoint, IsForgottenWhenItsFigureOrItsFilesNoLongerHold) {
+  const SmallRun run;
+  const CheckpointStore store(run.output() / "checkpoints");
+  const auto train = [&](const std::string& stop, const std::string& change) {
+    return run.train(
+        {"eval={metrics: map, every: 2, best: map, lowest_is_best: true}", "train.stop_at=" + stop, change});
+  };
+  ASSERT_TRUE(succeeded(train("5", "seed=0")));
+  EXPECT_TRUE(
+      contains(train("6", "data.eval.noise=0").log, "is no longer the best: its map was measured in another way"));
+  EXPECT_EQ(store.best()->step, 6);
+
+  fs::resize_file(run.checkpoint(6) / "model.safetensors", 10);
+  EXPECT_TRUE(failed(run.eval(), 2, "step-6/model.safetensors: it has 10 bytes"));
+  ASSERT_TRUE(succeeded(train("6", "eval.every=0")));
+  EXPECT_FALSE(store.best().has_value());
+}
+
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::test

@@ -9,18 +9,10 @@
 
 #include "train/job.h"
 
-namespace tessera {
+namespace tessera::test {
 namespace {
 
 namespace fs = std::filesystem;
-using test::contains;
-using test::failed;
-using test::Job;
-using test::Outcome;
-using test::SmallRun;
-using test::succeeded;
-using test::Words;
-using test::operator+;  // NOLINT(misc-unused-using-decls): it is used through operator syntax
 
 /// 20 steps that any of 1 to 4 ranks can make. The gradient is clipped, and the 9 classes split unevenly.
 const Words exact{"precision=fp64",
@@ -51,11 +43,11 @@ TensorMap saved_state(const fs::path& checkpoint) {
 }
 
 void expect_same_run(const SmallRun& actual, const SmallRun& expected, double tolerance) {
-  EXPECT_TRUE(test::close(from_values(actual.logged("loss")), from_values(expected.logged("loss")), tolerance));
+  EXPECT_TRUE(close(from_values(actual.logged("loss")), from_values(expected.logged("loss")), tolerance));
   const int64_t step = expected.saved_steps().back();
   const TensorMap state = saved_state(actual.checkpoint(step));
   for (const auto& [name, tensor] : saved_state(expected.checkpoint(step))) {
-    EXPECT_TRUE(test::close(state.at(name), tensor, tolerance)) << name;
+    EXPECT_TRUE(close(state.at(name), tensor, tolerance)) << name;
   }
 }
 
@@ -136,13 +128,8 @@ class Jobs : public ::testing::Test {
  protected:
   void SetUp() override { SKIP_WITHOUT_MPI(); }
 
-  /// Writes 8 images of each class below `folder`, and returns the overrides that train on each rank's own "images-N".
-  Words write_images(const std::string& folder, const Words& classes) const {
-    for (const std::string& name : classes) {
-      for (char shade = 0; shade < 8; ++shade) {
-        run.scratch().write(text("{}/{}/{:d}.pgm", folder, name, shade), "P5 8 8 255\n" + std::string(64, shade));
-      }
-    }
+  /// The overrides that train on each rank's own folder "images-N".
+  Words own_images() const {
     return {"data.eval=null", "data.train.type=folder",
             text("data.train.path={}/images-${{env:OMPI_COMM_WORLD_RANK}}", run.scratch().path())};
   }
@@ -171,7 +158,6 @@ TEST_F(Jobs, WithoutSyncBnEvaluateWhatTheySave) {
 }
 
 TEST_F(Jobs, SearchAGalleryAndKeepTheBestForOneProcessToUse) {
-  const SmallRun run;
   ASSERT_TRUE(succeeded(train_on(2, run,
                                  {"data.eval.gallery={type: synthetic, classes: 5, samples: 23, noise: 0.7}",
                                   "eval={metrics: [top1, recall_at_2, map], every: 4, best: map, lowest_is_best: true}",
@@ -179,14 +165,14 @@ TEST_F(Jobs, SearchAGalleryAndKeepTheBestForOneProcessToUse) {
   const std::vector<double> figures = run.logged("map", Split::eval);
   const auto best = std::ranges::min_element(figures) - figures.begin();
   const Outcome alone = run.eval();
-  EXPECT_EQ(test::json_number(alone.output, "step"), 4 * (best + 1));
-  EXPECT_EQ(test::json_number(alone.output, "unmatched_queries"), 6);
+  EXPECT_EQ(json_number(alone.output, "step"), 4 * (best + 1));
+  EXPECT_EQ(json_number(alone.output, "unmatched_queries"), 6);
   for (const char* name : {"top1", "recall_at_2", "map"}) {
-    EXPECT_EQ(test::json_number(alone.output, name), run.logged(name, Split::eval)[best]) << name;
+    EXPECT_EQ(json_number(alone.output, name), run.logged(name, Split::eval)[best]) << name;
   }
 
   const std::string image = run.scratch().write("grey.pgm", "P5 1 1 255\nx");
-  const Outcome predicted = test::run_command({"predict", run.output(), image, "--top", "9"});
+  const Outcome predicted = run_command({"predict", run.output(), image, "--top", "9"});
   EXPECT_EQ(std::ranges::count(predicted.output, '\n'), 1 + 6) << "the classes of both shards";
   Words command = eval_command(run, {image});
   command[1] = "predict";
@@ -222,7 +208,7 @@ void expect_saved_exit(const SmallRun& run, const Words& overrides, const std::f
   const Outcome outcome = job.finish();
   ASSERT_EQ(outcome.status, 75) << outcome.log;
   EXPECT_GT(run.saved_steps().back(), earlier);
-  EXPECT_EQ(test::json_number(outcome.output, "step"), run.saved_steps().back());
+  EXPECT_EQ(json_number(outcome.output, "step"), run.saved_steps().back());
 }
 
 TEST_F(Jobs, SaveAndExitWith75OnASignalToOneRankOrAll) {
@@ -249,10 +235,10 @@ TEST_F(Jobs, AgreeOnWhatTheirClocksDecide) {
 }
 
 TEST_F(Jobs, EndWhenARankMeetsABadFile) {
-  write_images("images-0", {"ant", "bee"});
-  const Words images = write_images("images-1", {"ant", "bee"});
-  for (int shade = 0; shade < 8; ++shade) run.scratch().write(text("images-1/bee/{}.pgm", shade), "P5 8 8 255\nshort");
-  EXPECT_TRUE(failed(train_on(2, run, images), 2, text("rank 1: {}/images-1/bee/", run.scratch().path())));
+  run.write_images("images-0", {"ant", "bee"});
+  run.write_images("images-1", {"ant", "bee"});
+  for (int image = 0; image < 8; ++image) run.scratch().write(text("images-1/bee/{}.pgm", image), "P5 8 8 255\nshort");
+  EXPECT_TRUE(failed(train_on(2, run, own_images()), 2, text("rank 1: {}/images-1/bee/", run.scratch().path())));
 }
 
 TEST_F(Jobs, EndWhenARankIsKilled) {
@@ -273,10 +259,10 @@ TEST_F(Jobs, RefuseRanksThatDiffer) {
                      "different configs: seed is 0 on rank 0, but 1 on rank 1"));
   EXPECT_TRUE(failed(train_on(2, run, {"eval.every=${env:OMPI_COMM_WORLD_RANK}"}), 2, "different configs: eval.every"));
 
-  const Words images = write_images("images-0", {"ant", "bee"});
-  EXPECT_TRUE(failed(train_on(2, run, images), 2, "rank 1: command line: data.train.path: "));
-  write_images("images-1", {"ant", "cat"});
-  EXPECT_TRUE(failed(train_on(2, run, images), 2, "different data: data.train is 16 samples in 2 classes"));
+  run.write_images("images-0", {"ant", "bee"});
+  EXPECT_TRUE(failed(train_on(2, run, own_images()), 2, "rank 1: command line: data.train.path: "));
+  run.write_images("images-1", {"ant", "cat"});
+  EXPECT_TRUE(failed(train_on(2, run, own_images()), 2, "different data: data.train is 16 samples in 2 classes"));
   EXPECT_FALSE(fs::exists(run.output()));
 }
 
@@ -335,7 +321,7 @@ TEST_F(Jobs, AverageTheLossOfAUsersTask) {
     EXPECT_FALSE(train(load_run_config(config, recipe + Words{"train.accumulate=4"}, registry)).interrupted);
     return;
   }
-  ASSERT_TRUE(succeeded(Job(2, {"env", text("TESSERA_TEST_CONFIG={}", run.config()), test::this_program(),
+  ASSERT_TRUE(succeeded(Job(2, {"env", text("TESSERA_TEST_CONFIG={}", run.config()), this_program(),
                                 "--gtest_filter=Jobs.AverageTheLossOfAUsersTask"})
                             .finish()));
   const SmallRun alone;
@@ -344,4 +330,4 @@ TEST_F(Jobs, AverageTheLossOfAUsersTask) {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::test
