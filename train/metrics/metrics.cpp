@@ -3,11 +3,16 @@
 
 namespace tessera {
 
+bool counts_left_out(std::string_view name) { return name.ends_with("unmatched_queries"); }
+
+std::string format_figure(std::string_view name, double value) {
+  return text("{:.{}f}", value, counts_left_out(name) ? 0 : 4);
+}
+
 std::string to_string(const Metrics& metrics) {
   std::string line;
   for (const auto& [name, value] : metrics) {
-    const bool is_count = name.ends_with("queries");
-    line += text("{}{} {:.{}f}", line.empty() ? "" : "  ", name, value, is_count ? 0 : 4);
+    line += text("{}{} {}", line.empty() ? "" : "  ", name, format_figure(name, value));
   }
   return line;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include <tessera/train/data/encode.h>
 #include <tessera/train/report/report.h>
@@ -13,6 +14,12 @@ bool suits_a_file(std::string_view name) {
          std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; });
 }
 
+/// Whether this value makes a figure worth showing, from then on.
+bool deserves_a_place(const std::string& name, double value) {
+  if (name.starts_with("grad_norm/")) return false;  // they are hundreds, and TensorBoard has them
+  return std::isfinite(value) && (value != 0 || !counts_left_out(name));
+}
+
 }  // namespace
 
 Report::Report(RunPaths paths, Summary summary, std::string_view config, const Dataset& training, uint64_t seed)
@@ -24,12 +31,9 @@ Report::Report(RunPaths paths, Summary summary, std::string_view config, const D
 
 void Report::add(const MetricsRecord& record) {
   summary_.step = std::max(summary_.step, record.step);
+  Histories& histories = record.split == Split::train ? training_ : evaluation_;
   for (const auto& [name, value] : record.values) {
-    if (record.split == Split::eval) {
-      evaluation_[name].add(record.step, value);
-    } else if (!name.starts_with("grad_norm/")) {  // they are hundreds, and TensorBoard has them
-      training_[name].add(record.step, value);
-    }
+    if (histories.contains(name) || deserves_a_place(name, value)) histories[name].add(record.step, value);
   }
 }
 

@@ -102,7 +102,7 @@ std::string table(const Histories& evaluation) {
     for (const std::string& metric : metrics) {
       html += "<td>";
       if (!figures.contains(metric)) continue;
-      html += text("{:.4f}", figures.at(metric)->latest());
+      html += format_figure(metric, figures.at(metric)->latest());
       step = std::max(step, figures.at(metric)->latest_step());
     }
     html += text("<td><small>{}</small>", grouped(step));

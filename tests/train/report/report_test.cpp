@@ -112,6 +112,25 @@ TEST(Report, ListsManyFiguresInATableAndDrawsNoLineThroughOnePoint) {
   EXPECT_FALSE(contains(page, "<h3>map"));
 }
 
+TEST(Report, LeavesOutAFigureUntilItSaysSomething) {
+  const test::TemporaryFolder scratch;
+  const RunPaths paths{scratch.path()};
+  Report report(paths, {}, "", HostileNames(2), 0);
+  const auto page_after = [&](const MetricsRecord& record) {
+    report.add(record);
+    report.write();
+    return test::read_file(paths.report());
+  };
+  const std::string first = page_after({1, Split::eval, {{"top1", 0}, {"map", NAN}, {"a/unmatched_queries", 0}}});
+  EXPECT_TRUE(contains(first, "<bdi>top1</bdi></small><b>0</b>"));
+  EXPECT_FALSE(contains(first, "<bdi>map"));
+  EXPECT_FALSE(contains(first, "unmatched_queries"));
+
+  const Metrics later{{"map", 0.5}, {"a/map", 1}, {"a/auc", 1}, {"a/unmatched_queries", 6}};
+  EXPECT_TRUE(contains(page_after({2, Split::eval, later}), "<bdi>a</bdi><td>1.0000<td>1.0000<td><td>6<td>"));
+  EXPECT_TRUE(contains(page_after({3, Split::eval, {{"a/unmatched_queries", 0}}}), "<td><td>0<td><small>3"));
+}
+
 TEST(Report, SaysWhyARunFailed) {
   const SmallRun run;
   ASSERT_EQ(run.train({"optimizer.lr=1e38", "train.clip_norm=0"}).status, 1);
