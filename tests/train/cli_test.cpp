@@ -102,5 +102,19 @@ TEST(Cli, RefusesToResumeOnOtherImages) {
   EXPECT_TRUE(succeeded(run.train({"data.train=" + run.write_images("moved", {"ant", "bee"}), "data.eval=null"})));
 }
 
+TEST(Cli, CheckSpeaksOnlyOfClassesThatThereAre) {
+  const SmallRun run;
+  const test::Outcome gaze = run_command({"check", run.config(), "task={type: gaze, patch: 2, glimpses: 2, width: 8}"});
+  ASSERT_TRUE(succeeded(gaze));
+  EXPECT_TRUE(contains(gaze.output, " parameters, in float32 on the CPU\n"));
+  EXPECT_FALSE(contains(gaze.output, "class rows"));
+
+  run.write_images("faces", {"al", "bo"});
+  std::string lines;
+  for (int pair = 0; pair < 5; ++pair) lines += "al/0.pgm al/1.pgm 1\nal/0.pgm bo/0.pgm 0\n";
+  const std::string pairs = text("data.eval={{type: pairs, path: {}}}", run.scratch().write("faces/pairs.txt", lines));
+  EXPECT_TRUE(contains(run_command({"check", run.config(), pairs}).output, "data.eval: 3 samples, from "));
+}
+
 }  // namespace
 }  // namespace tessera

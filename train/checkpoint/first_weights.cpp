@@ -78,6 +78,7 @@ void init_from(const config::Path& source, const nn::Module& module, const Datas
       source.place.fail("{}", misfit.what());
     }
   });
+  if (state.shard.empty()) return log_info("Starting from {}", checkpoint.folder());
   const int64_t kept = sum_over_ranks(group, {own_kept}).front();
   log_info("Starting from {}: {} classes kept, {} new, {} dropped", checkpoint.folder(), kept,
            training.classes() - kept, checkpoint.manifest().data.classes - kept);

@@ -30,23 +30,27 @@ TensorOptions intended_compute(const RunConfig& config) {
 
 void print_trial(const Trial& trial, const RunConfig& config, TensorOptions compute) {
   const MemoryEstimate& memory = trial.memory;
-  print_result(text("Model: {} with {} parameters and {} in class rows, in {} on {}\n", trial.model, trial.parameters,
-                    trial.class_parameters, compute.dtype, compute.device.is_cuda() ? "a GPU" : "the CPU"));
-  print_result(text("Memory: about {} on one rank: {} for the network, {} for class rows, {} for {} samples\n",
-                    format_bytes(memory.total()), format_bytes(memory.network), format_bytes(memory.class_rows),
-                    format_bytes(memory.pass), config.data.shared.batch_size / config.train.accumulate));
+  const bool has_class_rows = trial.class_parameters > 0;
+  print_result(text("Model: {} with {} parameters{}, in {} on {}\n", trial.model, trial.parameters,
+                    has_class_rows ? text(" and {} in class rows", trial.class_parameters) : "", compute.dtype,
+                    compute.device.is_cuda() ? "a GPU" : "the CPU"));
+  print_result(text("Memory: about {} on one rank: {} for the network, {}{} for {} samples\n",
+                    format_bytes(memory.total()), format_bytes(memory.network),
+                    has_class_rows ? text("{} for class rows, ", format_bytes(memory.class_rows)) : "",
+                    format_bytes(memory.pass), config.samples_per_pass()));
   if (compute.device.is_cuda() && !cuda_available()) return;
   const int64_t available = available_memory(compute.device);
   if (memory.total() <= available) return;
-  log_warning("Only {} is free here. Ranks divide the class rows and the samples, and train.accumulate the samples.",
-              format_bytes(available));
+  log_warning("Only {} is free here. Ranks divide {}the samples, and train.accumulate the samples.",
+              format_bytes(available), has_class_rows ? "the class rows and " : "");
 }
 
 /// Prints the set's counts and faults, and returns how many of those there are.
 int64_t check_set(const std::string& key, const Dataset& set, bool quick) {
   const SampleFaults faults = find_faults(set, quick ? quick_samples : set.size());
-  print_result(text("{}: {} samples in {} classes, from {}. Read {}: {}\n", key, set.size(), set.classes(),
-                    set.source(), faults.tried == set.size() ? "all" : std::to_string(faults.tried),
+  print_result(text("{}: {} samples{}, from {}. Read {}: {}\n", key, set.size(),
+                    set.classes() > 0 ? text(" in {} classes", set.classes()) : "", set.source(),
+                    faults.tried == set.size() ? "all" : std::to_string(faults.tried),
                     faults.count == 0 ? "no faults" : text("{} cannot be used", faults.count)));
   for (const std::string& fault : faults.first) print_result(text("  {}\n", fault));
   if (faults.count > std::ssize(faults.first)) {

@@ -49,5 +49,13 @@ TEST_P(InitFrom, IsTheWayOutOfARefusedResumeAndAppliesOnlyOnce) {
   EXPECT_TRUE(failed(old.train({source}), 2, "is neither a checkpoint nor a run that has one"));
 }
 
+TEST(FirstWeights, OfAModelWithoutClassRowsDropNoClass) {
+  const Words gaze{"task={type: gaze, patch: 2, glimpses: 2, width: 8}", "train.steps=1"};
+  const SmallRun old;
+  ASSERT_TRUE(succeeded(old.train(gaze)));
+  const Outcome outcome = SmallRun().train(gaze + Words{text("train.init_from={}", old.output())});
+  EXPECT_TRUE(contains(outcome.log, text("Starting from {}\n", old.checkpoint(1))));
+}
+
 }  // namespace
 }  // namespace tessera::test
