@@ -6,6 +6,25 @@
 #include <tessera/train/utilities/grad_norms.h>
 
 namespace tessera {
+namespace {
+
+/// The part `index` of `parts` equal ones, of every tensor at any depth.
+Batch part_of(const Batch& batch, int64_t index, int64_t parts) {
+  if (parts == 1) return batch;
+  const auto cut = [&](const Tensor& tensor) {
+    if (!tensor.defined()) return tensor;
+    require(tensor.rank() > 0 && tensor.size(0) % parts == 0,
+            "a batch holds {}, whose rows do not divide into the {} parts of train.accumulate", tensor, parts);
+    const int64_t rows = tensor.size(0) / parts;
+    return slice(tensor, 0, index * rows, (index + 1) * rows);
+  };
+  Batch part{cut(batch.inputs), cut(batch.labels)};
+  for (const auto& [name, tensor] : batch.extras) part.extras[name] = cut(tensor);
+  for (const Batch& inner : batch.nested) part.nested.push_back(part_of(inner, index, parts));
+  return part;
+}
+
+}  // namespace
 
 Learner::Learner(const TaskContext& context)
     : group_(context.group),
@@ -22,13 +41,8 @@ Learner::Learner(const TaskContext& context)
 }
 
 void Learner::learn_from(const Batch& batch) {
-  const int64_t rows = batch.size() / parts_;
-  const auto part = [&](int64_t index) {
-    const auto cut = [&](const Tensor& tensor) { return slice(tensor, 0, index * rows, (index + 1) * rows); };
-    return Batch{cut(batch.inputs), cut(batch.labels)};
-  };
-  for (int64_t index = 0; index + 1 < parts_; ++index) objective_of(part(index)).backward();
-  replicas_.backward(objective_of(part(parts_ - 1)));
+  for (int64_t index = 0; index + 1 < parts_; ++index) objective_of(part_of(batch, index, parts_)).backward();
+  replicas_.backward(objective_of(part_of(batch, parts_ - 1, parts_)));
   if (logs_grad_norms_) log_grad_norms(module(), grad_norms_, "grad_norm/", group_);
   optimizer_->step();
   optimizer_->zero_grad();

@@ -5,6 +5,7 @@
 #include <tessera/core/log.h>
 #include <tessera/nn/layers.h>
 #include <tessera/ops/ops.h>
+#include <tessera/train/learner.h>
 #include <tessera/train/run_config.h>
 
 #include "train/small_run.h"
@@ -191,6 +192,46 @@ TEST_P(Training, RunningOutOfMemoryNamesTheAmountAndTheSetting) {
 TEST_P(Training, AStepMayNotReadTheHost) {
   const SmallRun run(device());
   EXPECT_TRUE(failed(run.train({"task=probe", "task.reads_host=true"}, with_probe()), 1, "could not replay it"));
+}
+
+/// Keeps the batches that it is given.
+class RecordingTask : public Task, nn::Module {
+ public:
+  struct Options {
+    friend void describe(config::Section&, Options&) {}
+  };
+
+  explicit RecordingTask(std::vector<Batch>& seen) : seen_(seen), weight_(add_parameter("weight", zeros({1}))) {}
+
+  nn::Module& module() override { return *this; }
+  Tensor loss(const Batch& batch, Meters&) override {
+    seen_.push_back(batch);
+    return sum(weight_.value());
+  }
+  Metrics evaluate(size_t) override { return {}; }
+
+ private:
+  std::vector<Batch>& seen_;
+  nn::Parameter weight_;
+};
+
+TEST(Accumulation, CutsEveryTensorOfABatch) {
+  std::vector<Batch> seen;
+  Registry registry = builtin_registry();
+  registry.tasks.add<RecordingTask::Options>("recording", "For tests.", [&](const auto&, const TaskContext&) {
+    return std::make_unique<RecordingTask>(seen);
+  });
+  const SmallRun run;
+  const RunConfig config = load_run_config(run.config(), Words{"task=recording", "train.accumulate=2"}, registry);
+  Learner learner({config, config.open_training_set()});
+
+  const Tensor rows = doubles({1, 2, 3, 4});
+  learner.learn_from({rows, arange(4), {{"weights", 10 * rows}}, {Batch{.inputs = 100 * rows}}});
+  ASSERT_EQ(seen.size(), 2);
+  EXPECT_TRUE(same(seen[0].inputs, doubles({1, 2})));
+  EXPECT_TRUE(same(seen[1].extras.at("weights"), doubles({30, 40})));
+  EXPECT_TRUE(same(seen[1].nested.at(0).inputs, doubles({300, 400})));
+  EXPECT_TRUE(throws([&] { learner.learn_from({rows, arange(4), {{"odd", arange(3)}}}); }, "do not divide into the 2"));
 }
 
 TEST(Accumulation, NeedsPartsOfOneSize) {
