@@ -36,14 +36,17 @@ void keep_if_best(const MetricsRecord& evaluation, const TaskContext& context, c
                   const std::function<void()>& save) {
   const EvalConfig& eval = context.config.eval;
   if (eval.best.empty()) return;
-  if (!evaluation.values.contains(eval.best)) {
+  // Rank 0's figures are the run's. A task may give the other ranks different ones, or none.
+  const Group& group = context.group;
+  const bool is_judge = group.rank() == 0;
+  if (sum_over_ranks(group, {is_judge && evaluation.values.contains(eval.best)}).front() == 0) {
     save();  // so that the slip costs no work
     std::vector<std::string> figures;
     for (const auto& [name, value] : evaluation.values) figures.push_back(name);
-    together(context.group, [&] { require_best_among(context.config, figures); });
+    on_first_rank(group, [&] { require_best_among(context.config, figures); });
   }
 
-  const double value = context.group.broadcast(from_values<double>({evaluation.values.at(eval.best)})).item();
+  const double value = group.broadcast(from_values<double>({is_judge ? evaluation.values.at(eval.best) : 0})).item();
   if (!std::isfinite(value)) return;
   const BestRecord record{evaluation.step, eval.best, value, basis_of(context)};
   if (const std::optional<BestRecord> before = store.best(); before && before->basis != record.basis) {

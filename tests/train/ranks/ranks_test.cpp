@@ -4,6 +4,7 @@
 
 #include <tessera/core/threads.h>
 #include <tessera/ops/ops.h>
+#include <tessera/train/checkpoint/store.h>
 #include <tessera/train/run_config.h>
 #include <tessera/train/trainer.h>
 
@@ -289,14 +290,15 @@ TEST_F(Jobs, WarnOfRanksBoundToOneCore) {
   EXPECT_TRUE(contains(outcome.log, "Give mpirun --bind-to none"));
 }
 
-/// Knows nothing of ranks: it pulls a weight towards the mean of the labels that it is given.
+/// Pulls a weight towards the mean of the labels that it is given. Only rank 0 has a figure to report.
 class MeanLabelTask : public Task, nn::Module {
  public:
   struct Options {
     friend void describe(config::Section&, Options&) {}
   };
 
-  explicit MeanLabelTask(const TaskContext& context) : weight_(add_parameter("weight", zeros({1}))) {
+  explicit MeanLabelTask(const TaskContext& context)
+      : rank_(context.group.rank()), weight_(add_parameter("weight", zeros({1}))) {
     to(context.compute);
   }
 
@@ -304,9 +306,10 @@ class MeanLabelTask : public Task, nn::Module {
   Tensor loss(const Batch& batch, Meters&) override {
     return mean(square(weight_.value() - batch.labels.to(DType::float64)));
   }
-  Metrics evaluate(size_t) override { return {}; }
+  Metrics evaluate(size_t) override { return rank_ == 0 ? Metrics{{"weight", weight_.master().item()}} : Metrics{}; }
 
  private:
+  int rank_;
   nn::Parameter weight_;
 };
 
@@ -316,7 +319,8 @@ TEST_F(Jobs, AverageTheLossOfAUsersTask) {
   registry.tasks.add<MeanLabelTask::Options>("mean", "For tests.", [](const auto&, const TaskContext& context) {
     return std::make_unique<MeanLabelTask>(context);
   });
-  const Words recipe{"task=mean", "precision=fp64", "train.clip_norm=0"};
+  const Words recipe{"task=mean", "precision=fp64", "train.clip_norm=0", "eval={every: 3, best: weight}",
+                     "distributed.timeout=20s"};
   if (const char* config = std::getenv("TESSERA_TEST_CONFIG")) {
     EXPECT_FALSE(train(load_run_config(config, recipe + Words{"train.accumulate=4"}, registry)).interrupted);
     return;
@@ -327,6 +331,8 @@ TEST_F(Jobs, AverageTheLossOfAUsersTask) {
   const SmallRun alone;
   ASSERT_TRUE(succeeded(alone.train(recipe, registry)));
   expect_same_run(run, alone, 1e-12);
+  EXPECT_EQ(CheckpointStore(run.output() / "checkpoints").best().value().step,
+            CheckpointStore(alone.output() / "checkpoints").best().value().step);
 }
 
 }  // namespace
