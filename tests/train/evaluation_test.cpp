@@ -172,6 +172,8 @@ TEST(OutsideWeights, AreJudgedAsTheRunThatMadeThem) {
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_EQ(json_number(outcome.output, "map"), json_number(trained.output, "map"));
   EXPECT_EQ(run.eval({text("model.weights={}", file)}).output, outcome.output);
+  EXPECT_EQ(run.eval({text("model={{weights: {}}}", file)}).output, outcome.output);
+  EXPECT_EQ(run.eval({"model.weights=null"}).output, trained.output);
   EXPECT_TRUE(test::same(pictures.embed(SavedRun(config)), pictures.embed(saved)));
   EXPECT_TRUE(succeeded(test::run_command({"eval", config, "data.train=" + pictures.set(), "data.eval.split=0.5"})));
 

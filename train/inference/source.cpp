@@ -10,8 +10,12 @@
 namespace tessera {
 namespace {
 
-bool sets(std::span<const std::string> overrides, const std::string& key) {
-  return std::ranges::any_of(overrides, [&](const std::string& change) { return change.starts_with(key + '='); });
+/// Whether the overrides give a value to the key with this path, as `a.b=1` or as `a={b: 1}`.
+bool sets(std::span<const std::string> overrides, std::initializer_list<std::string_view> path) {
+  const config::Node changes = config::parse_overrides(overrides);
+  const config::Node* node = &changes;
+  for (const std::string_view name : path) node = node != nullptr ? node->find(name) : nullptr;
+  return node != nullptr && !node->is_null();
 }
 
 RunConfig load_run_folder(const RunPaths& paths, std::span<const std::string> overrides, const Registry& registry) {
@@ -50,9 +54,9 @@ RunConfig load_saved_config(const std::filesystem::path& path, std::span<const s
   RunConfig config = std::filesystem::is_regular_file(path)
                          ? load_config_file(path, {overrides.begin(), overrides.end()}, registry)
                          : load_run_folder({path}, overrides, registry);
-  if (config.device == DeviceChoice::cuda && !sets(overrides, "device")) config.device = DeviceChoice::automatic;
-  if (config.precision == Precision::bf16 && !sets(overrides, "precision")) config.precision = Precision::automatic;
-  if (!config.eval.batch_size || !sets(overrides, "eval.batch_size")) {
+  if (config.device == DeviceChoice::cuda && !sets(overrides, {"device"})) config.device = DeviceChoice::automatic;
+  if (config.precision == Precision::bf16 && !sets(overrides, {"precision"})) config.precision = Precision::automatic;
+  if (!config.eval.batch_size || !sets(overrides, {"eval", "batch_size"})) {
     const int64_t most_per_rank = config.device != DeviceChoice::cpu && cuda_available() ? 512 : 64;
     config.eval.batch_size =
         std::min(config.eval.batch_size.value_or(config.samples_per_pass()), most_per_rank * ranks);
@@ -64,7 +68,7 @@ std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& pat
                                                 const Group& group) {
   using enum CheckpointChoice::Kind;
   const CheckpointChoice& choice = options.checkpoint;
-  if (std::filesystem::is_regular_file(path) || sets(options.overrides, "model.weights")) {
+  if (std::filesystem::is_regular_file(path) || sets(options.overrides, {"model", "weights"})) {
     require<InputError>(choice.kind == best_or_last, "--checkpoint is for a run folder, and not for model.weights");
     return std::nullopt;
   }

@@ -103,5 +103,14 @@ TEST(SavedRun, ARunThatAskedForAGpuOpensWithoutOne) {
   EXPECT_EQ(SavedRun(run.output(), {.overrides = {"device=cpu", "precision=bf16"}}).compute().dtype, DType::bfloat16);
 }
 
+TEST(SavedRun, CapsItsBatchUnlessAnOverrideInsists) {
+  const SmallRun run;
+  ASSERT_TRUE(succeeded(run.train({"train.steps=1", "eval.batch_size=900"})));
+  EXPECT_EQ(SavedRun(run.output()).config().eval.batch_size, 64);
+  for (const char* change : {"eval.batch_size=800", "eval={batch_size: 800}"}) {
+    EXPECT_EQ(SavedRun(run.output(), {.overrides = {change}}).config().eval.batch_size, 800) << change;
+  }
+}
+
 }  // namespace
 }  // namespace tessera
