@@ -5,6 +5,7 @@
 #include <tessera/train/finetune/parts.h>
 #include <tessera/train/ranks/join.h>
 #include <tessera/train/ranks/together.h>
+#include <tessera/train/run/facts.h>
 
 namespace tessera {
 namespace {
@@ -59,7 +60,8 @@ MetricsRecord evaluate_run(const std::filesystem::path& path, const SavedRunOpti
     for (const EvaluationSet& set : evaluation) require_trained_shape(set, *training);
   });
 
-  const std::unique_ptr<Task> task = make_task({config, training, evaluation, compute, world});
+  const TaskContext context{config, training, evaluation, compute, world};
+  const std::unique_ptr<Task> task = make_task(context);
   if (checkpoint) {
     restore(task->module(), *checkpoint, world);
   } else {
@@ -67,6 +69,7 @@ MetricsRecord evaluate_run(const std::filesystem::path& path, const SavedRunOpti
   }
   MetricsRecord record{.step = checkpoint ? checkpoint->manifest().step : 0, .split = Split::eval};
   for (Metrics& metrics : evaluate(*task, evaluation)) record.values.merge(metrics);
+  report_skipped_samples(context);
   return record;
 }
 

@@ -100,6 +100,20 @@ TEST_P(Evaluation, RetrievesWithinASetOrFromAGalleryByClassName) {
   EXPECT_TRUE(failed(run.eval(), 2, "shard-0.safetensors: cannot open it")) << "top1 does need the class rows";
 }
 
+TEST(SkippedSamples, AreCountedInAGalleryAndByEval) {
+  const SmallRun run;
+  const Pictures queries(run, "queries", {"bee", "cat"});
+  const Pictures gallery(run, "gallery", {"ant", "bee", "cat"});
+  for (const std::string& file : {queries.file(0), gallery.file(0), gallery.file(5)}) run.scratch().write(file, "");
+  const test::Outcome trained =
+      run.train({"data.eval=" + queries.set(), "data.eval.gallery=" + gallery.set(), "data.on_error=skip"});
+  for (const test::Outcome& outcome : {trained, run.eval()}) {
+    ASSERT_TRUE(succeeded(outcome));
+    EXPECT_TRUE(contains(outcome.log, "Skipped 1 of the 8 samples"));
+    EXPECT_TRUE(contains(outcome.log, "Skipped 2 of the 12 samples"));
+  }
+}
+
 TEST(Protocols, OfferTheirCurvesAndGiveNoFigureForBrokenEmbeddings) {
   const SmallRun run;
   const PairFiles files(run, Pictures(run, "faces", {"Al", "Bo", "Cy", "Di"}));

@@ -32,7 +32,10 @@ Facts facts_of(const TaskContext& context, const nn::Module& module, int64_t tot
 
 void report_skipped_samples(const TaskContext& context) {
   report_skipped(*context.training, context.group);
-  for (const EvaluationSet& set : context.evaluation) report_skipped(*set.samples, context.group);
+  for (const EvaluationSet& set : context.evaluation) {
+    report_skipped(*set.samples, context.group);
+    if (set.gallery) report_skipped(*set.gallery, context.group);
+  }
 }
 
 }  // namespace tessera
