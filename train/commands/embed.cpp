@@ -23,6 +23,8 @@ void embed(const EmbedArguments& arguments, const Registry& registry) {
   const std::vector<ImageFile> files = images.files();
   for (const std::string& input : images.inputs()) {
     std::error_code absent;
+    require<InputError>(!std::filesystem::equivalent(input, output, absent),
+                        "the embeddings would overwrite the input '{}'. Choose another output.", input);
     require<InputError>(!std::filesystem::equivalent(input, names_path_of(output), absent),
                         "the names would overwrite the input '{}'. Choose another output.", input);
   }

@@ -136,6 +136,7 @@ TEST(Embed, ARunOnFeaturesTakesMatrices) {
   const EmbeddedFiles written = read_embeddings(npy, 4);
   EXPECT_TRUE(close(written.rows, SavedRun(run.output()).embed(first.embeddings()), 1e-5));
   EXPECT_EQ(written.files.back().path, first.npy + ":11");
+  EXPECT_TRUE(failed(run_command({"embed", run.output(), first.npy, "-o", first.npy}), 2, "would overwrite the input"));
   EXPECT_TRUE(failed(run_command({"predict", run.output(), npy}), 2, "the run was trained on rows of 16 numbers"));
 }
 
