@@ -25,9 +25,6 @@ namespace fs = std::filesystem;
 
 constexpr DecodeOptions small_images{.max_pixels = 1 << 14};
 
-Bytes bytes_of(const Input& input) {
-  return {reinterpret_cast<const uint8_t*>(input.bytes.data()), input.bytes.size()};
-}
 TextFile text_of(const Input& input) { return TextFile::from_bytes("input", std::string(input.bytes)); }
 
 DatasetContext small_context() {
@@ -103,10 +100,10 @@ void idx(const Input& input) {
       *open_idx({.path = {next_file(rest, "images")}, .labels = {next_file(rest, "labels")}}, small_context()));
 }
 
-void image(const Input& input) { decode_image(bytes_of(input), small_images); }
+void image(const Input& input) { decode_image(to_bytes(input.bytes), small_images); }
 
 void bmp(const Input& input) {
-  require<InputError>(formats::begins_as_bmp(bytes_of(input)), "another format");
+  require<InputError>(formats::begins_as_bmp(to_bytes(input.bytes)), "another format");
   image(input);
 }
 
@@ -115,7 +112,7 @@ void netpbm(const Input& input) {
   image(input);
 }
 
-void exif(const Input& input) { formats::upright(Image(2, 3, 1), bytes_of(input)); }
+void exif(const Input& input) { formats::upright(Image(2, 3, 1), to_bytes(input.bytes)); }
 
 template <class... Types>
 void read_values(const config::Node& node) {

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string_view>
 
 #include <tessera/train/data/image.h>
+#include <tessera/train/files/bytes.h>
 
 namespace tessera {
-
-using Bytes = std::span<const uint8_t>;
 
 /// For messages.
 inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, WebP, PGM or PPM";

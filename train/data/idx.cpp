@@ -18,10 +18,6 @@ namespace fs = std::filesystem;
 constexpr uint8_t byte_type = 0x08;
 constexpr uint8_t int32_type = 0x0C;
 
-int32_t big_endian(const uint8_t* bytes) {
-  return static_cast<int32_t>(uint32_t{bytes[0]} << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3]);
-}
-
 /// zlib tells by the content whether a file is compressed, and passes a plain one through.
 class IdxFile {
  public:
@@ -29,7 +25,7 @@ class IdxFile {
     const std::vector<uint8_t> magic = read(4);
     if (magic[0] != 0 || magic[1] != 0 || magic[2] < byte_type || magic[3] == 0) refuse("it is not an IDX file");
     type_ = magic[2];
-    for (int axis = 0; axis < magic[3]; ++axis) shape_.push_back(static_cast<uint32_t>(big_endian(read(4).data())));
+    for (int axis = 0; axis < magic[3]; ++axis) shape_.push_back(unsigned_in(read(4), std::endian::big));
   }
 
   uint8_t type() const { return type_; }
@@ -115,7 +111,7 @@ std::vector<int32_t> read_labels(IdxFile file, int64_t count) {
   const std::vector<uint8_t> bytes = file.read_elements();
   std::vector<int32_t> labels(count);
   for (int64_t index = 0; index < count; ++index) {
-    labels[index] = file.type() == byte_type ? bytes[index] : big_endian(&bytes[4 * index]);
+    labels[index] = file.type() == byte_type ? bytes[index] : signed_in({&bytes[4 * index], 4}, std::endian::big);
     if (labels[index] < Dataset::no_label) file.refuse(text("sample {} has the label {}", index, labels[index]));
   }
   return labels;

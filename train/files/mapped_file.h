@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <span>
 #include <string_view>
 
 #include <tessera/train/config/place.h>
+#include <tessera/train/files/bytes.h>
 
 namespace tessera {
 
@@ -18,8 +18,8 @@ class MappedFile {
   /// Throws `InputError`, which begins with `named_at`.
   explicit MappedFile(const std::filesystem::path& path, const config::Place& named_at = {});
 
-  std::span<const uint8_t> bytes() const { return {start_.get(), size_}; }
-  std::string_view letters() const { return {reinterpret_cast<const char*>(start_.get()), size_}; }
+  Bytes bytes() const { return {start_.get(), size_}; }
+  std::string_view letters() const { return to_letters(bytes()); }
 
   /// Says that reads will jump about, so that the system fetches no pages ahead of them.
   void expect_random_access() const;

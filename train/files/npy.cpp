@@ -13,13 +13,8 @@ namespace tessera {
 namespace {
 
 constexpr uint64_t max_header_bytes = 1 << 16;
+constexpr int64_t max_characters = 1 << 20;
 constexpr size_t max_axes = 64;  // NumPy's own
-
-uint64_t load(const void* bytes, int64_t count, bool big_endian) {
-  uint64_t value = 0;
-  std::memcpy(&value, bytes, count);
-  return big_endian ? __builtin_bswap64(value) >> (64 - 8 * count) : value;
-}
 
 double from_half(uint64_t bits) {
   const auto exponent = static_cast<int>(bits >> 10 & 31);
@@ -28,6 +23,15 @@ double from_half(uint64_t bits) {
                            : exponent == 0 ? fraction * 0x1p-24
                                            : (1024 + fraction) * (1 << exponent) * 0x1p-25;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+/// Of a type that is spelled as a letter and a count: of characters for text, and else of bytes.
+std::optional<NpyFile::Kind> kind_of(char letter, int64_t count) {
+  const bool word = count == 2 || count == 4 || count == 8;
+  if (letter == 'f' && word) return NpyFile::Kind::floating;
+  if ((letter == 'i' || letter == 'u' || letter == 'b') && (word || count == 1)) return NpyFile::Kind::integer;
+  if ((letter == 'U' || letter == 'S') && 0 < count && count <= max_characters) return NpyFile::Kind::text;
+  return std::nullopt;
 }
 
 /// The header from the value of `key` on.
@@ -78,7 +82,7 @@ void NpyFile::parse(std::string_view bytes) {
   const int version = static_cast<uint8_t>(bytes[6]);
   require<InputError>(1 <= version && version <= 3, "it has version {} of the format, but 1 to 3 are known", version);
   const size_t header_start = version == 1 ? 10 : 12;
-  const uint64_t length = load(&bytes[8], header_start - 8, false);
+  const uint64_t length = unsigned_in(to_bytes(bytes.substr(8, header_start - 8)), std::endian::little);
   require<InputError>(length <= max_header_bytes, "its header is larger than the limit of {}",
                       format_bytes(max_header_bytes));
   require<InputError>(header_start + length <= bytes.size(), "it is cut short");
@@ -105,61 +109,47 @@ void NpyFile::set_type(std::string_view type) {
   const bool ordered = type.size() > 2 && std::string_view("<>|=").find(type[0]) != std::string_view::npos;
   const char letter = ordered ? type[1] : '?';
   const int64_t count = ordered ? to_integer(type.substr(2)).value_or(0) : 0;
-  const bool word = count == 2 || count == 4 || count == 8;
-  kind_ = letter == 'f' ? Kind::floating : letter == 'U' || letter == 'S' ? Kind::text : Kind::integer;
-  const bool known = kind_ == Kind::floating ? word
-                     : kind_ == Kind::text   ? 0 < count && count <= static_cast<int64_t>(max_line_bytes)
-                                           : (letter == 'i' || letter == 'u' || letter == 'b') && (word || count == 1);
-  require<InputError>(known, "its type {} is not one of real numbers, integers or text", excerpt(type));
+  const std::optional<Kind> kind = kind_of(letter, count);
+  require<InputError>(kind.has_value(), "its type {} is not one of real numbers, integers or text", excerpt(type));
+  kind_ = *kind;
   type_ = type;
   width_ = letter == 'U' ? 4 * count : count;
 }
 
 std::string NpyFile::summary() const { return text("'{}' {}", type_, shape_); }
 
-const uint8_t* NpyFile::element(int64_t index) const {
+Bytes NpyFile::element(int64_t index) const {
   require(0 <= index && index < size_, "{}: there is no element {} of {}", path_, index, size_);
-  if (!column_major_) return data_ + index * width_;
+  if (!column_major_) return Bytes(data_ + index * width_, width_);
   int64_t place = 0;
   for (auto axis = shape_.rbegin(); axis != shape_.rend(); index /= *axis++) place = place * *axis + index % *axis;
-  return data_ + place * width_;
-}
-
-uint64_t NpyFile::bits(int64_t index) const {
-  require<InputError>(kind_ != Kind::text, "{}: it holds text, but numbers are needed", path_);
-  return load(element(index), width_, type_[0] == '>');
+  return Bytes(data_ + place * width_, width_);
 }
 
 double NpyFile::number(int64_t index) const {
-  const uint64_t stored = bits(index);
-  if (kind_ == Kind::integer)
-    return type_[1] == 'i' ? static_cast<double>(integer(index)) : static_cast<double>(stored);
-  if (width_ == 2) return from_half(stored);
-  return width_ == 4 ? std::bit_cast<float>(static_cast<uint32_t>(stored)) : std::bit_cast<double>(stored);
+  require<InputError>(kind_ != Kind::text, "{}: it holds text, but numbers are needed", path_);
+  if (is_signed_integer()) return static_cast<double>(signed_in(element(index), byte_order()));
+  const uint64_t bits = unsigned_in(element(index), byte_order());
+  if (kind_ == Kind::integer) return static_cast<double>(bits);
+  if (width_ == 2) return from_half(bits);
+  return width_ == 4 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : std::bit_cast<double>(bits);
 }
 
 void NpyFile::read(int64_t first, std::span<float> values) const {
   if (type_ == "<f4" && !column_major_ && !values.empty() && first + std::ssize(values) <= size_) {
-    std::memcpy(values.data(), element(first), values.size_bytes());
+    std::memcpy(values.data(), element(first).data(), values.size_bytes());
     return;
   }
   for (float& value : values) value = static_cast<float>(number(first++));
 }
 
-int64_t NpyFile::integer(int64_t index) const {
-  require<InputError>(kind_ == Kind::integer, "{}: it holds '{}', but integers are needed", path_, type_);
-  const uint64_t stored = bits(index);
-  const int64_t unused_bits = 64 - 8 * width_;
-  if (type_[1] == 'i') return static_cast<int64_t>(stored << unused_bits) >> unused_bits;
-  require<InputError>(stored <= INT64_MAX, "{}: element {} is too large: {}", path_, index, stored);
-  return static_cast<int64_t>(stored);
-}
-
 std::string NpyFile::spelled(int64_t index) const {
   if (kind_ == Kind::floating) return text("{}", number(index));
-  if (kind_ == Kind::integer) return type_[1] == 'i' ? std::to_string(integer(index)) : std::to_string(bits(index));
-  Converted word{{element(index), element(index) + width_}, true};
-  if (type_[1] == 'U') word = to_utf8(word.utf8, type_[0] == '>' ? "UTF-32BE" : "UTF-32LE");
+  const Bytes stored = element(index);
+  if (is_signed_integer()) return std::to_string(signed_in(stored, byte_order()));
+  if (kind_ == Kind::integer) return std::to_string(unsigned_in(stored, byte_order()));
+  Converted word{std::string(to_letters(stored)), true};
+  if (type_[1] == 'U') word = to_utf8(word.utf8, byte_order() == std::endian::big ? "UTF-32BE" : "UTF-32LE");
   require<InputError>(word.complete, "{}: element {} is not valid text", path_, index);
   return word.utf8.substr(0, word.utf8.find('\0'));
 }

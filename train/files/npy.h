@@ -25,20 +25,18 @@ class NpyFile {
   /// The type and the shape for a message, as "'<f4' [1000, 512]".
   std::string summary() const;
 
-  /// For any kind but text.
-  double number(int64_t index) const;
-  /// Fills `values` with the numbers from `first` on.
+  /// Fills `values` with the numbers from `first` on. The kind must not be text.
   void read(int64_t first, std::span<float> values) const;
-  /// For integers, exactly. An unsigned one above the largest `int64_t` is an error.
-  int64_t integer(int64_t index) const;
   /// A text as UTF-8, or a number in decimal.
   std::string spelled(int64_t index) const;
 
  private:
   void parse(std::string_view bytes);
   void set_type(std::string_view type);
-  const uint8_t* element(int64_t index) const;
-  uint64_t bits(int64_t index) const;
+  std::endian byte_order() const { return type_[0] == '>' ? std::endian::big : std::endian::little; }
+  bool is_signed_integer() const { return type_[1] == 'i'; }
+  Bytes element(int64_t index) const;
+  double number(int64_t index) const;
 
   std::filesystem::path path_;
   MappedFile file_;

@@ -20,9 +20,7 @@ void require_bytes(Bytes bytes, size_t count) {
 
 uint32_t number_at(Bytes bytes, size_t place, size_t count) {
   require_bytes(bytes, place + count);
-  uint32_t value = 0;
-  while (count-- > 0) value = value << 8 | bytes[place + count];
-  return value;
+  return unsigned_in(bytes.subspan(place, count), std::endian::little);
 }
 
 struct Header {

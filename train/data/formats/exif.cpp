@@ -11,12 +11,9 @@ uint32_t orientation(Bytes exif) {
   constexpr uint32_t as_stored = 1;
   if (begins_with(exif, exif_heading)) exif = exif.subspan(exif_heading.size());
   if (exif.size() < 8) return as_stored;
-  const bool little_endian = exif[0] == 'I';
-  const auto number = [&](size_t place, size_t bytes) {
-    uint32_t value = 0;
-    if (place + bytes > exif.size()) return value;
-    for (size_t i = 0; i < bytes; ++i) value = value << 8 | exif[place + (little_endian ? bytes - 1 - i : i)];
-    return value;
+  const std::endian order = exif[0] == 'I' ? std::endian::little : std::endian::big;
+  const auto number = [&](size_t place, size_t bytes) -> uint32_t {
+    return place + bytes > exif.size() ? 0 : unsigned_in(exif.subspan(place, bytes), order);
   };
   const size_t directory = number(4, 4);
   for (size_t entry = 0; entry < number(directory, 2); ++entry) {

@@ -17,8 +17,7 @@ Image decode_webp(Bytes bytes, const DecodeOptions& options);
 bool begins_as_bmp(Bytes bytes);
 
 inline bool begins_with(Bytes bytes, std::string_view start, size_t at = 0) {
-  return bytes.size() >= at &&
-         std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()).substr(at).starts_with(start);
+  return bytes.size() >= at && to_letters(bytes).substr(at).starts_with(start);
 }
 
 /// Throws unless an image of this size has pixels, and no more than the limit.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #if TESSERA_WITH_WEBP
 #include <webp/decode.h>
@@ -16,11 +15,10 @@ namespace {
 /// After 12 bytes a WebP file is a row of chunks: a name, a little-endian size, and a content padded to 2 bytes.
 Bytes find_exif(Bytes file) {
   for (size_t at = 12; at + 8 <= file.size();) {
-    uint32_t size = 0;
-    std::memcpy(&size, &file[at + 4], sizeof size);
-    const Bytes content = file.subspan(at + 8, std::min<size_t>(size, file.size() - at - 8));
+    const size_t size = unsigned_in(file.subspan(at + 4, 4), std::endian::little);
+    const Bytes content = file.subspan(at + 8, std::min(size, file.size() - at - 8));
     if (begins_with(file, "EXIF", at)) return content;
-    at += size_t{8} + size + size % 2;
+    at += 8 + size + size % 2;
   }
   return {};
 }

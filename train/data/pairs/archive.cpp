@@ -7,6 +7,7 @@
 
 #include <tessera/train/data/pairs/formats.h>
 #include <tessera/train/data/pairs/pickle.h>
+#include <tessera/train/files/bytes.h>
 
 namespace tessera {
 namespace {
@@ -46,14 +47,16 @@ PickledBytes bytes_of(const Object& object, std::string_view expected) {
 /// A NumPy array or scalar. Its shape does not matter here.
 struct Array {
   std::string_view type;  ///< Such as "u1".
-  bool big_endian;
+  std::endian order;
   PickledBytes elements;
 };
 
 std::optional<Array> array_of(const Object& object) {
   const auto from = [](const Object& dtype, const Object& elements) {
     if (!calls(dtype, "numpy", "dtype")) refuse(dtype, "an array's type");
-    return Array{argument(dtype, 0).letters, state(dtype, 1).letters == ">", bytes_of(elements, "an array of numbers")};
+    const std::string_view type = argument(dtype, 0).letters;
+    return Array{type, state(dtype, 1).letters == ">" ? std::endian::big : std::endian::little,
+                 bytes_of(elements, "an array of numbers")};
   };
   if (calls(object, "numpy", "_reconstruct")) return from(state(object, 2), state(object, 4));
   if (calls(object, "numpy", "_frombuffer")) return from(argument(object, 1), argument(object, 0));
@@ -81,9 +84,7 @@ std::vector<bool> flags_of(const Array& array) {
   const std::vector<uint8_t> bytes = array.elements.read();
   std::vector<bool> flags;
   for (size_t first = 0; first + width <= bytes.size(); first += width) {
-    uint64_t value = 0;
-    for (size_t i = 0; i < width; ++i) value = value << 8 | bytes[first + (array.big_endian ? i : width - 1 - i)];
-    flags.push_back(flag_of(value));
+    flags.push_back(flag_of(unsigned_in({&bytes[first], width}, array.order)));
   }
   return flags;
 }

@@ -4,6 +4,7 @@
 
 #include <tessera/core/error.h>
 #include <tessera/train/data/pairs/pickle.h>
+#include <tessera/train/files/bytes.h>
 
 namespace tessera {
 namespace {
@@ -174,18 +175,13 @@ class Machine {
     return line;
   }
 
-  uint64_t unsigned_of(uint64_t width) {
+  Bytes take_integer(uint64_t width) {
     check(width <= 8, "an integer of more than 64 bits");
-    uint64_t value = 0;
-    for (int shift = 0; const char byte : take(width)) value |= uint64_t{static_cast<uint8_t>(byte)} << 8 * shift++;
-    return value;
+    return to_bytes(take(width));
   }
 
-  int64_t signed_of(uint64_t width) {
-    const uint64_t value = unsigned_of(width);
-    return width == 0 ? 0 : static_cast<int64_t>(value << (64 - 8 * width)) >> (64 - 8 * width);
-  }
-
+  uint64_t unsigned_of(uint64_t width) { return unsigned_in(take_integer(width), std::endian::little); }
+  int64_t signed_of(uint64_t width) { return signed_in(take_integer(width), std::endian::little); }
   Code next_code() { return static_cast<Code>(unsigned_of(1)); }
 
   void push(Object object) {

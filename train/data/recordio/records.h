@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include <tessera/train/data/decode.h>
 #include <tessera/train/files/mapped_file.h>
 
 namespace tessera::recordio {
