@@ -3,7 +3,6 @@
 #include <tessera/core/log.h>
 #include <tessera/train/data/dataset.h>
 #include <tessera/train/data/labels.h>
-#include <tessera/train/files/text_file.h>
 #include <tessera/train/files/unicode.h>
 
 namespace tessera {

@@ -34,10 +34,6 @@ int32_t NameIndex::number_of(std::string_view name) {
   return slot;
 }
 
-bool is_numeral(std::string_view name) {
-  return !name.empty() && std::ranges::all_of(name, [](char letter) { return '0' <= letter && letter <= '9'; });
-}
-
 bool smaller_numeral(std::string_view a, std::string_view b) {
   const auto key = [](std::string_view numeral) {
     const std::string_view digits = numeral.substr(std::min(numeral.find_first_not_of('0'), numeral.size()));

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include <tessera/train/files/words.h>
+
 namespace tessera {
 
 /// Names without a zero byte, end to end in blocks that never move. Each costs nine bytes beyond its letters.
@@ -42,8 +44,6 @@ class NameIndex {
   std::vector<int32_t> slots_;  ///< A hash table of numbers with linear probing, at most half full.
 };
 
-/// Whether `name` is nothing but digits.
-bool is_numeral(std::string_view name);
 /// The order of numerals by value. Of equal ones, that with more leading zeros comes first.
 bool smaller_numeral(std::string_view a, std::string_view b);
 

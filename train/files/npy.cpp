@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include <tessera/train/files/npy.h>
-#include <tessera/train/files/rows.h>
 #include <tessera/train/files/unicode.h>
+#include <tessera/train/files/words.h>
 
 namespace tessera {
 namespace {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 
 #include <tessera/train/files/rows.h>
 
@@ -66,13 +65,6 @@ bool RowReader::take_quoted(std::string_view& rest, std::string& field) {
   }
   if (lines_.number() == opening_line) return false;
   place().fail("a quote opens in this row, and closes in the middle of a field on line {}", lines_.number());
-}
-
-std::optional<int64_t> to_integer(std::string_view word) {
-  int64_t value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-  if (error != std::errc() || end != word.data() + word.size()) return std::nullopt;
-  return value;
 }
 
 }  // namespace tessera

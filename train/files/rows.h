@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,8 +43,5 @@ class RowReader {
   std::vector<std::string> fields_;
   size_t width_ = 0;
 };
-
-/// All of `word` as a decimal integer, or nothing.
-std::optional<int64_t> to_integer(std::string_view word);
 
 }  // namespace tessera

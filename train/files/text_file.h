@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include <tessera/train/files/mapped_file.h>
+#include <tessera/train/files/words.h>
 
 namespace tessera {
 
@@ -75,11 +76,5 @@ class LineReader {
   std::string_view line_;
   int number_ = 0;
 };
-
-/// Without the spaces, tabs and no-break spaces at either end.
-std::string_view trimmed(std::string_view words);
-
-/// In quotes for a message: cut if it is long, and with "?" for each control character.
-std::string excerpt(std::string_view words);
 
 }  // namespace tessera

@@ -4,9 +4,8 @@
 #include <span>
 
 #include <tessera/train/data/list/columns.h>
-#include <tessera/train/data/names.h>
-#include <tessera/train/files/rows.h>
 #include <tessera/train/files/unicode.h>
+#include <tessera/train/files/words.h>
 
 namespace tessera::list {
 namespace {

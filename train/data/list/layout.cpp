@@ -6,7 +6,6 @@
 
 #include <tessera/core/log.h>
 #include <tessera/train/data/list/layout.h>
-#include <tessera/train/data/names.h>
 #include <tessera/train/files/unicode.h>
 
 namespace tessera::list {

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <tessera/core/error.h>
 #include <tessera/train/data/list/locator.h>
-#include <tessera/train/files/text_file.h>
 #include <tessera/train/files/unicode.h>
+#include <tessera/train/files/words.h>
 
 namespace tessera::list {
 namespace {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include <tessera/train/data/recordio/records.h>
-#include <tessera/train/files/rows.h>
+#include <tessera/train/files/text_file.h>
 #include <tessera/train/run/file.h>
 
 namespace tessera::recordio {
