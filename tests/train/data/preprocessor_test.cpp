@@ -1,8 +1,8 @@
 #include <set>
 
 #include <tessera/train/config/section.h>
-#include <tessera/train/data/image_dataset.h>
 #include <tessera/train/data/jitter.h>
+#include <tessera/train/data/preprocessor.h>
 
 #include "samples.h"
 
