@@ -131,6 +131,8 @@ TEST_F(Features, ReadsWhatNumpyWritesWithLabelsInAnyForm) {
       {"Label\r\nné\r\n\"007\"\r\n\r\nné\r\n", {}},
       {"Vectors of May\nid;class\n1;né\n2;007\n3;né", {}},
       {"a b.jpg né\nb.jpg 007\nc.jpg né", {}},
+      {"path,label\na.jpg,né\n# a note\nb.jpg,007\n#more\npath,label\nc.jpg,né", {}},
+      {"id,label\n1,né\n2,007\nid,label\n3,né", {}},
       {"wer,wo\nné,x\n007,x\nné,x", "wer"},
       {"x\tné\nx\t007\nx\tné", "2"},
   };
@@ -143,6 +145,9 @@ TEST_F(Features, ReadsWhatNumpyWritesWithLabelsInAnyForm) {
     EXPECT_EQ(set->fingerprint(), open(forms[0].first)->fingerprint());
   }
   EXPECT_EQ(class_names(*open("person\nSmith, J\nperson")), (Names{"Smith, J", "person"}));
+  for (const char* hashes : {"#1\n#2\n#1", "#1,a.jpg\n#2,b.jpg\n#1,c.jpg"}) {
+    EXPECT_EQ(class_names(*open(hashes)), (Names{"#1", "#2"}));
+  }
   const DatasetPointer numbered = open(to_npy("'<i8'", "(3, 1)", bytes_of<int64_t>({10, -1, 9})));
   EXPECT_EQ(class_names(*numbered), (Names{"9", "10"}));
   EXPECT_EQ(numbered->label(1), Dataset::no_label);

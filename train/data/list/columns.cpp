@@ -76,6 +76,13 @@ std::string list_columns(const std::vector<size_t>& columns, const Fields& row) 
   return columns.size() > most ? listed + ", ..." : listed;
 }
 
+size_t only_label_column(const std::vector<size_t>& candidates, const Fields& row, const config::Place& place,
+                         const std::string& key) {
+  place.require(candidates.size() == 1, "several columns could hold the labels: {}. Set {}.label_column to one.",
+                list_columns(candidates, row), key);
+  return candidates.front();
+}
+
 bool has_image_extension(std::string_view name) {
   constexpr std::string_view extensions[] = {"jpg", "png", "jpeg", "webp", "bmp",  "pgm",  "ppm", "pnm",
                                              "jpe", "gif", "jfif", "tif",  "tiff", "heic", "avif"};

@@ -31,6 +31,10 @@ std::vector<size_t> label_headings(const Fields& header);
 /// Some columns for a message, as "2 ('brand'), 3 ('model')", with what `row` has in them.
 std::string list_columns(const std::vector<size_t>& columns, const Fields& row);
 
+/// The one of `candidates`. Of several, it lists them at `place`, and asks for a choice in the set at `key`.
+size_t only_label_column(const std::vector<size_t>& candidates, const Fields& row, const config::Place& place,
+                         const std::string& key);
+
 /// Whether a name ends as that of an image does, in any format.
 bool has_image_extension(std::string_view name);
 

@@ -11,7 +11,6 @@
 namespace tessera::list {
 namespace {
 
-constexpr size_t sampled_rows = 50;
 constexpr size_t probed_columns = 16;  ///< Only so many fields of a row are looked for on the disk.
 
 struct Row {
@@ -116,7 +115,7 @@ class Inference {
     layout_.path_column = path_column();
     layout_.label_column = hints_.has_labels ? label_column() : layout_.path_column;
     layout_.has_extensions = has_image_extension(data_.front()[layout_.path_column]);
-    require_nothing_lost();
+    include_flawed_rows();
   }
 
   Layout take() { return std::move(layout_); }
@@ -183,9 +182,7 @@ class Inference {
     if (candidates.empty()) candidates = other_filled_columns();
     if (candidates.size() > 1 && candidates.front() == 0 && first_column_numbers_rows()) std::erase(candidates, 0);
     place().require(!candidates.empty(), "{} has no label beside its path", excerpt(data_.front().line));
-    place().require(candidates.size() == 1, "several columns could hold the labels: {}. Set {}.label_column to one.",
-                    list_columns(candidates, examples()), hints_.key);
-    return candidates.front();
+    return only_label_column(candidates, examples(), place(), hints_.key);
   }
 
   std::vector<size_t> other_filled_columns() const {
@@ -215,7 +212,7 @@ class Inference {
   }
 
   /// A row above the first path may be a sample with a flaw, and is then left for the reader of rows to refuse.
-  void require_nothing_lost() {
+  void include_flawed_rows() {
     for (auto row = above_.rbegin(); row != above_.rend() && row->number < layout_.first_line; ++row) {
       const std::string_view label = (*row)[layout_.label_column];
       const auto same_label = [&](const Row& other) { return other.is_data() && other[layout_.label_column] == label; };

@@ -8,6 +8,9 @@
 
 namespace tessera::list {
 
+/// How many rows are looked at.
+inline constexpr size_t sampled_rows = 50;
+
 struct Layout {
   char separator = ',';
   Fields header;       ///< Empty if there is none.
@@ -15,6 +18,7 @@ struct Layout {
   size_t columns = 0;
   size_t path_column = 0;
   size_t label_column = 0;
+  bool has_paths = true;       ///< A table of labels has none.
   bool has_extensions = true;  ///< Whether the paths end as those of images do.
 };
 

@@ -1,8 +1,8 @@
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/labels.h>
-#include <tessera/train/data/list/layout.h>
 #include <tessera/train/data/list/list.h>
 #include <tessera/train/data/list/locator.h>
+#include <tessera/train/data/list/sample_reader.h>
 #include <tessera/train/data/stored.h>
 #include <tessera/train/files/unicode.h>
 
@@ -24,9 +24,9 @@ class ListDataset final : public ImageDataset {
     const TextFile file(options.path.path, {options.path.place, options.encoding.value_or(""), key_ + ".encoding"});
     encoding_guessed_ = file.guessed();
     const auto is_file = [this](const std::string& path) { return exists(path); };
-    const list::Layout layout =
-        list::find_layout(file, {key_, options.path_column, options.label_column, is_file, has_labels_});
-    read_rows(file, layout, /*ragged=*/options.label_column.name || !has_labels_);
+    const list::Hints hints{key_, options.path_column, options.label_column, is_file, has_labels_};
+    const list::Layout layout = list::find_layout(file, hints);
+    for (list::SampleReader sample(file, layout, hints); sample.next();) add(sample);
     require_some_file();
     labels_.finish(source_);
     labels_.add_to(fingerprint_);
@@ -77,47 +77,20 @@ class ListDataset final : public ImageDataset {
                                       misread ? text(" If the name is misread, set {}.encoding.", key_) : "");
   }
 
-  void read_rows(const TextFile& file, const list::Layout& layout, bool ragged) {
-    list::Fields fields;
-    for (RowReader row(file, layout.separator); row.next();) {
-      if (row.number() < layout.first_line || row.fields() == layout.header) continue;  // joined lists repeat it
-      fields = row.fields();
-      if (layout.separator == blanks) list::rejoin_path(fields, layout.path_column, row.line());
-      if (is_comment(row.line(), fields, layout)) continue;
-      if (fields.size() > layout.columns && !ragged) {
-        row.place().fail(
-            "{} has {} fields, but the table has {}. Put a path or label that holds the separator in "
-            "quotes, or set {}.label_column.",
-            excerpt(row.line()), fields.size(), layout.columns, key_);
-      }
-      fields.resize(std::max({fields.size(), layout.path_column + 1, layout.label_column + 1}));
-      add(row, layout, fields[layout.path_column], list::label_in(fields[layout.label_column]));
-    }
-  }
-
-  /// A label or a file's name may begin with '#' too.
-  bool is_comment(std::string_view line, const list::Fields& fields, const list::Layout& layout) const {
-    if (!line.starts_with('#')) return false;
-    return line.starts_with("# ") || layout.path_column >= fields.size() || !exists(fields[layout.path_column]);
-  }
-
-  void add(const RowReader& row, const list::Layout& layout, std::string& path, std::string_view label) {
-    const auto refuse = [&](std::string_view what, size_t column) {
-      row.place().fail("{} has no {} in column {}", excerpt(row.line()), what, column + 1);
-    };
-    if (path.empty() || (layout.has_extensions && !list::has_image_extension(path) && !exists(path))) {
-      refuse("image's path", layout.path_column);
-    }
-    if (label.empty()) refuse("label", layout.label_column);
-    if (label.find('\n') != std::string_view::npos) row.place().fail("the label {} spans lines", excerpt(label));
-
+  void add(const list::SampleReader& sample) {
+    std::string path = sample.path();
+    const std::string_view label = sample.label();
     if (size() < probed_rows) locator_.learn_from(path);
     locator_.localize(path);
     const std::string_view file = std::string_view(path).substr(path.rfind('/') + 1);
-    rows_.push_back({folders_.number_of({path.data(), path.size() - file.size()}), row.number()});
+    rows_.push_back({folders_.number_of({path.data(), path.size() - file.size()}), sample.line()});
     files_.add(file);
-    has_labels_ ? labels_.add(label) : labels_.add_unlabelled();
-    is_ascii(file) ? fingerprint_.add(file) : fingerprint_.add(with_joined_accents(file));
+    if (has_labels_) {
+      labels_.add(label);
+    } else {
+      labels_.add_unlabelled();
+    }
+    fingerprint_.add(with_joined_accents(file));
   }
 
   /// A wrong root shows at once. To look for every file would take minutes.
