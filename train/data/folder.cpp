@@ -24,10 +24,11 @@ struct ClassFolder {
   int64_t first_file;  ///< In the name table.
   int64_t files;
   int64_t first_sample = 0;
+  int64_t label = 0;
 };
 
 struct Listing {
-  std::vector<ClassFolder> classes;
+  std::vector<ClassFolder> folders;
   NameTable files;
   int64_t skipped = 0;  ///< Files that are not hidden, and are no images or in no class folder.
   fs::path first_skipped;
@@ -63,7 +64,7 @@ class Scanner {
     open_.pop_back();
     if (images.empty()) return;
     std::ranges::sort(images);
-    listing_.classes.push_back({name, with_joined_accents(name), listing_.files.size(), std::ssize(images)});
+    listing_.folders.push_back({name, with_joined_accents(name), listing_.files.size(), std::ssize(images)});
     for (const std::string& image : images) listing_.files.add(image);
   }
 
@@ -93,16 +94,16 @@ Listing list_images(const config::Path& root, Loose loose = Loose::skipped) {
     root.place.fail("cannot read the folder '{}': {}", error.path1().empty() ? root.path : error.path1(),
                     error.code().message());
   }
-  root.place.require(!listing.classes.empty() || loose == Loose::skipped, "'{}' has no {} images", root.path,
+  root.place.require(!listing.folders.empty() || loose == Loose::skipped, "'{}' has no {} images", root.path,
                      image_formats);
-  root.place.require(!listing.classes.empty(), "'{}' has no class folders with {} images, as in '{}'", root.path,
+  root.place.require(!listing.folders.empty(), "'{}' has no class folders with {} images, as in '{}'", root.path,
                      image_formats, root.path / "cat" / "1.jpg");
   if (listing.skipped > 0) {
     log_warning("Skipping files that are not {} images{}: {} in all, such as '{}'", image_formats,
                 loose == Loose::kept ? "" : " in a class folder", listing.skipped, listing.first_skipped);
   }
-  std::ranges::sort(listing.classes, {}, &ClassFolder::path);
-  sort_classes(listing.classes, &ClassFolder::name);
+  std::ranges::sort(listing.folders, {}, &ClassFolder::path);
+  sort_classes(listing.folders, &ClassFolder::name);
   return listing;
 }
 
@@ -111,7 +112,10 @@ class FolderDataset final : public ImageDataset {
   FolderDataset(const FolderOptions& options, const DatasetContext& context)
       : ImageDataset(context.data, options.augment), root_(options.path.path), listing_(list_images(options.path)) {
     int64_t samples = 0;
-    for (ClassFolder& folder : listing_.classes) {
+    for (ClassFolder& folder : listing_.folders) {
+      // Two folders that spell the accents of one name in different ways are one class.
+      if (names_.empty() || names_.back() != folder.name) names_.emplace_back(folder.name);
+      folder.label = std::ssize(names_) - 1;
       folder.first_sample = std::exchange(samples, samples + folder.files);
       fingerprint_.add(folder.name).add(folder.files);
       for (int64_t file = 0; file < folder.files; ++file) fingerprint_.add(listing_.files[folder.first_file + file]);
@@ -120,24 +124,25 @@ class FolderDataset final : public ImageDataset {
 
   std::string source() const override { return root_.string(); }
   int64_t size() const override { return listing_.files.size(); }
-  int64_t classes() const override { return std::ssize(listing_.classes); }
-  std::string class_name(int64_t label) const override { return listing_.classes[label].name; }
+  int64_t classes() const override { return std::ssize(names_); }
+  std::string class_name(int64_t label) const override { return std::string(names_[label]); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
-
-  int64_t label(int64_t index) const override {
-    const auto after = std::ranges::upper_bound(listing_.classes, index, {}, &ClassFolder::first_sample);
-    return after - listing_.classes.begin() - 1;
-  }
+  int64_t label(int64_t index) const override { return folder_of(index).label; }
 
   Image image(int64_t index) const override {
-    const ClassFolder& folder = listing_.classes[label(index)];
+    const ClassFolder& folder = folder_of(index);
     return read_image(root_ / folder.path / listing_.files[folder.first_file + index - folder.first_sample],
                       decoding());
   }
 
  private:
+  const ClassFolder& folder_of(int64_t index) const {
+    return *std::prev(std::ranges::upper_bound(listing_.folders, index, {}, &ClassFolder::first_sample));
+  }
+
   fs::path root_;
   Listing listing_;
+  std::vector<std::string_view> names_;  ///< By label. They lie in the listing.
   Fingerprint fingerprint_;
 };
 
@@ -146,7 +151,7 @@ class FolderDataset final : public ImageDataset {
 std::vector<ImageFile> images_in_folder(const fs::path& folder) {
   const Listing listing = list_images({folder}, Loose::kept);
   std::vector<ImageFile> images;
-  for (const ClassFolder& one : listing.classes) {
+  for (const ClassFolder& one : listing.folders) {
     for (int64_t file = 0; file < one.files; ++file) {
       images.push_back({folder / one.path / listing.files[one.first_file + file], one.name});
     }

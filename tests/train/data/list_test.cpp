@@ -129,6 +129,11 @@ TEST_F(List, FindsPathsWithSpacesAccentsAndNoExtension) {
   folder.write("mac/e\u0301/1.pgm", picture(1));
   expect_one(open("mac/é/1.pgm,é"), "é");
   expect_one(open_folder({{folder.path() / "mac"}}, context), "é");
+  folder.write("mac/é/2.pgm", picture(1));
+  const DatasetPointer both = open_folder({{folder.path() / "mac"}}, context);
+  expect_one(both, "é");
+  EXPECT_EQ(both->size(), 2);
+  EXPECT_EQ(both->label(1), 0);
 }
 
 TEST_F(List, NamesTheLineAndTheCause) {
