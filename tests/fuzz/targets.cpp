@@ -54,7 +54,7 @@ void look_at_labels(const Dataset& set) {
 
 void look_at_samples(const Dataset& set) {
   look_at_labels(set);
-  std::vector<uint8_t> input(element_count(set.layout().shape) * size_of(set.layout().dtype));
+  std::vector<uint8_t> input(set.layout().bytes());
   RandomStream random({}, 0);
   for (int64_t index = 0; index < std::min<int64_t>(set.size(), 8); ++index) set.read(index, random, input);
 }

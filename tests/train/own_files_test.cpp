@@ -1,6 +1,7 @@
 // Training and `tessera check` on each type of set that users bring.
 #include <tessera/core/allocator.h>
 #include <tessera/core/philox.h>
+#include <tessera/train/check/samples.h>
 #include <tessera/train/check/trial.h>
 
 #include "train/data/stored_sets.h"
@@ -65,6 +66,13 @@ TEST_F(OwnFiles, ADamagedImageEndsTheRunUnlessItIsSkipped) {
   EXPECT_TRUE(contains(checked.output, "c10/0.pgm: cannot read the image: it is a web page"));
   EXPECT_TRUE(succeeded(check(skipping)));
   EXPECT_TRUE(failed(check(training_on("folder", images, {"data.on_error=skip", "data.max_skipped=1"})), 2, "raise"));
+}
+
+TEST_F(OwnFiles, AQuickCheckSpreadsOverTheWholeSet) {
+  for (int index = samples / 2; index < samples; ++index) folder.write(path_of(index), "");
+  const SampleFaults faults = find_faults(*open_folder({{images}}, context), 14);
+  EXPECT_EQ(faults.tried, 14);
+  EXPECT_EQ(faults.count, 7);
 }
 
 TEST_F(OwnFiles, CheckPrintsTheCountsAndWritesNothing) {

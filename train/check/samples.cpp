@@ -6,22 +6,28 @@
 #include <tessera/train/run/cadence.h>
 
 namespace tessera {
+namespace {
+
+/// `number * size / count`, without that product, which may overflow.
+int64_t spread(int64_t number, int64_t count, int64_t size) {
+  return number * (size / count) + number * (size % count) / count;
+}
+
+}  // namespace
 
 SampleFaults find_faults(const Dataset& dataset, int64_t most) {
   constexpr int64_t round = 1 << 13;
   constexpr size_t most_listed = 10'000;
   SampleFaults faults{.tried = std::min(most, dataset.size())};
-  const int64_t stride = dataset.size() / std::max<int64_t>(faults.tried, 1);
-  const SampleLayout layout = dataset.layout();
   Cadence progress({.seconds = 10});
   for (int64_t first = 0; first < faults.tried; first += round) {
     std::vector<std::string> found(std::min(round, faults.tried - first));
     parallel_for(std::ssize(found), 16, [&](int64_t begin, int64_t end) {
-      std::vector<uint8_t> input(element_count(layout.shape) * size_of(layout.dtype));
+      std::vector<uint8_t> input(dataset.layout().bytes());
       for (int64_t at = begin; at < end; ++at) {
         try {
           RandomStream random({}, first + at);
-          read_checked(dataset, (first + at) * stride, random, input);
+          read_checked(dataset, spread(first + at, faults.tried, dataset.size()), random, input);
         } catch (const InputError& fault) {
           found[at] = fault.what();
         }

@@ -92,8 +92,7 @@ bool same_classes(const Dataset& a, const Dataset& b) {
 }  // namespace
 
 int64_t Dataset::label(int64_t index) const {
-  const auto [shape, dtype] = layout();
-  std::vector<uint8_t> input(element_count(shape) * size_of(dtype));
+  std::vector<uint8_t> input(layout().bytes());
   RandomStream random(RandomKey{});
   return read(index, random, input);
 }

@@ -17,6 +17,8 @@ namespace tessera {
 struct SampleLayout {
   Shape shape;
   DType dtype = DType::uint8;
+
+  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
 };
 
 /// Numbered samples of one layout, each with a class. Every member may be called from several threads at once.

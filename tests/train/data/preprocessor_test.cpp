@@ -11,7 +11,7 @@ namespace {
 
 Pixels prepared(const Image& image, const DataOptions& data, const AugmentOptions& augment = {}, uint64_t draw = 0) {
   const Preprocessor preprocessor(data, augment);
-  Pixels input(element_count(preprocessor.layout().shape));
+  Pixels input(preprocessor.layout().bytes());
   RandomStream random({}, draw);
   preprocessor.apply(image, random, input);
   return input;

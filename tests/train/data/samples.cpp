@@ -105,7 +105,7 @@ DatasetContext grey_context(int64_t height, int64_t width) {
 }
 
 Sample sample(const Dataset& dataset, int64_t index) {
-  Pixels input(element_count(dataset.layout().shape));
+  Pixels input(dataset.layout().bytes());
   RandomStream random({}, index);
   const int64_t label = dataset.read(index, random, input);
   return {input, label};
