@@ -56,8 +56,11 @@ void merge(Node& under, Node over) {
     return;
   }
   for (Node& entry : over.children) {
-    Node* existing = under.find(entry.name);
-    existing != nullptr ? merge(*existing, std::move(entry)) : under.children.push_back(std::move(entry));
+    if (Node* existing = under.find(entry.name)) {
+      merge(*existing, std::move(entry));
+    } else {
+      under.children.push_back(std::move(entry));
+    }
   }
 }
 
@@ -106,6 +109,12 @@ Node parse_override(const std::string& assignment) {
   return node;
 }
 
+/// Whether the tree of an override sets its key to null.
+bool clears_key(const Node& change) {
+  return change.is_null() ||
+         (change.kind == Node::Kind::map && change.children.size() == 1 && clears_key(change.children.front()));
+}
+
 }  // namespace
 
 Node parse_overrides(std::span<const std::string> overrides) {
@@ -116,6 +125,10 @@ Node parse_overrides(std::span<const std::string> overrides) {
 
 Node load(const fs::path& path, std::span<const std::string> overrides) {
   Node root = load_with_bases(path, {}, 0);
+  // Joining loses the null of "a=null a.b=1", which must still drop what the file has in that section.
+  for (const std::string& assignment : overrides) {
+    if (Node change = parse_override(assignment); clears_key(change)) merge(root, std::move(change));
+  }
   // Joined first, so that a new `type` drops the file's keys but not those of an earlier override.
   merge(root, parse_overrides(overrides));
   expand_variables(root);

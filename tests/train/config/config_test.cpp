@@ -238,6 +238,12 @@ TEST_F(Config, TakesOverrides) {
   }
 }
 
+TEST_F(Config, ASectionThatIsSetToNullStartsAfresh) {
+  const Timing timing = parse("timing: {every: 1, cache: 8}", {"timing=null", "timing.every=2"}).timing;
+  EXPECT_EQ(timing.every.steps, 2);
+  EXPECT_EQ(timing.cache.count, 0);
+}
+
 TEST_F(Config, AnotherTypeStartsItsSectionAfresh) {
   EXPECT_EQ(parse("figure: {type: circle, radius: 4}", {"figure.side=5", "figure.type=square"}).figure(), 5);
   EXPECT_EQ(parse("figure: {type: circle, radius: 4}", {"figure.type=circle"}).figure(), 8);
