@@ -24,10 +24,8 @@ std::string row(const Key& key) {
 std::string table(const Section& section) {
   std::string rows;
   if (const Selection* selection = section.selection()) {
-    Limits names;
-    for (const ComponentType& type : section.types()) names.choices.push_back(type.name);
-    rows = text("| `{}` | text, {} | {} | Each type adds the keys listed under it. |\n", type_key, names,
-                selection->type.empty() ? "required" : text("`{}`", selection->type));
+    rows = text("| `{}` | text, {} | {} | Each type adds the keys listed under it. |\n", type_key,
+                section.type_limits(), selection->type.empty() ? "required" : text("`{}`", selection->type));
   }
   for (const Key& key : section.keys()) rows += row(key);
   return rows.empty() ? "" : table_head + rows;
@@ -45,12 +43,12 @@ class Page {
     listed_.push_back({keys, path});
     markdown_ += text("\n## {}\n{}", path.empty() ? "Top level" : text("`{}`", path), keys);
     for (const ComponentType& type : section.types()) {
-      with_keys_of(type, [&](const Section& own) {
+      visit_keys(type, [&](const Section& own) {
         markdown_ += text("\n### Type `{}`\n\n{}\n{}", type.name, type.help, table(own));
       });
     }
     for (const ComponentType& type : section.types()) {
-      with_keys_of(type, [&](const Section& own) { add_nested(own, path); });
+      visit_keys(type, [&](const Section& own) { add_nested(own, path); });
     }
     add_nested(section, path);
   }
@@ -62,13 +60,6 @@ class Page {
     std::string keys;
     std::string path;
   };
-
-  static void with_keys_of(const ComponentType& type, const std::function<void(const Section&)>& visitor) {
-    Section section;
-    std::any options = type.defaults;
-    type.describe(section, options);
-    visitor(section);
-  }
 
   void add_nested(const Section& section, const std::string& path) {
     for (const Key& key : section.keys()) {

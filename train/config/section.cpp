@@ -10,18 +10,24 @@ bool has_key(const Section& section, const std::string& name) {
   return std::ranges::find(section.keys(), name, &Key::name) != section.keys().end();
 }
 
-bool has_key(const ComponentType& type, const std::string& name) {
-  Section section;
-  std::any options = type.defaults;
-  type.describe(section, options);
-  return has_key(section, name);
-}
-
 [[noreturn]] void reject_missing(const Place& place, const std::string& explanation) {
   fail<InputError>("{}missing key '{}'. {}", place.origin(), place.key, explanation);
 }
 
 }  // namespace
+
+void visit_keys(const ComponentType& type, const std::function<void(const Section&)>& visitor) {
+  Section section;
+  std::any options = type.defaults;
+  type.describe(section, options);
+  visitor(section);
+}
+
+bool has_key(const ComponentType& type, const std::string& name) {
+  bool found = false;
+  visit_keys(type, [&](const Section& section) { found = has_key(section, name); });
+  return found;
+}
 
 Key& Key::at_least(double low) {
   limits.low = low;
@@ -75,11 +81,15 @@ void Section::add_keys_of(const ComponentType& type) {
   type.describe(*this, selection.options);
 }
 
-void Section::select(const Node& node) {
-  Selection& selection = *selection_;
+Limits Section::type_limits() const {
   Limits limits;
   for (const ComponentType& type : types_) limits.choices.push_back(type.name);
+  return limits;
+}
 
+void Section::select(const Node& node) {
+  Selection& selection = *selection_;
+  const Limits limits = type_limits();
   selection.place = node.place;
   selection.options.reset();
   if (const Node* given = node.find(type_key)) {

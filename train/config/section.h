@@ -98,6 +98,8 @@ class Section {
   /// Null, and empty, if the section has no `type`.
   const Selection* selection() const { return selection_; }
   std::span<const ComponentType> types() const { return types_; }
+  /// What its `type` may be.
+  Limits type_limits() const;
 
  private:
   Key& add(Key key);
@@ -111,6 +113,10 @@ class Section {
   std::vector<Place*> located_;
   std::vector<std::function<void()>> rules_;
 };
+
+/// Shows `visitor` the keys that `type` adds to a section, with their defaults.
+void visit_keys(const ComponentType& type, const std::function<void(const Section&)>& visitor);
+bool has_key(const ComponentType& type, const std::string& name);
 
 /// A component by itself is a section with just its type's keys: `section.key("model", model, "...", catalog)`.
 template <class Signature>
