@@ -22,14 +22,14 @@ constexpr int64_t max_weight = 10'000'000;
 constexpr std::string_view hidden_open = "\uE000";
 constexpr std::string_view hidden_close = "\uE001";
 
-void replace_all(std::string& text, std::string_view from, std::string_view to) {
+void replace_all(std::string& whole, std::string_view from, std::string_view to) {
   std::string replaced;
   size_t done = 0;
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, done)) {
-    replaced.append(text, done, at - done).append(to);
+  for (size_t at = whole.find(from); at != std::string::npos; at = whole.find(from, done)) {
+    replaced.append(whole, done, at - done).append(to);
     done = at + from.size();
   }
-  text = replaced.append(text, done);
+  whole = replaced.append(whole, done);
 }
 
 std::string hide_variables(const std::string& yaml) {
@@ -164,7 +164,8 @@ class TreeBuilder : public YAML::EventHandler {
       node.name = parent.key->value;
       node.place = parent.key->place;
       parent.key.reset();
-      node.name == "<<" ? inherit(parent, node) : parent.node.children.push_back(std::move(node));
+      if (node.name == "<<") return inherit(parent, node);
+      parent.node.children.push_back(std::move(node));
     }
   }
 
@@ -172,7 +173,11 @@ class TreeBuilder : public YAML::EventHandler {
     source.place.require(source.kind == Node::Kind::map || source.kind == Node::Kind::list,
                          "'<<' needs a section, but has {}", summary(source));
     for (const Node& child : source.children) {
-      source.kind == Node::Kind::list ? inherit(map, child) : map.inherited.push_back(child);
+      if (source.kind == Node::Kind::list) {
+        inherit(map, child);
+      } else {
+        map.inherited.push_back(child);
+      }
     }
   }
 

@@ -18,10 +18,14 @@ TextLabels read_label_array(const config::Path& path) {
   for (int64_t row = 0; row < array.size(); ++row) {
     const std::string name = array.spelled(row);
     const bool is_text = array.kind() == NpyFile::Kind::text;
-    path.place.require(is_text ? !name.empty() : is_numeral(name) || name == "-1",
+    if (!is_text && name == "-1") {
+      labels.add_unlabelled();
+      continue;
+    }
+    path.place.require(is_text ? !name.empty() : is_numeral(name),
                        "'{}' has '{}' in row {}, but a label is a text, a whole number, or -1 for none", path.path,
                        name, row);
-    !is_text&& name == "-1" ? labels.add_unlabelled() : labels.add(name);
+    labels.add(name);
   }
   return labels;
 }

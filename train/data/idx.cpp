@@ -142,6 +142,7 @@ class IdxDataset final : public ImageDataset {
   std::string source() const override { return path_.string(); }
   int64_t size() const override { return shape_[0]; }
   int64_t classes() const override { return classes_; }
+  bool has_numbered_classes() const override { return true; }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return labels_[index]; }
 

@@ -7,9 +7,7 @@
 namespace tessera {
 namespace {
 
-uint8_t to_pixel(float value) {
-  return static_cast<uint8_t>(std::clamp(value + 0.5F, 0.F, 255.F));
-}  // NOLINT(bugprone-incorrect-roundings): never negative
+uint8_t to_pixel(float value) { return static_cast<uint8_t>(std::clamp(value + 0.5F, 0.F, 255.F)); }
 
 uint8_t stretched(uint8_t value, float centre, float factor) { return to_pixel(centre + factor * (value - centre)); }
 

@@ -38,8 +38,9 @@ class Permutation {
     const uint64_t mask = (uint64_t{1} << half_) - 1;
     uint64_t left = value >> half_;
     uint64_t right = value & mask;
-    for (const uint64_t round_key : round_keys_)
+    for (const uint64_t round_key : round_keys_) {
       left = std::exchange(right, left ^ (scramble(round_key | right) & mask));
+    }
     return left << half_ | right;
   }
 

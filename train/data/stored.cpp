@@ -64,11 +64,12 @@ void preload(ImageDataset& images, const DatasetContext& context) {
   images.keep_in_memory();
   // Of a set that is opened again for its held-out part, only that part is ever read.
   if (!context.data.augmented) return;
-  constexpr int64_t overhead = 112;
+  constexpr int64_t overhead = 112;  // of a sample, beside its pixels: its slot, and the heap's header
   const int64_t probes = std::min<int64_t>(images.size(), 16);
   int64_t bytes = 0;
-  for (int64_t probe = 0; probe < probes; ++probe)
+  for (int64_t probe = 0; probe < probes; ++probe) {
     bytes += overhead + try_to_keep(images, probe * images.size() / probes);
+  }
   bytes = bytes / probes * images.size();
   require_room_to_preload(context.key, bytes);
   log_info("Loading {} into about {} of memory", images.source(), format_bytes(bytes));

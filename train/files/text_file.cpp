@@ -109,8 +109,9 @@ bool LineReader::next() {
   ++number_;
   const std::string_view window = rest_.substr(0, max_line_bytes + 1);
   line_ = {window.begin(), std::ranges::find_if(window, ends_line)};
-  if (line_.size() > max_line_bytes)
+  if (line_.size() > max_line_bytes) {
     place().fail("the line is longer than the limit of {}", format_bytes(max_line_bytes));
+  }
   rest_.remove_prefix(line_.size());
   rest_.remove_prefix(line_end_length(rest_));
   if (line_.starts_with(utf8_mark)) line_.remove_prefix(utf8_mark.size());

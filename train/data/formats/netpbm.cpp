@@ -33,9 +33,8 @@ class Scanner {
   }
 
   /// One blank ends the header. A header written as text on Windows has two, which only the length gives away.
-  void start_binary(int64_t bytes) {
-    if (take() == '\r' && std::ssize(rest_) > bytes && peek() == '\n') take();
-    require_bytes(bytes);
+  void end_header(int64_t pixel_bytes) {
+    if (take() == '\r' && std::ssize(rest_) > pixel_bytes && peek() == '\n') take();
   }
 
  private:
@@ -74,7 +73,8 @@ Image decode_netpbm(Bytes bytes, const DecodeOptions& options) {
 
   const int64_t samples = height * width * channels;
   const int64_t sample_bytes = white > 255 ? 2 : 1;
-  binary ? scanner.start_binary(samples * sample_bytes) : scanner.require_bytes(samples);
+  if (binary) scanner.end_header(samples * sample_bytes);
+  scanner.require_bytes(binary ? samples * sample_bytes : samples);
   Image image(height, width, channels);
   for (uint8_t& pixel : image.pixels) {
     const int64_t value = binary ? scanner.binary(sample_bytes) : scanner.decimal();

@@ -63,8 +63,9 @@ std::optional<fs::path> Locator::find(const std::string& path) const {
 std::string Locator::explain_absence(const std::string& path) const {
   const std::string problem = "cannot open " + excerpt(path);
   if (path.find("://") != std::string::npos) return problem + ": it is a web address. Download the images first.";
-  if (!is_absolute(path) && is_file(path))
+  if (!is_absolute(path) && is_file(path)) {
     return text("{} (it is in the working folder). Set {}.root=.", problem, key_);
+  }
   if (root_given_) return text("{} (looked in '{}')", problem, root_);
   return text("{}{}. Set {}.root if the images lie elsewhere.", problem,
               is_absolute(path) ? "" : " (looked beside the list)", key_);

@@ -10,7 +10,7 @@
 namespace tessera {
 namespace {
 
-using Fields = std::vector<std::string>;
+using list::Fields;
 
 struct NamedPair {
   std::string first;
@@ -76,8 +76,9 @@ bool is_heading(const Fields& fields) {
 
 std::string fault_in(const Fields& fields) {
   if (fields.size() > 3) return text("{} fields. Drop the others, or put a path with spaces in quotes.", fields.size());
-  if (fields.size() < 3 || std::ranges::count(fields, "") > 0)
+  if (fields.size() < 3 || std::ranges::count(fields, "") > 0) {
     return "a field missing in " + excerpt(config::join(fields));
+  }
   return text("{} in place of 0 or 1", excerpt(fields[2]));
 }
 

@@ -42,14 +42,18 @@ class ArchivedPairs final : public PairSet {
     try {
       return decode_image(archive_.images[index].read(), decoding());
     } catch (const InputError& reason) {
-      const auto pair =
-          std::ranges::find_if(pairs(), [&](ImagePair p) { return p.first == index || p.second == index; });
-      fail<InputError>("{}: cannot read images[{}]: {}", path_, 2 * (pair - pairs().begin()) + (pair->first != index),
-                       reason.what());
+      fail<InputError>("{}: cannot read images[{}]: {}", path_, stored_index(index), reason.what());
     }
   }
 
  private:
+  /// Where the archive, which has two images for each pair, first has this one.
+  int64_t stored_index(int64_t index) const {
+    const auto has_it = [&](const ImagePair& pair) { return pair.first == index || pair.second == index; };
+    const auto pair = std::ranges::find_if(pairs(), has_it);
+    return 2 * (pair - pairs().begin()) + (pair->first == index ? 0 : 1);
+  }
+
   fs::path path_;
   MappedFile file_;
   PairArchive archive_;

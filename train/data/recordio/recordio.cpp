@@ -138,10 +138,10 @@ class RecordIoDataset final : public ImageDataset {
     const Entry last = std::ranges::max(entries_, {}, &Entry::key);
     const double listed = static_cast<double>(last.key) + 1;
     if (listed > end + doubt && has_image(last)) return;  // no header after all, but an empty file that was packed
-    require<InputError>(end - doubt <= listed,
-                        "{}: its header counts {} images, but the keys end at {}. Is the .idx cut "
-                        "short? Without one, it is rebuilt.",
-                        path_, end - 1, listed - 1);
+    require<InputError>(
+        end - doubt <= listed,
+        "{}: its header counts {} images, but the keys end at {}. Is the .idx cut short? Without one, it is rebuilt.",
+        path_, end - 1, listed - 1);
     std::erase_if(entries_, [&](const Entry& entry) {
       const auto key = static_cast<double>(entry.key);
       return key <= 0 || key >= end + doubt || (key >= end - doubt && lacks_image(entry));
