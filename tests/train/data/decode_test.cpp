@@ -5,6 +5,7 @@
 #include <tessera/train/data/encode.h>
 
 #include "samples.h"
+#include "train/files/npy_sample.h"
 
 namespace tessera::test {
 namespace {
@@ -65,11 +66,6 @@ TEST(Jpeg, RefusesEndlessScans) {
 }
 
 std::string png_chunk(const std::string& name, const std::string& content) {
-  const auto big_endian = [](uLong number) {
-    std::string bytes;
-    for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(number >> shift);
-    return bytes;
-  };
   const std::string body = name + content;
   return big_endian(content.size()) + body +
          big_endian(crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size()));
@@ -135,6 +131,56 @@ TEST(Netpbm, ReadsTextAndBinaryOfAnyDepth) {
   EXPECT_TRUE(alike(decode("P2\n# 7 by 7\n3 1\n51\n2 0 51"), grey));
   EXPECT_TRUE(alike(decode("P3 1 1 255 1 2 3\n"), image_of(1, 1, 3, {1, 2, 3})));
   EXPECT_TRUE(alike(decode("P6 1 1 255\n\1\2\3"), image_of(1, 1, 3, {1, 2, 3})));
+}
+
+/// Of 3 x 2 pixels. `extra` is the palette, or the masks.
+std::string bmp(uint32_t depth, uint32_t compression, const std::vector<uint32_t>& extra, const std::string& pixels,
+                int32_t height = 2) {
+  const auto count = static_cast<uint32_t>(extra.size());
+  return "BM" +
+         bytes_of<uint32_t>({0, 0, 54 + 4 * count, 40, 3, static_cast<uint32_t>(height), depth << 16 | 1, compression,
+                             0, 0, 0, depth <= 8 ? count : 0, 0}) +
+         bytes_of(extra) + pixels;
+}
+
+TEST(Bmp, ReadsRunsMasksAndEitherDirection) {
+  const Image expected = image_of(2, 3, 3, {255, 0, 0, 0, 0, 255, 255, 0, 0, /**/ 0, 0, 255, 0, 0, 255, 0, 255, 0});
+  const std::vector<uint32_t> palette{0xFF0000, 0x00FF00, 0x0000FF};
+  for (const std::string& file : {
+           bmp(4, 0, palette, "\x22\x10\0\0\x02\0\0\0"s),
+           bmp(2, 0, palette, "\x20\0\0\0\xA4\0\0\0"s, -2),
+           bmp(8, 1, palette, "\0\3\2\2\1\0\0\0\0\2\1\0\1\2\0\1"s),
+           bmp(4, 2, palette, "\0\3\x22\x10\0\0\x09\x02\0\1"s),
+           bmp(16, 0, {}, bytes_of<uint16_t>({0x1F, 0x1F, 0x3E0, 0, 0x7C00, 0x1F, 0x7C00, 0})),
+           bmp(16, 3, {0xF800, 0x7E0, 0x1F}, bytes_of<uint16_t>({0x1F, 0x1F, 0x7E0, 0, 0xF800, 0x1F, 0xF800, 0})),
+           bmp(32, 6, {0xFF, 0xFF00, 0xFF0000, 0xFF000000},
+               bytes_of<uint32_t>({0xFFFF0000, 0xFFFF0000, 0, 0xFF0000FF, 0xFFFF0000, 0xFF0000FF})),
+           "BM" + bytes_of<uint32_t>({0, 0, 26, 12, 2 << 16 | 3, 24 << 16 | 1}) +
+               "\xFF\0\0\xFF\0\0\0\xFF\0...\0\0\xFF\xFF\0\0\0\0\xFF"s,
+       }) {
+    EXPECT_TRUE(alike(decode(file, {.background = {0, 255, 0}}), expected)) << ::testing::PrintToString(file);
+  }
+  EXPECT_TRUE(throws<InputError>([] { decode(bmp(24, 4, {}, "")); }, "with the compression 4 is not supported"));
+  EXPECT_TRUE(throws<InputError>([] { decode(bmp(24, 0, {}, "", INT32_MIN)); }, "more than data.max_pixels"));
+  EXPECT_TRUE(throws<InputError>([] { decode("BMW and other makes of car"); }, "it is not a JPEG"));
+  EXPECT_TRUE(throws<InputError>([] { decode("GIF89a"); }, "it is a GIF image, not a JPEG"));
+}
+
+TEST(Decode, GivesThePixelsThatPillowDoes) {
+  int compared = 0;
+  for (const std::filesystem::path& path :
+       std::filesystem::directory_iterator(source_path("tests/golden/files/images"))) {
+    if (path.extension() == ".ppm") continue;
+    if (path.extension() == ".webp" && throws<InputError>([&] { read_image(path); }, "this build has no libwebp")) {
+      continue;
+    }
+    EXPECT_TRUE(alike(read_image(path), read_image(path.string() + ".ppm"), path.extension() == ".jpg" ? 1 : 0))
+        << path;
+    const std::string bytes = read_file(path);
+    EXPECT_TRUE(throws<InputError>([&] { decode(bytes.substr(0, bytes.size() / 2)); }, "cut short")) << path;
+    ++compared;
+  }
+  EXPECT_GE(compared, 6);
 }
 
 std::vector<std::string> one_file_of_each_format() {

@@ -9,8 +9,6 @@
 namespace tessera::test {
 namespace {
 
-using Names = std::vector<std::string>;
-
 class List : public StoredSet {
  protected:
   DatasetPointer open(const std::string& content, ListOptions options = {}, const std::string& name = "a.csv") {

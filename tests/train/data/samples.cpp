@@ -29,8 +29,9 @@ Image gradient(int64_t height, int64_t width, int64_t channels) {
 
 ::testing::AssertionResult alike(const Image& actual, const Image& expected, int tolerance) {
   const auto size = [](const Image& image) { return to_string(Shape{image.height, image.width, image.channels}); };
-  if (size(actual) != size(expected))
+  if (size(actual) != size(expected)) {
     return ::testing::AssertionFailure() << size(actual) << " is not " << size(expected);
+  }
   for (size_t i = 0; i < actual.pixels.size(); ++i) {
     if (std::abs(actual.pixels[i] - expected.pixels[i]) > tolerance) {
       return ::testing::AssertionFailure() << text("byte {} is {}, not {}", i, actual.pixels[i], expected.pixels[i]);
@@ -96,9 +97,17 @@ std::string to_png(int64_t height, int64_t width, Pixels samples, const PngStyle
   return file;
 }
 
+std::string big_endian(uint32_t number) {
+  std::string bytes;
+  for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(number >> shift);
+  return bytes;
+}
+
 Image decode(const std::string& file, const DecodeOptions& options) {
   return decode_image(Pixels(file.begin(), file.end()), options);
 }
+
+config::Path configured(const std::filesystem::path& path) { return {path, {"run.yaml", 3, "data.train.path"}}; }
 
 DatasetContext grey_context(int64_t height, int64_t width) {
   return {.data = {.size = {height, width}, .channels = 1}};

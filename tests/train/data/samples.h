@@ -12,6 +12,7 @@
 namespace tessera::test {
 
 using Pixels = std::vector<uint8_t>;
+using Names = std::vector<std::string>;
 
 Image image_of(int64_t height, int64_t width, int64_t channels, const Pixels& pixels);
 /// Smooth enough for JPEG to keep, and different along every axis.
@@ -37,7 +38,13 @@ struct PngStyle {
 /// `samples` has a byte for each sample, or two at depth 16.
 std::string to_png(int64_t height, int64_t width, Pixels samples, const PngStyle& style = {});
 
+/// As PNG and IDX files store a number.
+std::string big_endian(uint32_t number);
+
 Image decode(const std::string& file, const DecodeOptions& options = {});
+
+/// As if line 3 of run.yaml had it for data.train.path.
+config::Path configured(const std::filesystem::path& path);
 
 /// A context for grey inputs of this size.
 DatasetContext grey_context(int64_t height, int64_t width);

@@ -7,15 +7,27 @@
 
 namespace tessera::test {
 
-/// A folder `images` of 12 classes with 2 images each, and a record of what is logged.
-class StoredSet : public ::testing::Test {
+/// An empty folder, and a record of what is logged.
+class LoggedTest : public ::testing::Test {
+ protected:
+  LoggedTest() : outer_sink_(set_log_sink([this](LogLevel, std::string_view line) { logged += text("{}\n", line); })) {}
+  ~LoggedTest() override { set_log_sink(outer_sink_); }
+
+  const TemporaryFolder folder;
+  std::string logged;
+
+ private:
+  LogSink outer_sink_;
+};
+
+/// In that folder, `images` has 12 classes with 2 images each.
+class StoredSet : public LoggedTest {
  protected:
   static constexpr int samples = 24;
 
-  StoredSet() : outer_sink_(set_log_sink([this](LogLevel, std::string_view line) { logged += text("{}\n", line); })) {
+  StoredSet() {
     for (int index = 0; index < samples; ++index) folder.write(path_of(index), picture(index));
   }
-  ~StoredSet() override { set_log_sink(outer_sink_); }
 
   static std::string class_of(int index) { return text("c{:02}", index / 2); }
   static std::string path_of(int index) { return text("images/{}/{}.pgm", class_of(index), index % 2); }
@@ -42,12 +54,7 @@ class StoredSet : public ::testing::Test {
     return ::testing::AssertionSuccess();
   }
 
-  const TemporaryFolder folder;
   DatasetContext context = grey_context(8, 8);
-  std::string logged;
-
- private:
-  LogSink outer_sink_;
 };
 
 }  // namespace tessera::test
