@@ -22,10 +22,7 @@ bool belongs_to_type(const std::string& name, const Node& section, const Registr
   const Node* selected = section.find(config::type_key);
   for (const config::ComponentType& type : registry.datasets.types()) {
     if (selected == nullptr || type.name != selected->value) continue;
-    config::Section keys;
-    std::any options = type.defaults;
-    type.describe(keys, options);
-    return std::ranges::find(keys.keys(), name, &config::Key::name) != keys.keys().end();
+    return config::has_key(type, name);
   }
   return false;
 }
