@@ -19,7 +19,7 @@ endfunction()
 
 # Makes the current folder the library tessera::NAME, whose headers are included as <tessera/NAME/...>.
 # Every source below the folder is compiled. Those that need CUDA are *.cu, or have "cuda" in their path; mpi.cpp
-# and nccl/ need what they are named for. *.sm90.cu are compiled for Hopper alone, and chosen at run time.
+# and nccl.cpp need what they are named for. *.sm90.cu are compiled for Hopper alone, and chosen at run time.
 function(tessera_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.cu)
   if(NOT TESSERA_WITH_CUDA)
@@ -29,7 +29,7 @@ function(tessera_layer name)
     list(REMOVE_ITEM sources mpi.cpp)
   endif()
   if(NOT TESSERA_WITH_NCCL)
-    list(FILTER sources EXCLUDE REGEX "^nccl/")
+    list(REMOVE_ITEM sources nccl.cpp)
   endif()
 
   set(hopper_sources ${sources})

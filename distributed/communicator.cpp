@@ -16,17 +16,22 @@ std::string to_string(const Collective& call) {
               call.input.device().is_cuda() ? "a GPU" : "the CPU");
 }
 
+std::string timed_out(const std::string& action, double seconds) {
+  return text("{} timed out after {:g} s: another rank has stalled", action, seconds);
+}
+
 void Communicator::run(const Collective& call) {
   if (size() == 1) return store({call.output}, call.input);
-  const std::string action = to_string(call);
+  const Device device = call.input.device();
+  const bool captured = device.is_cuda() && gpu_ && gpu_->capturing();  // NCCL needs that of all ranks, or of none
+  const std::string action = to_string(call) + (captured ? " in a graph" : "");
   agree_on(action);
   if (call.input.numel() == 0) return;
 
-  const Device device = call.input.device();
   if (!device.is_cuda()) {
     run_on_host(call, action);
   } else if constexpr (TESSERA_WITH_NCCL) {
-    own_stream(device);
+    own_stream(device);  // refuses a second GPU
     if (!gpu_) {
       require_host_access("a group's first collective on a GPU");
       gpu_ = start_nccl(*this, device);
@@ -55,7 +60,7 @@ void Communicator::agree_on(const std::string& action) {
 void Communicator::run_on_host(const Collective& call, const std::string& action) {
   require(!timed_out_, "{} cannot run, since an earlier collective of its group timed out", action);
   timed_out_ = !host_->run(call, *timeout);
-  require(!timed_out_, "{} timed out after {:g} s: another rank has stalled", action, timeout->load());
+  if (timed_out_) throw Error(timed_out(action, *timeout));
 }
 
 std::shared_ptr<Communicator> Communicator::child(std::unique_ptr<HostTransport> host) const {

@@ -109,8 +109,7 @@ class MpiTransport final : public HostTransport {
 
  private:
   void start(const Collective& call) {
-    const int64_t count =
-        std::min(call.input.numel(), call.output.numel());  // one rank's share, where there are shares
+    const int64_t count = call.count();
     const MPI_Datatype type = native(call.input.dtype());
     const auto at = [&](const Tensor& of, int64_t index) {
       return static_cast<char*>(of.raw()) + index * size_of(of.dtype());

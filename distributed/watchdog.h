@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -14,7 +15,9 @@ namespace tessera {
 /// tiny kernel before and after each notes it in host memory, where a thread looks a few times a second.
 class Watchdog {
  public:
-  Watchdog(Device device, std::shared_ptr<const std::atomic<double>> timeout);
+  /// It tells the stall handler of a call that outlasts `timeout`. While a call stands still it also asks `fault`, on
+  /// its own thread: any text says why the call will never end, and is passed on at once.
+  Watchdog(Device device, std::shared_ptr<const std::atomic<double>> timeout, std::function<std::string()> fault = {});
 
   /// Brackets, on the current stream, the collective called `name`. The calls of one `lane` follow one another.
   void enter(int lane, const std::string& name);
@@ -24,11 +27,13 @@ class Watchdog {
 
  private:
   void mark(int lane, int64_t call) const;
+  std::string name_of(int64_t call);
   void watch(const std::stop_token& stop);
 
   Device device_;
   Tensor marks_;
   std::shared_ptr<const std::atomic<double>> timeout_;
+  std::function<std::string()> fault_;
   std::mutex mutex_;
   std::map<std::string, int64_t> numbers_;
   std::jthread thread_;

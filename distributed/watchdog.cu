@@ -1,5 +1,5 @@
 #include <tessera/core/cuda/launch.cuh>
-#include <tessera/distributed/nccl/kernels.h>
+#include <tessera/distributed/watchdog_kernels.h>
 
 namespace tessera::kernel {
 
