@@ -1,4 +1,4 @@
-// Every call is non-blocking, so that it can time out, and moves a bounded piece, since MPI counts in 32 bits.
+// Every collective is non-blocking, so that it can time out, and moves a bounded piece, since MPI counts in 32 bits.
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -43,8 +43,10 @@ MPI_Op native(ReduceOp op) {
   return op == ReduceOp::sum ? MPI_SUM : op == ReduceOp::prod ? MPI_PROD : op == ReduceOp::max ? MPI_MAX : MPI_MIN;
 }
 
-/// A program that started MPI itself, or an MPI built without threads, may allow less than `mpi_world` asks for.
-void require_permitted_thread() {
+/// MPI ends the process for a call after it has shut down. And a program that started MPI itself, or an MPI built
+/// without threads, may allow less than `mpi_world` asks for.
+void require_usable() {
+  require(!mpi_says(MPI_Finalized), "MPI has already been shut down");
   int level = MPI_THREAD_SINGLE;
   check(MPI_Query_thread(&level));
   require(level >= MPI_THREAD_SERIALIZED || mpi_says(MPI_Is_thread_main),
@@ -83,7 +85,8 @@ class MpiTransport final : public HostTransport {
       store({call.output}, wider.output);
       return true;
     }
-    require_permitted_thread();
+    require_usable();
+    require(requests_.empty(), "MPI: an earlier collective of this group failed, so it can run no more");
     try {
       start(call);
       if (finish(seconds)) return true;
@@ -96,12 +99,14 @@ class MpiTransport final : public HostTransport {
   }
 
   std::unique_ptr<HostTransport> split(int color, int key) override {
+    require_usable();
     MPI_Comm part = MPI_COMM_NULL;
     check(MPI_Comm_split(comm_, color, key, &part));
     return std::make_unique<MpiTransport>(part);
   }
 
   std::unique_ptr<HostTransport> split_by_host() override {
+    require_usable();
     MPI_Comm part = MPI_COMM_NULL;
     check(MPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &part));
     return std::make_unique<MpiTransport>(part);
@@ -164,7 +169,7 @@ class MpiTransport final : public HostTransport {
   MPI_Comm comm_;
   int rank_ = 0;
   int size_ = 0;
-  std::vector<MPI_Request> requests_;
+  std::vector<MPI_Request> requests_;  // between calls, those of one that failed or timed out
 };
 
 void finalize_after_success(int status, void* /*unused*/) {
@@ -174,13 +179,13 @@ void finalize_after_success(int status, void* /*unused*/) {
 }  // namespace
 
 std::unique_ptr<HostTransport> mpi_world(bool launched) {
-  require(!mpi_says(MPI_Finalized), "MPI has already been shut down");
-  if (!mpi_says(MPI_Initialized)) {
+  if (!mpi_says(MPI_Initialized)) {  // which stays true after it has shut down
     if (!launched) return nullptr;
     int provided = 0;
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
     on_exit(finalize_after_success, nullptr);
   }
+  require_usable();
   MPI_Comm own = MPI_COMM_NULL;  // so that our messages never meet the program's
   check(MPI_Comm_dup(MPI_COMM_WORLD, &own));
   return std::make_unique<MpiTransport>(own);
