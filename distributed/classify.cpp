@@ -1,4 +1,4 @@
-#include <cmath>
+#include <limits>
 
 #include <tessera/distributed/classify.h>
 #include <tessera/ops/checks.h>

@@ -40,4 +40,7 @@ class Communicator {
   bool timed_out_ = false;
 };
 
+/// What `Group::world` keeps.
+std::shared_ptr<Communicator> find_world();
+
 }  // namespace tessera

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include <tessera/core/autograd.h>
@@ -11,32 +10,6 @@ namespace tessera {
 namespace {
 
 using Kind = Collective::Kind;
-
-/// How many tasks the launcher says that it started, and the variable that says so. Where launchers are nested the
-/// inner one counts, so the order matters.
-std::pair<int64_t, std::string_view> launched_tasks() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    const char* value = std::getenv(name);
-    if (value == nullptr || (std::string_view(name) == "WORLD_SIZE" && std::getenv("RANK") == nullptr)) continue;
-    return {std::strtol(value, nullptr, 10), name};
-  }
-  return {1, ""};
-}
-
-std::shared_ptr<Communicator> find_world() {
-  std::unique_ptr<HostTransport> host;
-  if constexpr (TESSERA_WITH_MPI) {
-    constexpr std::array signs{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"};
-    host = mpi_world(std::any_of(signs.begin(), signs.end(), std::getenv));
-  }
-  auto world = std::make_shared<Communicator>(std::move(host));
-  const auto [tasks, variable] = launched_tasks();
-  require<InputError>(tasks <= 1 || world->size() > 1,
-                      "the launcher started {} tasks ({}), but each sees a world of one: {}.", tasks, variable,
-                      TESSERA_WITH_MPI ? "use the mpirun of the MPI that Tessera was built with, or srun --mpi=pmix"
-                                       : "Tessera was built without MPI");
-  return world;
-}
 
 /// For contiguous tensors of one size. MPI and NCCL take buffers that are the same or apart, and nothing in between.
 bool overlap_in_part(const Tensor& a, const Tensor& b) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <mutex>
@@ -6,8 +7,8 @@
 #include <unistd.h>
 
 #include <tessera/core/log.h>
+#include <tessera/distributed/communicator.h>
 #include <tessera/distributed/job.h>
-#include <tessera/distributed/transport.h>
 
 namespace tessera {
 namespace {
@@ -30,15 +31,41 @@ std::string host_name() {
   return name.data();
 }
 
+/// How many tasks the launcher says that it started, and the variable that says so. Where launchers are nested the
+/// inner one counts, so the order matters.
+std::pair<int64_t, std::string_view> launched_tasks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const char* value = std::getenv(name);
+    if (value == nullptr || (std::string_view(name) == "WORLD_SIZE" && std::getenv("RANK") == nullptr)) continue;
+    return {std::strtol(value, nullptr, 10), name};
+  }
+  return {1, ""};
+}
+
 }  // namespace
+
+std::shared_ptr<Communicator> find_world() {
+  std::unique_ptr<HostTransport> host;
+  if constexpr (TESSERA_WITH_MPI) {
+    constexpr std::array signs{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"};
+    host = mpi_world(std::any_of(signs.begin(), signs.end(), std::getenv));
+  }
+  auto world = std::make_shared<Communicator>(std::move(host));
+  const auto [tasks, variable] = launched_tasks();
+  require<InputError>(tasks <= 1 || world->size() > 1,
+                      "the launcher started {} tasks ({}), but each sees a world of one: {}.", tasks, variable,
+                      TESSERA_WITH_MPI ? "use the mpirun of the MPI that Tessera was built with, or srun --mpi=pmix"
+                                       : "Tessera was built without MPI");
+  return world;
+}
 
 GpuChoice choose_gpu(const Group& group) {
   require(cuda_available(), "choose_gpu: {}", cuda_support().obstacle);
   const Group host = group.split_by_host();
   GpuChoice choice{Device::cuda(host.rank() % cuda_support().devices)};
   std::string identity = to_string(choice.device);
-  if constexpr (TESSERA_WITH_NCCL)
-    identity = gpu_identity(choice.device);  // ranks may each see another GPU as number 0
+  // Ranks may each see another GPU as number 0.
+  if constexpr (TESSERA_WITH_NCCL) identity = gpu_identity(choice.device);
 
   const std::vector<std::string> chosen = host.all_gather_text(identity);
   const auto gpus = std::ssize(std::set(chosen.begin(), chosen.end()));
