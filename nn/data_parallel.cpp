@@ -121,6 +121,7 @@ DataParallel::DataParallel(std::shared_ptr<Module> module, Group group, DataPara
 
 void DataParallel::backward(const Tensor& loss) {
   if (group_.size() == 1) return loss.backward();
+  // Made anew for each pass, since parameters may have been frozen, thawed or moved. A replay runs none of this.
   Reduction reduction(group_, make_buckets(parameters(), options_.bucket_bytes));
   loss.backward();
   reduction.finish();

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <set>
 
 #include <tessera/nn/optimizer.h>
@@ -101,7 +102,7 @@ void Optimizer::step() {
   const NoGrad no_grad;
   std::vector<UpdateTarget> dense;
   std::vector<UpdateTarget> dense_shards;
-  std::vector<const Slot*> factored;
+  std::vector<std::pair<UpdateTarget, Tensor>> factored;  // each with the leaf that holds its factors
   std::vector<Parameter> with_copy_written;
   for (const Slot& slot : slots_) {
     const Parameter& parameter = slot.named.parameter;
@@ -109,7 +110,7 @@ void Optimizer::step() {
     const bool sharded = parameter.options().sharded;
     UpdateTarget update = target(slot);
     if (sharded && has_only_class_factors(leaf_gradient(parameter.value()))) {
-      factored.push_back(&slot);
+      factored.emplace_back(update, parameter.value());
     } else if (update.gradient = parameter.grad(); update.gradient.defined()) {
       if (update.unit_copy) update.copy = {};  // rewritten below, row by row
       (sharded ? dense_shards : dense).push_back(update);
@@ -126,10 +127,7 @@ void Optimizer::step() {
   begin_step(steps_, failed_step_, check);
 
   const StepControl unclipped{lr_, failed_step_};
-  for (const Slot* slot : factored) {
-    update_class_rows(target(*slot), leaf_gradient(slot->named.parameter.value()), unclipped);
-    slot->named.parameter.mark_updated();
-  }
+  for (const auto& [update, leaf] : factored) update_class_rows(update, leaf_gradient(leaf), unclipped);
   dense_shards_.update(unclipped);
   dense_.update({lr_, failed_step_, max_norm_ > 0 ? clipping_factor(grad_norm_, max_norm_) : Tensor{}});
   for (const Parameter& parameter : with_copy_written) parameter.mark_updated();
