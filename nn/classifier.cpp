@@ -46,7 +46,9 @@ Classification DistributedClassifier::run(const Tensor& features, const Tensor& 
                                           HeadOptions head, ShardOutputs outputs) const {
   require(head.kind == options_.head.kind,
           "{} cannot serve the other head: its kind is set by head.kind when it is made", describe());
+  // A call sets the loss. How that is computed stays the classifier's choice.
   head.workspace = options_.head.workspace;
+  head.hopper_kernels = options_.head.hopper_kernels;
   const bool samples = draws_.defined() && training();
   const Sampling sampling = samples ? Sampling{options_.sample_rate, options_.seed, draws_} : Sampling{};
   Classification result = distributed_classify(features, labels, shard, head, group_, {sampling, outputs});

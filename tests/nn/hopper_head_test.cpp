@@ -106,6 +106,14 @@ TEST_F(HopperHead, AgreesWithTheOtherPathsUnderEveryOption) {
   }
 }
 
+TEST_F(HopperHead, ACallWithItsOwnSettingsKeepsTheChoiceOfKernels) {
+  const nn::DistributedClassifier head(
+      {.classes = 5000, .features = 512, .head = {.hopper_kernels = false}, .compute = on_gpu(DType::bfloat16)});
+  const Tensor x = randn({256, 512}, on_gpu());
+  const Tensor labels = draw_labels(256, 5000);
+  EXPECT_TRUE(same(head.arcmargin_classify(x, labels).sample_losses, head.classify(x, labels).sample_losses));
+}
+
 TEST_F(HopperHead, CountsCorrectSamplesAndObeysAFailedStep) {
   const nn::DistributedClassifier head({.classes = 5000, .features = 512, .compute = on_gpu(DType::bfloat16)});
   const Tensor start = head.weight().master().clone();
