@@ -144,7 +144,7 @@ TEST_P(Gaze, TheSheetFramesEachChosenPatch) {
 }
 
 TEST_P(Gaze, SeveralRanksMatchOne) {
-  if (!TESSERA_WITH_MPI) GTEST_SKIP() << "built without MPI";
+  SKIP_WITHOUT_MPI();
   // The last evaluation batch has one sample, so one rank gets none.
   const Words recipe =
       small + Words{"precision=fp64", "eval.batch_size=12", "train.log_grad_norms=true", "distributed.share_gpus=true"};
