@@ -10,8 +10,6 @@
 namespace tessera {
 namespace {
 
-bool trains(const TaskContext& context) { return context.training->size() > 0; }
-
 class Classifier : public nn::Module {
  public:
   Classifier(const Model& model, const TaskContext& context, bool has_head)
@@ -50,14 +48,14 @@ std::vector<Protocol> make_protocols(const TaskContext& context) {
       figures.push_back(set.metric_name(figure));
     }
   }
-  if (trains(context)) require_best_among(context.config, figures);
+  if (context.trains()) require_best_among(context.config, figures);
   return protocols;
 }
 
 Model make_model(const TaskContext& context) {
   const RunConfig& config = context.config;
   return config.model({.input = context.training->layout(),
-                       .batch_size = trains(context) ? std::optional(config.samples_per_pass()) : std::nullopt,
+                       .batch_size = context.trains() ? std::optional(config.samples_per_pass()) : std::nullopt,
                        .place = config.model.place,
                        .group = context.group});
 }
@@ -68,7 +66,7 @@ class ClassifyTask : public Task {
       : data_(context.config.data.shared),
         protocols_(make_protocols(context)),
         classifier_(make_model(context), context,
-                    trains(context) || std::ranges::any_of(protocols_, &Protocol::needs_head)) {}
+                    context.trains() || std::ranges::any_of(protocols_, &Protocol::needs_head)) {}
 
   nn::Module& module() override { return classifier_; }
 

@@ -33,18 +33,4 @@ std::vector<Metrics> evaluate(Task& task, std::span<const EvaluationSet> sets) {
   return results;
 }
 
-DatasetPointer checked_for_top1(const EvaluationSet& set, const TaskContext& context) {
-  const std::string& task = context.config.task.type;
-  for (const std::string& name : set.metrics) {
-    set.metrics_place.require(name == "top1", "the {} task measures top1, and not '{}'", task, name);
-  }
-  set.place.require(!set.gallery && set.samples->classes() > 0, "the {} task has no use for pairs or a gallery", task);
-  DatasetPointer samples = with_classes_of(context.training, set.samples);
-  if (const int64_t known = context.training->classes(); samples->classes() > known) {
-    set.place.fail("{} needs the training set's classes, but '{}' also has '{}'", task, samples->source(),
-                   samples->class_name(known));
-  }
-  return samples;
-}
-
 }  // namespace tessera

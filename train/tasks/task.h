@@ -35,6 +35,8 @@ struct TaskContext {
   std::vector<EvaluationSet> evaluation;
   TensorOptions compute;
   Group group;  ///< Each of its ranks makes the task, and they call it in step.
+
+  bool trains() const { return training->size() > 0; }
 };
 
 /// What is learned, and how it is judged. The loop knows nothing else about it.
@@ -74,9 +76,5 @@ std::unique_ptr<Task> make_task(const TaskContext& context);
 /// Judges the task on each of its context's `sets`, in evaluation mode and without gradients. The figures have their
 /// `metric_name`s, so those of all sets can be joined.
 std::vector<Metrics> evaluate(Task& task, std::span<const EvaluationSet> sets);
-
-/// For a task that measures top1 alone: the set under the training set's labels. Throws `InputError` if it asks for
-/// another metric, or has other classes.
-DatasetPointer checked_for_top1(const EvaluationSet& set, const TaskContext& context);
 
 }  // namespace tessera

@@ -4,6 +4,7 @@
 #include <tessera/ops/ops.h>
 #include <tessera/train/data/decode.h>
 #include <tessera/train/run_config.h>
+#include <tessera/train/tasks/evaluation.h>
 #include <tessera/train/tasks/gaze/episodes.h>
 
 #include "train/job.h"
@@ -161,12 +162,26 @@ TEST_P(Gaze, SeveralRanksMatchOne) {
   EXPECT_EQ(test::read_file(two.output() / "gaze.png"), test::read_file(one.output() / "gaze.png"));
 }
 
+TEST(EvaluationLoading, TakesOnePartOfATrainingBatchUnlessTold) {
+  const SmallRun run;
+  const auto batch_size = [&](const Words& overrides) {
+    const RunConfig config = load_run_config(run.config(), Words{"data.batch_size=32"} + overrides);
+    return evaluation_loading(Signposts(false), config, Device::cpu(), {}).batch_size;
+  };
+  EXPECT_EQ(batch_size({"train.accumulate=4"}), 8);
+  EXPECT_EQ(batch_size({"train.accumulate=4", "eval.batch_size=20"}), 20);
+  EXPECT_EQ(batch_size({"eval.batch_size=1000"}), 512);
+}
+
 TEST(GazeConfig, NamesWhatDoesNotFit) {
   const auto train = [](const std::string& change) { return SmallRun().train(small + Words{change}); };
   EXPECT_TRUE(failed(train("task.patch=3"), 2, "task.patch: is 3, which does not divide images of 8 by 8 pixels"));
   EXPECT_TRUE(failed(train("task.glimpses=17"), 2, "task.glimpses: is 17, but an image has only 16 patches"));
   EXPECT_TRUE(failed(train("task.temperature.mode=linear"), 2, "exp"));
   EXPECT_TRUE(failed(train("eval.metrics=top5"), 2, "the gaze task measures top1, and not 'top5'"));
+  const test::Outcome misspelt = train("eval.best=top5");
+  EXPECT_TRUE(failed(misspelt, 2, "is 'top5', but the run measures top1, top1_random"));
+  EXPECT_FALSE(test::contains(misspelt.log, "Saved"));
   EXPECT_TRUE(failed(train("data.eval.classes=7"), 2, "gaze needs the training set's classes"));
 }
 

@@ -148,6 +148,7 @@ TEST(SequenceTask, RefusesPartsThatDoNotFit) {
   const SequenceRun run;
   EXPECT_TRUE(failed(run.train({"data.train.type=synthetic"}), 2, "the sequence task needs tokens"));
   EXPECT_TRUE(failed(run.train({"data.eval=synthetic"}), 2, "the sequence task needs tokens"));
+  EXPECT_TRUE(failed(run.train({"eval.best=top1"}), 2, "there is no data.eval to measure it on"));
   EXPECT_TRUE(failed(run.train({"task=classify"}), 2, "needs task: sequence"));
   EXPECT_TRUE(failed(run.train({"model.heads=5"}), 2, "does not divide model.width"));
 }

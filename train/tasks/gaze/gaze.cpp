@@ -2,9 +2,9 @@
 
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
-#include <tessera/train/data/loader.h>
 #include <tessera/train/report/figures.h>
 #include <tessera/train/run_config.h>
+#include <tessera/train/tasks/evaluation.h>
 #include <tessera/train/tasks/gaze/episodes.h>
 #include <tessera/train/tasks/gaze/gaze.h>
 #include <tessera/train/tasks/gaze/sheet.h>
@@ -39,9 +39,9 @@ class GazeTask : public Task {
       : options_(options),
         context_(context),
         grid_(grid_of(options, context)),
+        evaluation_(sets_for_top1(context, {"top1", "top1_random", "patches"})),
         network_({grid_, options.width, options.depth, context.training->classes()}),
         temperature_(full({}, options.temperature.temp_start, {wide(context.compute.dtype), context.compute.device})) {
-    for (const EvaluationSet& set : context.evaluation) evaluation_.push_back(checked_for_top1(set, context));
     network_.to(context.compute);
   }
 
@@ -83,7 +83,7 @@ class GazeTask : public Task {
   Metrics evaluate(size_t set) override {
     const RunConfig& config = context_.config;
     const Group& group = context_.group;
-    Loader loader = in_order(evaluation_[set], config.eval.batch_size.value_or(config.data.shared.batch_size), group);
+    Loader loader(evaluation_[set], evaluation_loading(*evaluation_[set], config, context_.compute.device, group));
     Meters meters;
     for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
       const Batch batch = loader.next();
@@ -104,7 +104,10 @@ class GazeTask : public Task {
 
   void draw(Figures& figures) override {
     const RunConfig& config = context_.config;
-    Loader loader = in_order(evaluation_.front(), images_on_sheet, Group());
+    const DatasetPointer& samples = evaluation_.front();
+    LoaderOptions loading = evaluation_loading(*samples, config, context_.compute.device, Group());
+    loading.batch_size = std::min(images_on_sheet, samples->size());
+    Loader loader(samples, loading);
     const Batch batch = loader.next();
     const Tensor images = normalized(batch);
     const Tensor embeddings = network_.embed(images);
@@ -118,16 +121,6 @@ class GazeTask : public Task {
 
  private:
   TensorOptions on_device() const { return {.device = context_.compute.device}; }
-
-  Loader in_order(const DatasetPointer& samples, int64_t batch_size, const Group& group) const {
-    return {samples,
-            {.batch_size = std::min(batch_size, samples->size()),
-             .device = context_.compute.device,
-             .training = false,
-             .rank = group.rank(),
-             .ranks = group.size(),
-             .workers = context_.config.data.shared.workers}};
-  }
 
   Tensor normalized(const Batch& batch) const {
     const DataOptions& data = context_.config.data.shared;

@@ -1,10 +1,8 @@
-#include <algorithm>
-
 #include <tessera/nn/router.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
-#include <tessera/train/data/loader.h>
 #include <tessera/train/run_config.h>
+#include <tessera/train/tasks/evaluation.h>
 #include <tessera/train/tasks/sequence/lookup.h>
 #include <tessera/train/tasks/sequence/sequence.h>
 #include <tessera/train/tasks/sequence/text.h>
@@ -71,14 +69,7 @@ class SequenceTask : public Task, nn::Module {
   Tensor loss(const Batch& batch, Meters& meters) override { return cross_entropy(score(batch, meters), batch.labels); }
 
   Metrics evaluate(size_t set) override {
-    const int64_t usual = std::max<int64_t>(config_.data.shared.batch_size / config_.train.accumulate, 1);
-    Loader loader(evaluation_[set],
-                  {.batch_size = std::min(config_.eval.batch_size.value_or(usual), evaluation_[set]->size()),
-                   .device = compute_options().device,
-                   .training = false,
-                   .rank = group_.rank(),
-                   .ranks = group_.size(),
-                   .workers = config_.data.shared.workers});
+    Loader loader(evaluation_[set], evaluation_loading(*evaluation_[set], config_, compute_options().device, group_));
     Meters meters;
     for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) score(loader.next(), meters);
     return meters.take(group_);
@@ -91,9 +82,9 @@ class SequenceTask : public Task, nn::Module {
         network_(add_module("model", model.network)),
         head_(add_module("head", std::make_shared<nn::Linear>(model.features, context.training->classes(),
                                                               nn::LinearOptions{.copy = nn::ComputeCopy::none}))) {
-    for (const EvaluationSet& set : context.evaluation) {
-      require_tokens(*set.samples, set.place);
-      evaluation_.push_back(with_tokens_of(context.training, checked_for_top1(set, context)));
+    for (const EvaluationSet& set : context.evaluation) require_tokens(*set.samples, set.place);
+    for (const DatasetPointer& samples : sets_for_top1(context, {"top1"})) {
+      evaluation_.push_back(with_tokens_of(context.training, samples));
     }
     to(context.compute);
   }
