@@ -3,7 +3,8 @@
 # users should not need the headers of.
 set -uo pipefail
 cd "$(dirname "$0")/../.." || exit 2
-private='cuda|cublas|cudnn|nccl|mpi\.h|spdlog|yaml-cpp|nlohmann|CLI/|jpeglib|png\.h|zlib\.h|cblas|dlpack/|tessera/.*\.cuh'
+private='cuda|cublas|cudnn|nccl|mpi\.h|spdlog|yaml-cpp|nlohmann|CLI/|jpeglib|png\.h|zlib\.h|cblas|dlpack/'
+private+='|onnx/|google/|webp/|utf8proc|tessera/.*\.cuh'
 
 status=0
 while (($# > 0)); do

@@ -1,7 +1,9 @@
 // The `tessera` command with an operator, a model and a data set of one's own.
 //
 //   extension train spirals.yaml
+#include <cmath>
 #include <cstring>
+#include <numbers>
 
 #include <tessera/core/kernel/launch.h>
 #include <tessera/tessera.h>
