@@ -14,7 +14,7 @@ using test::contains;
 using test::failed;
 using test::json_number;
 using test::succeeded;
-using Words = std::vector<std::string>;
+using test::Words;
 
 TESSERA_DEVICE_SUITE(Sequences);
 
