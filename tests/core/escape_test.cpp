@@ -1,6 +1,7 @@
 #include <tessera/core/escape.h>
 #include <tessera/core/log.h>
 
+#include "support/log_scope.h"
 #include "support/support.h"
 
 namespace tessera {
@@ -19,9 +20,8 @@ TEST(Escape, SpellsOutWhatATerminalWouldObey) {
 
 TEST(Escape, CoversEveryMessageOfTheLog) {
   std::string logged;
-  const LogSink outer = set_log_sink([&](LogLevel, std::string_view message) { logged = message; });
+  const test::LogScope scope(logged);
   log_warning("cannot read\n'{}'", "\x1b[31m.jpg");
-  set_log_sink(outer);
   EXPECT_EQ(logged, "cannot read\n'\\x1b[31m.jpg'");
 }
 

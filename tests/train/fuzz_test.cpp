@@ -2,13 +2,14 @@
 #include <tessera/core/log.h>
 
 #include "fuzz/targets.h"
+#include "support/log_scope.h"
 #include "support/support.h"
 
 namespace tessera::test {
 namespace {
 
 TEST(Fuzz, SeedsAreAcceptedAndFindingsGetAtMostAnInputError) {
-  const LogSink outer = set_log_sink({});
+  const LogScope silence(LogSink{});
   for (const fuzz::Target& target : fuzz::targets()) {
     for (const std::filesystem::path& path :
          std::filesystem::directory_iterator(source_path("tests/fuzz/inputs") / target.name)) {
@@ -23,7 +24,6 @@ TEST(Fuzz, SeedsAreAcceptedAndFindingsGetAtMostAnInputError) {
       }
     }
   }
-  set_log_sink(outer);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <tessera/train/compute.h>
 #include <tessera/train/config/yaml.h>
 
+#include "support/log_scope.h"
 #include "train/small_run.h"
 
 namespace tessera {
@@ -79,11 +80,10 @@ TEST(HeadConfig, FillsTheClassifiersOptions) {
 
 TEST(Compute, AutoTakesAUsableGpuAndWarnsOfAnOldOne) {
   std::string log;
-  const LogSink outer = set_log_sink([&](LogLevel, std::string_view message) { log += message; });
+  const test::LogScope scope(log);
   const TensorOptions with_gpu = choose_compute({}, {.devices = 1});
   const TensorOptions without = choose_compute({}, {.obstacle = "no driver"});
   const TensorOptions with_old = choose_compute({}, {.obstacle = "it is sm_75", .too_old = true});
-  set_log_sink(outer);
 
   EXPECT_TRUE(with_gpu.device.is_cuda());
   EXPECT_EQ(with_gpu.dtype, DType::bfloat16);

@@ -4,6 +4,7 @@
 #include <tessera/core/log.h>
 #include <tessera/train/checkpoint/store.h>
 
+#include "support/log_scope.h"
 #include "train/small_run.h"
 
 namespace tessera::test {
@@ -19,14 +20,13 @@ Outcome run_command(Words arguments, const Registry& registry, const std::vector
   std::ranges::transform(arguments, argv.begin(), [](const std::string& argument) { return argument.c_str(); });
 
   Outcome outcome;
-  const LogSink outer = set_log_sink([&](LogLevel level, std::string_view message) {
+  const LogScope scope([&](LogLevel level, std::string_view message) {
     outcome.log += text("{}{}\n", level == LogLevel::warning ? "warning: " : "", message);
     if (level == LogLevel::error) outcome.errors.emplace_back(message);
   });
   ::testing::internal::CaptureStdout();
   outcome.status = run_cli(static_cast<int>(argv.size()), argv.data(), registry, extra_commands);
   outcome.output = ::testing::internal::GetCapturedStdout();
-  set_log_sink(outer);
   return outcome;
 }
 

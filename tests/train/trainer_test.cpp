@@ -8,6 +8,7 @@
 #include <tessera/train/learner.h>
 #include <tessera/train/run_config.h>
 
+#include "support/log_scope.h"
 #include "train/small_run.h"
 
 namespace tessera::test {
@@ -240,7 +241,7 @@ TEST(Accumulation, NeedsPartsOfOneSize) {
 
 /// Trains, and raises `signal` once step 3 has been reported.
 int train_until(const SmallRun& run, int signal) {
-  const LogSink outer = set_log_sink([signal](LogLevel, std::string_view message) {
+  const LogScope scope([signal](LogLevel, std::string_view message) {
     if (message.starts_with("step 3/")) std::raise(signal);
   });
   const std::string config = run.config();
@@ -248,7 +249,6 @@ int train_until(const SmallRun& run, int signal) {
   ::testing::internal::CaptureStdout();
   const int status = run_cli(3, argv);
   ::testing::internal::GetCapturedStdout();
-  set_log_sink(outer);
   return status;
 }
 

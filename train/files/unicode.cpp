@@ -9,25 +9,11 @@
 #endif
 
 #include <tessera/core/error.h>
+#include <tessera/core/utf8.h>
 #include <tessera/train/files/unicode.h>
 
 namespace tessera {
 namespace {
-
-/// The length of the character that `bytes` begin with, which is not ASCII; 0 if it is ill-formed.
-size_t character_length(std::string_view bytes) {
-  const auto first = static_cast<uint8_t>(bytes[0]);
-  const size_t length = first < 0xC2 || first > 0xF4 ? 0 : first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
-  if (length == 0 || length > bytes.size()) return 0;
-  uint32_t code = first & (0x7F >> length);
-  for (const char next : bytes.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3F);
-  }
-  const bool overlong = code < (length == 4 ? 0x10000U : length == 3 ? 0x800U : 0x80U);
-  const bool surrogate = 0xD800 <= code && code <= 0xDFFF;
-  return overlong || surrogate || code > 0x10FFFF ? 0 : length;
-}
 
 enum class Form { joined, split, look };
 
@@ -50,7 +36,7 @@ std::string normalized(std::string_view utf8, [[maybe_unused]] Form form) {
 size_t valid_utf8_prefix(std::string_view bytes) {
   size_t valid = 0;
   while (valid < bytes.size()) {
-    const size_t length = (bytes[valid] & 0x80) == 0 ? 1 : character_length(bytes.substr(valid));
+    const size_t length = (bytes[valid] & 0x80) == 0 ? 1 : first_character(bytes.substr(valid)).bytes;
     if (length == 0) break;
     valid += length;
   }

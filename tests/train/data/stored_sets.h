@@ -4,20 +4,18 @@
 #include <tessera/core/log.h>
 
 #include "samples.h"
+#include "support/log_scope.h"
 
 namespace tessera::test {
 
 /// An empty folder, and a record of what is logged.
 class LoggedTest : public ::testing::Test {
  protected:
-  LoggedTest() : outer_sink_(set_log_sink([this](LogLevel, std::string_view line) { logged += text("{}\n", line); })) {}
-  ~LoggedTest() override { set_log_sink(outer_sink_); }
-
   const TemporaryFolder folder;
   std::string logged;
 
  private:
-  LogSink outer_sink_;
+  LogScope scope_{logged, "\n"};
 };
 
 /// In that folder, `images` has 12 classes with 2 images each.

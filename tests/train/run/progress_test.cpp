@@ -3,6 +3,7 @@
 #include <tessera/train/run/tally.h>
 #include <tessera/train/utilities/quiet.h>
 
+#include "support/log_scope.h"
 #include "train/small_run.h"
 
 namespace tessera::test {
@@ -38,14 +39,13 @@ TEST(Progress, TheStatusLineMakesWayForMessages) {
 
 TEST(Tally, SpeaksOnlyOfLongJobsAndNotOften) {
   std::string log;
-  const LogSink outer = set_log_sink([&](LogLevel, std::string_view message) { log += message; });
+  const LogScope scope(log);
   Tally short_job("Short", 3600);
   Tally long_job("Long", 0);
   for (const int64_t done : {1, 2}) {
     short_job(done, 4);
     long_job(done, 4);
   }
-  set_log_sink(outer);
   EXPECT_TRUE(log.starts_with("Long: 1 of 4, ") && log.ends_with(" left")) << log;
   EXPECT_EQ(log.find("2 of 4"), std::string::npos);
 }
@@ -65,14 +65,13 @@ TEST(Quiet, SilencesResultsProgressAndMetrics) {
 
 TEST(Quiet, TheLogStillShowsErrors) {
   std::string log;
-  const LogSink outer = set_log_sink([&](LogLevel, std::string_view message) { log += message; });
+  const LogScope scope(log);
   suppress_logging();
   log_info("a");
   log_warning("b");
   log_message(LogLevel::error, "c");
   suppress_logging(false);
   log_info("d");
-  set_log_sink(outer);
   EXPECT_EQ(log, "cd");
 }
 

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+namespace tessera {
+
+struct Character {
+  char32_t code = 0;
+  size_t bytes = 0;  ///< 0 if it is not well-formed UTF-8.
+};
+
+/// The one that `words`, which are not empty, begin with.
+Character first_character(std::string_view words);
+
+}  // namespace tessera
