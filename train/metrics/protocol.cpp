@@ -8,6 +8,7 @@
 #include <tessera/train/files/rows.h>
 #include <tessera/train/inference/features.h>
 #include <tessera/train/metrics/accuracy.h>
+#include <tessera/train/metrics/loading.h>
 #include <tessera/train/metrics/protocol.h>
 #include <tessera/train/run/tally.h>
 #include <tessera/train/run_config.h>
@@ -146,12 +147,7 @@ Metrics Protocol::measure(nn::Layer& network, const nn::DistributedClassifier* h
 Protocol::Outputs Protocol::run(const DatasetPointer& samples, const std::string& key, nn::Layer& network,
                                 const nn::DistributedClassifier* head) const {
   const int64_t total = samples->size();
-  Loader loader(samples, {.batch_size = std::min(config_.eval.batch_size.value_or(config_.samples_per_pass()), total),
-                          .device = network.compute_options().device,
-                          .training = false,
-                          .rank = group_.rank(),
-                          .ranks = group_.size(),
-                          .workers = config_.data.shared.workers});
+  Loader loader(samples, evaluation_loading(*samples, config_, network.compute_options().device, group_));
   Tally tally("Embedding " + key);
   Outputs outputs;
   for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {

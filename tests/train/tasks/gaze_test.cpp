@@ -3,8 +3,8 @@
 
 #include <tessera/ops/ops.h>
 #include <tessera/train/data/decode.h>
+#include <tessera/train/metrics/loading.h>
 #include <tessera/train/run_config.h>
-#include <tessera/train/tasks/evaluation.h>
 #include <tessera/train/tasks/gaze/episodes.h>
 
 #include "train/job.h"

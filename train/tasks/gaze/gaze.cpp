@@ -2,12 +2,13 @@
 
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
+#include <tessera/train/metrics/loading.h>
 #include <tessera/train/report/figures.h>
 #include <tessera/train/run_config.h>
-#include <tessera/train/tasks/evaluation.h>
 #include <tessera/train/tasks/gaze/episodes.h>
 #include <tessera/train/tasks/gaze/gaze.h>
 #include <tessera/train/tasks/gaze/sheet.h>
+#include <tessera/train/tasks/top1_sets.h>
 #include <tessera/train/utilities/unnormalize.h>
 
 namespace tessera {

@@ -1,12 +1,13 @@
 #include <tessera/nn/router.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
+#include <tessera/train/metrics/loading.h>
 #include <tessera/train/run_config.h>
-#include <tessera/train/tasks/evaluation.h>
 #include <tessera/train/tasks/sequence/lookup.h>
 #include <tessera/train/tasks/sequence/sequence.h>
 #include <tessera/train/tasks/sequence/text.h>
 #include <tessera/train/tasks/sequence/tokens.h>
+#include <tessera/train/tasks/top1_sets.h>
 
 namespace tessera {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <tessera/train/checkpoint/keep_best.h>
 #include <tessera/train/run_config.h>
-#include <tessera/train/tasks/evaluation.h>
+#include <tessera/train/tasks/top1_sets.h>
 
 namespace tessera {
 namespace {
@@ -22,15 +22,6 @@ DatasetPointer checked_for_top1(const EvaluationSet& set, const TaskContext& con
 }
 
 }  // namespace
-
-LoaderOptions evaluation_loading(const Dataset& samples, const RunConfig& config, Device device, const Group& group) {
-  return {.batch_size = std::min(config.eval.batch_size.value_or(config.samples_per_pass()), samples.size()),
-          .device = device,
-          .training = false,
-          .rank = group.rank(),
-          .ranks = group.size(),
-          .workers = config.data.shared.workers};
-}
 
 std::vector<DatasetPointer> sets_for_top1(const TaskContext& context, const std::vector<std::string>& figures) {
   std::vector<DatasetPointer> sets;

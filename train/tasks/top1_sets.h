@@ -1,13 +1,8 @@
-// What the tasks share in evaluating.
 #pragma once
 
-#include <tessera/train/data/loader.h>
 #include <tessera/train/tasks/task.h>
 
 namespace tessera {
-
-/// For a `Loader` that gives the ranks of `group` all of `samples` once, in order, in batches of `eval.batch_size`.
-LoaderOptions evaluation_loading(const Dataset& samples, const RunConfig& config, Device device, const Group& group);
 
 /// For a task whose only metric is top1: the context's evaluation sets under the training set's labels. `figures` is
 /// all that it reports of a set. Throws `InputError` if a set asks for another metric or has other classes, or if
