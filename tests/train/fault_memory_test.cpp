@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <tessera/core/allocator.h>
+#include <tessera/core/threads.h>
 #include <tessera/train/trainer.h>
 
 #include "train/small_run.h"
@@ -36,8 +37,11 @@ TESSERA_DEVICE_SUITE(LongRun);
 TEST_P(LongRun, MemoryIsFlatOverTenThousandSteps) {
   const SmallRun run(device());
   const std::vector<std::string> overrides{"train={steps: 10000, log_every: 2, checkpoint_every: 250}",
-                                           "eval.every=250", "model={widths: [4], depths: [1], embedding: 8}",
-                                           "data.size=4", "data.batch_size=4"};
+                                           "eval.every=250",
+                                           "model={widths: [4], depths: [1], embedding: 8}",
+                                           "data.size=4",
+                                           "data.batch_size=4",
+                                           "data.workers=2"};
   Holdings early;
   Holdings late;
   int64_t step = 0;
@@ -47,7 +51,11 @@ TEST_P(LongRun, MemoryIsFlatOverTenThousandSteps) {
     if (step % 20 == 0 && step > 9000) late.look(device());
     return false;
   };
+  // malloc gives a thread 3 kB of its own at its first call, which for one of many may come late.
+  const int usual = cpu_threads();
+  set_cpu_threads(2);
   train(load_run_config(run.config(), overrides), {.progress = [](std::string_view) {}, .stop_requested = look});
+  set_cpu_threads(usual);
 
   ASSERT_EQ(step, 10'000);
   EXPECT_EQ(late.tensor_bytes, early.tensor_bytes);
