@@ -103,6 +103,16 @@ struct PerRow {
   }
 };
 
+/// Adds a · bᵀ, where `a` is 2 × 2 blocks, column by column, and `b` is two side by side.
+__device__ inline void multiply_blocks(float2& upper, float2& lower, const Pack<Pair, 4>& a, Pair b_left,
+                                       Pair b_right) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(upper.x), "+f"(upper.y), "+f"(lower.x), "+f"(lower.y)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_left), "r"(b_right));
+}
+
 /// A float32 result.
 struct Sums {
   float2 blocks[4][4] = {};
@@ -115,14 +125,10 @@ struct Sums {
       for (int row = 0; row < 4; row += 2) {
 #pragma unroll
         for (int column = 0; column < 4; ++column) {
-          float2& upper = blocks[row][column];
-          float2& lower = blocks[row + 1][column];
-          asm volatile(
-              "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-              "{%0, %1, %2, %3};"
-              : "+f"(upper.x), "+f"(upper.y), "+f"(lower.x), "+f"(lower.y)
-              : "r"(a.blocks[row][inner]), "r"(a.blocks[row + 1][inner]), "r"(a.blocks[row][inner + 1]),
-                "r"(a.blocks[row + 1][inner + 1]), "r"(b.blocks[column][inner]), "r"(b.blocks[column][inner + 1]));
+          multiply_blocks(blocks[row][column], blocks[row + 1][column],
+                          {{a.blocks[row][inner], a.blocks[row + 1][inner], a.blocks[row][inner + 1],
+                            a.blocks[row + 1][inner + 1]}},
+                          b.blocks[column][inner], b.blocks[column][inner + 1]);
         }
       }
     }

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <tessera/core/autograd.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/encoding/fused.h>
@@ -45,8 +43,8 @@ void differentiate_in_one_sweep(Backward& b) {
   const Tensor d_result = aligned_rows(b.grad(0));
   const Tensor dx = b.needs(0) ? empty(x.shape(), x.options()) : Tensor{};
   const kernel::Codebook book = describe(x, b.saved(1), b.saved(2));
-  const int64_t blocks_at_once = book.depth > Sweep::widest / 2 ? 132 : 264;  // on an H100
-  const auto parts = static_cast<int>(std::clamp<int64_t>(blocks_at_once / book.samples, 1, tiles_of(book)));
+  const auto parts = static_cast<int>(
+      kernel::quickest_parts(x.device(), book.samples, tiles_of(book), Sweep::blocks_at_once(book.depth)));
   Sweep sweep{book, parts, d_result.data<bfloat16>(), dx.data<bfloat16>()};
   const Tensor sums = empty({x.size(0) * sweep.parts, sweep.sums_per_part()}, wide_options(x));
   const Tensor total = empty({sums.size(1)}, sums.options());

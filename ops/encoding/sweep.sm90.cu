@@ -39,12 +39,15 @@ struct Shared {
   static constexpr int book_rows = Backward ? 2 * words : words;
   using TileRing = Ring<tile, std::max(2 * Boxes, 8), 1>;
 
-  TileRing::Boxes descriptors;
+  union {
+    TileRing::Boxes descriptors;
+    float sums[words][Boxes * box_width + 4];  ///< At the end. Padded, so that a warp's writes meet in no bank.
+  };
   Box<book_rows> book[Boxes];
   Box<words> weights;
   float2 dots[words];  ///< Of each row of the book with its codeword.
   float2 scales[words / 2];
-  float2 tallies[tally_count][warps][words / 2];
+  Pack<float, warps> tallies[tally_count][words];
   TileRing::Barriers barriers;
   Barrier book_filled;
 };
@@ -65,20 +68,25 @@ struct Part {
   __device__ int first_row(int turn) const { return (begin + (reversed ? count - 1 - turn : turn)) * tile; }
 };
 
-/// The products of this thread's two rows in one matrix with those in another.
+/// The products of this thread's two rows in one matrix with those in another: the diagonal of a · bᵀ, which takes far
+/// fewer instructions than the sums themselves.
 struct RowDots {
-  float2 of[2] = {};
+  float2 blocks[2][2] = {};
 
   __device__ void add(const Fragments<>& a, const Fragments<>& b) {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const float2 left = a.get(i / 2, i % 2);
-      const float2 right = b.get(i / 2, i % 2);
-      of[i % 2] = {fmaf(left.x, right.x, of[i % 2].x), fmaf(left.y, right.y, of[i % 2].y)};
+    for (int i = 0; i < 2 * box_width / step_width; ++i) {
+      const int step = i / 2;
+      const int half = i % 2;
+      tiles::multiply_blocks(blocks[half][0], blocks[half][1], a.steps[step], b.steps[step][half],
+                             b.steps[step][2 + half]);
     }
   }
 
-  __device__ float total(int half) const { return over_row(of[half].x + of[half].y, Add{}); }
+  __device__ float total(int half) const {
+    const int row = tiles::own_row();
+    return __shfl_sync(~0U, row % 2 == 0 ? blocks[half][half].x : blocks[half][half].y, 4 * row + row / 2);
+  }
 };
 
 /// A number for each of this thread's codewords.
@@ -89,6 +97,8 @@ struct PerWord {
 #pragma unroll
     for (int i = 0; i < 2 * word_blocks; ++i) visit(i);
   }
+
+  __device__ static int word(int i) { return column_of(i / 2) + i % 2; }
 
   __device__ static PerWord gather(const auto& pair_in_block) {
     PerWord found;
@@ -147,7 +157,8 @@ class Sweep {
       }
       each_box([&](int box) { ring_.release(stage + box); });
     }
-    write_sums(sums);
+    stage_sums(sums);
+    write_sums();
   }
 
  private:
@@ -212,8 +223,7 @@ class Sweep {
     float largest = -infinity<float>;
     PerWord::each([&](int i) {
       distances.of[i] = Larger{}(norm - 2 * distances.of[i] + word_norms.of[i], 0.F);
-      shares.of[i] =
-          column_of(i / 2) + i % 2 < pass_.book.words ? __fmul_rn(scales.of[i], distances.of[i]) : -infinity<float>;
+      shares.of[i] = PerWord::word(i) < pass_.book.words ? __fmul_rn(scales.of[i], distances.of[i]) : -infinity<float>;
       largest = fmaxf(largest, shares.of[i]);
     });
     largest = over_row(largest, Larger{});
@@ -276,61 +286,55 @@ class Sweep {
     __syncwarp();
   }
 
-  /// Leaves every thread the whole of its codewords' tallies.
-  __device__ void join_tallies() {
-    constexpr int count = Backward ? tally_count : 1;
+  /// Through shared memory, so that the rest is a short loop of whole packs. As straight code, which runs only once, it
+  /// would spend longer on fetching its instructions.
+  __device__ void stage_sums(Product<words> (&sums)[Boxes]) {
+    meet_group();
+    each_box([&](int box) {
+      sums[box].each([&](int block, int half, float2 pair) {
+        shared_.sums[column_of(block)][box * box_width + row_of(half)] = pair.x;
+        shared_.sums[column_of(block) + 1][box * box_width + row_of(half)] = pair.y;
+      });
+    });
 #pragma unroll
-    for (int tally = 0; tally < count; ++tally) {
-      PerWord& own = tallies_[tally];
+    for (int tally = 0; tally < (Backward ? tally_count : 1); ++tally) {
       PerWord::each([&](int i) {
-        for (int distance = 4; distance < 32; distance *= 2) own.of[i] += __shfl_xor_sync(~0U, own.of[i], distance);
-        if (i % 2 == 1 && tiles::own_row() == 0)
-          shared_.tallies[tally][warp_in_group()][column_of(i / 2) / 2] = own.pair(i / 2);
+        float sum = tallies_[tally].of[i];
+        for (int distance = 4; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+        if (tiles::own_row() == 0) shared_.tallies[tally][PerWord::word(i)][warp_in_group()] = sum;
       });
     }
     meet_group();
-#pragma unroll
-    for (int tally = 0; tally < count; ++tally) {
-      tallies_[tally] = {};
-      for (const auto& of_warp : shared_.tallies[tally]) {
-        const PerWord term = PerWord::read(of_warp);
-        PerWord::each([&](int i) { tallies_[tally].of[i] += term.of[i]; });
-      }
-    }
   }
 
-  __device__ void write_sums(Product<words> (&sums)[Boxes]) {
-    join_tallies();
+  __device__ float total(Tally tally, int word) const {
+    const Pack<float, warps> terms = shared_.tallies[tally][word];
+    return terms[0] + terms[1] + terms[2] + terms[3];
+  }
+
+  __device__ void write_sums() const {
     const Codebook& book = pass_.book;
     const int64_t start = int64_t{blockIdx.x} * pass_.sums_per_part();
-    if (Backward && threadIdx.x < 4) {
-      PerWord::each([&](int i) {
-        pass_.sums[start + book.words * book.depth + column_of(i / 2) + i % 2] = tallies_[d_scales].of[i];
-      });
+    if (Backward && threadIdx.x < words) {
+      pass_.sums[start + book.words * book.depth + threadIdx.x] = total(d_scales, threadIdx.x);
     }
-    each_box([&](int box) {
-      const auto rows = Weights::read_transposed(shared_.book[box]);
-      sums[box].each([&](int block, int half, float2 pair) {
-        const auto take_off = [&](Tally tally, int first_block) {
-          pair.x -= tallies_[tally].pair(block).x * rows.get(first_block + block, half).x;
-          pair.y -= tallies_[tally].pair(block).y * rows.get(first_block + block, half).y;
-        };
-        take_off(masses, Backward ? word_blocks : 0);
-        if (Backward) take_off(pull_masses, 0);
-        const int column = box * box_width + row_of(half);
-        const auto write = [&](int word, float value) {
-          if (word >= book.words || column >= book.depth) return;
-          const int at = word * book.depth + column;
-          if (Backward || pass_.result == nullptr) {
-            (pass_.sums + start)[at] = value;
-          } else {
-            (pass_.result + start)[at] = bfloat16(value);
-          }
-        };
-        write(column_of(block), pair.x);
-        write(column_of(block) + 1, pair.y);
-      });
-    });
+    constexpr int runs = Boxes * box_width / 8;
+    const int column = threadIdx.x % runs * 8;
+    if (column >= book.depth) return;
+#pragma unroll 2
+    for (int word = threadIdx.x / runs; word < book.words; word += group_threads / runs) {
+      Pack<float, 8> values = load<8>(shared_.sums[word] + column);
+      const auto take_off = [&](Tally tally, int row) {
+        const float mass = total(tally, word);
+        const auto run = load<8>(shared_.book[column / box_width].run(row, column % box_width));
+        TESSERA_EACH_LANE
+        for (int i = 0; i < 8; ++i) values[i] -= mass * run[i];
+      };
+      take_off(masses, Backward ? words + word : word);
+      if (Backward) take_off(pull_masses, word);
+      const int64_t at = start + word * book.depth + column;
+      pass_.result != nullptr ? tiles::save_rounded(pass_.result + at, values) : save(pass_.sums + at, values);
+    }
   }
 
   const SweepDescriptors& pass_;
@@ -342,7 +346,7 @@ class Sweep {
 };
 
 template <int Boxes, bool Backward>
-__global__ void __launch_bounds__(group_threads + 32, Boxes* box_width > SweepDescriptors::widest / 2 ? 1 : 2)
+__global__ void __launch_bounds__(group_threads + 32, SweepDescriptors::blocks_at_once(Boxes* box_width))
     sweep(const __grid_constant__ SweepDescriptors pass, const __grid_constant__ Maps maps) {
   auto& shared = shared_memory<Shared<Boxes, Backward>>();
   if (threadIdx.x == 0) {

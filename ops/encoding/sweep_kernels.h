@@ -18,6 +18,9 @@ struct SweepDescriptors {
   float* sums;
   bfloat16* result;  ///< In place of `sums`, if there is one part.
 
+  /// On one multiprocessor.
+  static constexpr int blocks_at_once(int depth) { return depth > widest / 2 ? 1 : 2; }
+
   constexpr int sums_per_part() const { return book.words * book.depth + (d_result != nullptr ? most_words : 0); }
 };
 

@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include <cudaTypedefs.h>
 
 #include <tessera/core/error.h>
+#include <tessera/core/kernel/geometry.h>
 #include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/hopper/launch.cuh>
 
@@ -28,9 +31,18 @@ bool is_hopper(Device device) {
   return device.is_cuda() && attribute_of(device, cudaDevAttrComputeCapabilityMajor) == 9;
 }
 
-namespace hopper {
+int64_t quickest_parts(Device device, int64_t jobs, int64_t tiles, int blocks_at_once) {
+  const int64_t wave = blocks_at_once * attribute_of(device, cudaDevAttrMultiProcessorCount);
+  const auto cost = [&](int64_t parts) {
+    constexpr int64_t start = 2;  // what a block's start costs, in tiles
+    return divide_up(parts * jobs, wave) * (divide_up(tiles, parts) + start);
+  };
+  int64_t best = 1;
+  for (int64_t parts = 2; parts <= std::min(tiles, wave); ++parts) best = cost(parts) < cost(best) ? parts : best;
+  return best;
+}
 
-int multiprocessors(Device device) { return attribute_of(device, cudaDevAttrMultiProcessorCount); }
+namespace hopper {
 
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count) {
   static const auto encode = find_encoder();

@@ -43,17 +43,6 @@ struct Fragments {
     return found;
   }
 
-  __device__ static Fragments read_transposed(const Box<Columns>& box) {
-    Fragments found;
-    each_step(found, [&](int step, auto& words) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                   : "r"(line(box, 2 * step + lane_block(), 2 * warp_in_group() + lane_half()))
-                   : "memory");
-    });
-    return found;
-  }
-
   __device__ void write(Box<64>& box) const {
     each_step(*this, [&](int step, const auto& words) {
       asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
@@ -88,8 +77,7 @@ struct Fragments {
   __device__ static int lane_block() { return threadIdx.x / 16 % 2; }
 
   __device__ static uint32_t line(const auto& box, int block_row, int block_column) {
-    const int row = threadIdx.x % 8;
-    return address(&box) + ((8 * block_row + row) * box_width + 8 * (block_column ^ row)) * uint32_t{sizeof(bfloat16)};
+    return address(box.run(8 * block_row + threadIdx.x % 8, 8 * block_column));
   }
 };
 

@@ -15,12 +15,15 @@ constexpr int group_threads = 128;  ///< Of a warpgroup.
 template <int Rows>
 struct alignas(1024) Box {
   bfloat16 values[Rows][box_width];
+
+  /// Where the 8 values from `column`, a multiple of 8, lie.
+  TESSERA_HOST_DEVICE const bfloat16* run(unsigned row, unsigned column) const {
+    return values[row] + (column ^ row % 8 * 8);
+  }
 };
 
 /// Describes `count` contiguous matrices to the copy engine. Outside a matrix, loads give zeros and stores do nothing.
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count = 1);
-
-int multiprocessors(Device device);
 
 /// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.
 class ClusterLaunch {

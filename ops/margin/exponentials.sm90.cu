@@ -6,6 +6,7 @@
 
 #include <tessera/core/kernel/geometry.h>
 #include <tessera/core/kernel/math.h>
+#include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/hopper/product.cuh>
 #include <tessera/ops/hopper/warpgroup.cuh>
 #include <tessera/ops/margin/hopper_kernels.h>
@@ -167,15 +168,7 @@ void launch(Device device, const Exponentials& pass) {
 }  // namespace
 
 int64_t exponential_parts(Device device, int64_t count, int64_t columns) {
-  const int64_t at_once = multiprocessors(device);
-  const int64_t tiles = divide_up(count, tile_classes);
-  const auto cost = [&](int64_t parts) {
-    constexpr int64_t start = 2;  // what a block's start costs, in tiles
-    return divide_up(parts * divide_up(columns, block_samples), at_once) * (divide_up(tiles, parts) + start);
-  };
-  int64_t best = 1;
-  for (int64_t parts = 2; parts <= std::min(tiles, at_once); ++parts) best = cost(parts) < cost(best) ? parts : best;
-  return best;
+  return quickest_parts(device, divide_up(columns, block_samples), divide_up(count, tile_classes));
 }
 
 void launch_on_hopper(Device device, const Exponentials& pass) {
