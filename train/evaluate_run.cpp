@@ -28,9 +28,20 @@ void require_trained_shape(const EvaluationSet& set, const Dataset& training) {
   }
 }
 
+/// `chosen`, or what the choice falls back to if its class rows are damaged. Only the task knows that it needs them.
+Checkpoint with_sound_class_rows(const Checkpoint& chosen, const std::filesystem::path& path, SavedRunOptions options,
+                                 const Group& group) {
+  try {
+    chosen.verify_class_rows();
+    return chosen;
+  } catch (const DamagedCheckpoint&) {
+    options.needs_class_rows = true;
+    return together(group, [&] { return open_saved_checkpoint(path, options, group).value(); });
+  }
+}
+
 void restore(const nn::Module& module, const Checkpoint& checkpoint, const Group& group) {
   const TrainingState state = training_state(module);
-  if (!state.shard.empty()) checkpoint.verify_class_rows();
   // A module that was made without its head has no place for the head's counters.
   const bool headless = state.shard.empty() && std::ranges::any_of(checkpoint.manifest().files, &FileRecord::is_shard);
   together(group, [&] {
@@ -48,8 +59,7 @@ MetricsRecord evaluate_run(const std::filesystem::path& path, const SavedRunOpti
   const RunConfig config =
       together(world, [&] { return load_config_to_evaluate(path, options, registry, world.size()); });
   const TensorOptions compute = join_ranks(config, world);
-  const std::optional<Checkpoint> checkpoint =
-      together(world, [&] { return open_saved_checkpoint(path, options, world); });
+  std::optional<Checkpoint> checkpoint = together(world, [&] { return open_saved_checkpoint(path, options, world); });
 
   // Outside weights come without a training set, and are taken to fit the first evaluation set's samples.
   DatasetPointer training =
@@ -63,6 +73,8 @@ MetricsRecord evaluate_run(const std::filesystem::path& path, const SavedRunOpti
   const TaskContext context{config, training, evaluation, compute, world};
   const std::unique_ptr<Task> task = make_task(context);
   if (checkpoint) {
+    if (!training_state(task->module()).shard.empty())
+      checkpoint = with_sound_class_rows(*checkpoint, path, options, world);
     restore(task->module(), *checkpoint, world);
   } else {
     together(world, [&] { load_outside_weights(network_of(task->module(), config.model.weights.place), config); });

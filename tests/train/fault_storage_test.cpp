@@ -151,6 +151,46 @@ TEST_F(Storage, NoFlippedBitOrCutPassesForACheckpoint) {
   expect_nothing_lost();
 }
 
+TEST_F(Storage, CommandsFallBackFromDamageToTheFilesThatTheyRead) {
+  ASSERT_TRUE(succeeded(run.train()));
+  const std::string folder = run.output();
+  const fs::path image = run.scratch().write("gallery/a/face.pgm", "P5 8 8 255\n" + std::string(64, 'x'));
+  const fs::path out = run.scratch().path() / "out";
+  const auto results_of = [&](const Words& command) {
+    fs::remove_all(out);
+    fs::create_directory(out);
+    const Outcome outcome = run_command(command);
+    EXPECT_TRUE(succeeded(outcome));
+    return std::pair(outcome.output, files_below(out));
+  };
+  const std::pair<Words, bool> commands[] = {
+      {{"eval", folder, "eval.metrics=top1"}, true},
+      {{"eval", folder, "eval.metrics=recall_at_1"}, false},
+      {{"predict", folder, image}, true},
+      {{"predict", folder, image, "--gallery", image.parent_path().parent_path()}, false},
+      {{"export", folder, "-o", out / "net.safetensors", "--classes"}, true},
+      {{"export", folder, "-o", out / "net.safetensors"}, false},
+      {{"embed", folder, image, "-o", out / "rows.npy"}, false}};
+  for (const auto& [command, reads_class_rows] : commands) {
+    const Words last = command + Words{"--checkpoint", "12"};
+    const auto of_last = results_of(last);
+    const auto of_earlier = results_of(command + Words{"--checkpoint", "4"});
+    for (const auto& [name, is_read] : {std::pair{"model.safetensors", true},
+                                        {"shard-0.safetensors", reads_class_rows},
+                                        {"optimizer.safetensors", false}}) {
+      SCOPED_TRACE(text("{} with a damaged {}", ::testing::PrintToString(command), name));
+      const fs::path file = run.checkpoint(12) / name;
+      const std::string whole = read_file(file);
+      fs::resize_file(file, 100);
+      EXPECT_TRUE(results_of(command) == (is_read ? of_earlier : of_last));
+      if (is_read) {
+        EXPECT_TRUE(failed(run_command(last), 2, text("{}: it has 100 bytes", name)));
+      }
+      run.scratch().write(file, whole);
+    }
+  }
+}
+
 TEST_F(Storage, NoCommandTouchesFilesThatItDidNotWrite) {
   const fs::path image = run.scratch().write("run/face.pgm", "P5 8 8 255\n" + std::string(64, 'x'));
   const char* const names[] = {"config.yaml.partial",

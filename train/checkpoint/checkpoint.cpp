@@ -161,19 +161,20 @@ bool is_checkpoint_file(const std::string& name) {
 }
 
 Checkpoint::Checkpoint(fs::path folder, Group group, Check check)
-    : folder_(std::move(folder)), group_(std::move(group)) {
+    : folder_(std::move(folder)), group_(std::move(group)), check_(check) {
   agree_on_damage([&] {
     const fs::path path = folder_ / manifest_file;
     require<DamagedCheckpoint>(size_of_file(path) <= max_manifest_bytes, "{}: it is too large for a manifest", path);
     manifest_ = parse_manifest(read_whole_file(path), path);
     verify_share([&](const FileRecord& file) {
-      return check == Check::everything || (!file.is_shard() && file.name != optimizer_file);
+      if (file.is_shard()) return check != Check::network;
+      return file.name != optimizer_file || check == Check::everything;
     });
   });
 }
 
 void Checkpoint::verify_class_rows() const {
-  agree_on_damage([this] { verify_share(&FileRecord::is_shard); });
+  if (check_ == Check::network) agree_on_damage([this] { verify_share(&FileRecord::is_shard); });
 }
 
 void Checkpoint::agree_on_damage(const std::function<void()>& look) const {

@@ -43,12 +43,12 @@ bool is_checkpoint_file(const std::string& name);
 class Checkpoint {
  public:
   /// Inference needs no optimiser, and often no class rows, which can be a thousand times the network's size.
-  enum class Check { everything, network };
+  enum class Check { everything, network_and_class_rows, network };
 
   /// The ranks of `group` read each file to check once between them, and all throw `DamagedCheckpoint` if one is not as
   /// the manifest says.
   explicit Checkpoint(std::filesystem::path folder, Group group = {}, Check check = Check::everything);
-  /// The same for the shards, which `Check::network` leaves out.
+  /// The same for the shards, if `Check::network` left them out.
   void verify_class_rows() const;
 
   const std::filesystem::path& folder() const { return folder_; }
@@ -72,6 +72,7 @@ class Checkpoint {
 
   std::filesystem::path folder_;
   Group group_;
+  Check check_;
   Manifest manifest_;
 };
 

@@ -102,8 +102,8 @@ std::optional<Checkpoint> CheckpointStore::open_last() const {
     try {
       return open(left.back());
     } catch (const DamagedCheckpoint& damage) {
-      require<InputError>(left.size() > 1, "{}. No sound checkpoint is left; to start afresh, choose another output.",
-                          damage.what());
+      require<InputError>(left.size() > 1, "{}. No sound checkpoint is left{}.", damage.what(),
+                          check_ == Checkpoint::Check::everything ? "; to start afresh, choose another output" : "");
       log_warning("{}. Falling back to the checkpoint before it.", damage.what());
     }
   }

@@ -26,6 +26,7 @@ void run_export(const ExportArguments& arguments, const Registry& registry) {
   check_export_path(arguments.output);
   SavedRunOptions options = arguments.run.options();
   options.overrides.insert(options.overrides.begin(), {"device=cpu", "precision=fp32"});
+  options.needs_class_rows = arguments.classes;
   const SavedRun run(arguments.run.path, options, registry);
   const ExportOptions contents{.normalize = !arguments.unnormalized, .classes = arguments.classes};
   for (const auto& path : export_run(run, arguments.output, contents)) {

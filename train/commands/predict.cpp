@@ -37,7 +37,9 @@ std::string to_csv(const std::vector<ImageFile>& files, const TopK& best, const 
 void predict(const PredictArguments& arguments, const Registry& registry) {
   const ImageArguments& images = arguments.images;
   require<InputError>(arguments.top >= 1, "--top is {}, but must be at least 1", arguments.top);
-  const SavedRun run(images.run.path, images.run_options(), registry);
+  SavedRunOptions source = images.run_options();
+  source.needs_class_rows = arguments.gallery.empty();
+  const SavedRun run(images.run.path, source, registry);
   const std::vector<ImageFile> files = images.files();
   const EmbedOptions options{.flip = images.flip, .normalize = false};  // a linear head needs the features as they are
   std::optional<Gallery> gallery;

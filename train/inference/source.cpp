@@ -72,7 +72,8 @@ std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& pat
     require<InputError>(choice.kind == best_or_last, "--checkpoint is for a run folder, and not for model.weights");
     return std::nullopt;
   }
-  const CheckpointStore store(RunPaths{path}.checkpoints(), group, Checkpoint::Check::network);
+  const auto check = options.needs_class_rows ? Checkpoint::Check::network_and_class_rows : Checkpoint::Check::network;
+  const CheckpointStore store(RunPaths{path}.checkpoints(), group, check);
   if (choice.kind == step) return store.open(choice.step);
   if (const std::optional<BestRecord> record = choice.kind == last ? std::nullopt : store.best()) {
     log_info("Using the best checkpoint, of step {}: {} {:.4f}", record->step, record->metric, record->value);

@@ -11,6 +11,8 @@ namespace tessera {
 struct SavedRunOptions {
   CheckpointChoice checkpoint;
   std::vector<std::string> overrides;  ///< Of the run's config, such as "device=cpu".
+  /// Checks the class rows on opening, so that damage to them leads to an earlier checkpoint and not to an error later.
+  bool needs_class_rows = false;
 };
 
 /// The config, fit for this machine: unless the overrides insist, a run that asked for a GPU and
@@ -18,8 +20,8 @@ struct SavedRunOptions {
 RunConfig load_saved_config(const std::filesystem::path& path, std::span<const std::string> overrides,
                             const Registry& registry, int ranks = 1);
 
-/// The chosen checkpoint, of which only the network's files are checked yet. Logs which it is. There is none for a
-/// config file, or if the overrides name `model.weights`.
+/// The chosen checkpoint, of which only the needed files are checked yet. Logs which it is. There is none for a config
+/// file, or if the overrides name `model.weights`.
 std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& path, const SavedRunOptions& options,
                                                 const Group& group = {});
 

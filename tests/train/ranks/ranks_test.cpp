@@ -185,6 +185,9 @@ TEST_F(Jobs, ResumeBitForBitAndSpeakOnce) {
   ASSERT_TRUE(succeeded(train_on(2, unbroken, {})));
   ASSERT_TRUE(succeeded(train_on(2, run, {"train.stop_at=6", "train.checkpoint_every=3"})));
   fs::resize_file(run.checkpoint(6) / "shard-1.safetensors", 100);  // which rank 1 checks
+  const Outcome evaluation = Job(2, eval_command(run, {})).finish();
+  ASSERT_TRUE(succeeded(evaluation));
+  EXPECT_EQ(json_number(evaluation.output, "step"), 3);
 
   const Outcome outcome = train_on(2, run, {});
   ASSERT_TRUE(succeeded(outcome));
