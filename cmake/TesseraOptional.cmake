@@ -1,3 +1,19 @@
+include(CheckSourceCompiles)
+
+# Sets `result` to 1 or 0. CMake finds the system's headers even for a compiler with a root of its own, such as conda's,
+# which cannot use them.
+function(tessera_compiler_sees result folder header)
+  set(CMAKE_REQUIRED_INCLUDES ${folder})
+  set(CMAKE_REQUIRED_QUIET ON)
+  string(MAKE_C_IDENTIFIER "TESSERA_SEES_${folder}/${header}" seen)
+  check_source_compiles(CXX "#if __has_include(<${header}>)\nint main() {}\n#endif" ${seen})
+  if(${seen})
+    set(${result} 1 PARENT_SCOPE)
+  else()
+    set(${result} 0 PARENT_SCOPE)
+  endif()
+endfunction()
+
 # Gives `target` an optional `header` and its `libraries`, if all are installed and TESSERA_<name> is not OFF. The given
 # sources, which alone may use them, see the outcome as TESSERA_WITH_<name>.
 function(tessera_link_optional target name header libraries)
@@ -13,7 +29,9 @@ function(tessera_link_optional target name header libraries)
       list(APPEND paths ${${name}_${library}_LIBRARY})
     endforeach()
     if(${name}_INCLUDE_DIR AND NOT paths MATCHES "-NOTFOUND")
-      set(found 1)
+      tessera_compiler_sees(found ${${name}_INCLUDE_DIR} ${header})
+    endif()
+    if(found)
       target_include_directories(${target} SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
       target_link_libraries(${target} PRIVATE ${paths})
     elseif(TESSERA_${name} STREQUAL "AUTO")

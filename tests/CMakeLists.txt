@@ -42,6 +42,8 @@ if(TESSERA_WITH_MPI)
 endif()
 
 add_test(NAME Project.LayersIncludeOnlyLowerOnes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/layers.sh ${TESSERA_LAYERS})
+add_test(NAME Project.ConfiguresWithToolsLikeCondas
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/toolchains.sh ${CMAKE_CUDA_COMPILER})
 add_test(NAME Project.AnOutsideProjectUsesTheInstalledPackage
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/install.sh ${PROJECT_BINARY_DIR})
 add_test(NAME Project.AnOutsideProjectFetchesItAndBuildsWithoutCudaOrMpi
