@@ -27,7 +27,7 @@ dependencies:
   - gtest
   # For several ranks. Leave it out to use the cluster's own MPI.
   - openmpi
-  # For GPUs. Leave them out to build for the CPU only.
+  # For GPUs. For the CPU only, leave them out and give CMake -DTESSERA_CUDA=OFF.
   - cuda-version=13.0
   - cuda-nvcc
   - cuda-cudart-dev
