@@ -7,10 +7,10 @@
 #define TESSERA_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define TESSERA_NAMES_64 \
   TESSERA_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TESSERA_NAMES_128                                                                \
-  TESSERA_NAMES_64                                                                       \
-      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TESSERA_NAMES_128                                                            \
+  TESSERA_NAMES_64                                                                   \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TESSERA_BLOCK(at) "+f"(values[at][0].x), "+f"(values[at][0].y), "+f"(values[at][1].x), "+f"(values[at][1].y)
 #define TESSERA_BLOCKS(at) TESSERA_BLOCK(at), TESSERA_BLOCK(at + 1), TESSERA_BLOCK(at + 2), TESSERA_BLOCK(at + 3)
 #define TESSERA_VALUES_32 TESSERA_BLOCKS(0)
