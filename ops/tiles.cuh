@@ -15,6 +15,12 @@ constexpr int side = 32;
 __device__ inline int own_row() { return threadIdx.x % 32 / 4; }
 __device__ inline int own_column() { return threadIdx.x % 4 * 2; }
 
+/// Over the four threads that share a row.
+__device__ inline float over_row(float value, const auto& combine) {
+  value = combine(value, __shfl_xor_sync(~0U, value, 1));
+  return combine(value, __shfl_xor_sync(~0U, value, 2));
+}
+
 /// Two bfloat16 values.
 using Pair = uint32_t;
 
@@ -91,10 +97,7 @@ struct PerRow {
   /// Over the four threads that share the rows.
   __device__ void join(const auto& combine) {
 #pragma unroll
-    for (float& value : of) {
-      value = combine(value, __shfl_xor_sync(~0U, value, 1));
-      value = combine(value, __shfl_xor_sync(~0U, value, 2));
-    }
+    for (float& value : of) value = over_row(value, combine);
   }
 
   /// The numbers of this thread's two columns of a block, in a product with the transpose.

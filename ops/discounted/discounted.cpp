@@ -26,13 +26,16 @@ struct Gamma {
   Tensor tensor;
 };
 
+/// Contiguous, and aligned on a GPU, whose kernel alone reads packs. It may be undefined.
+Tensor readable(const Tensor& x) { return x.defined() && !x.device().is_cuda() ? x.contiguous() : aligned_rows(x); }
+
 /// The sums along the last axis, outside autograd.
 Tensor scan(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side) {
   const NoGrad no_grad;
   const Tensor y = empty(x.shape(), x.options());
   if (y.numel() == 0) return y;
-  const Tensor terms = aligned_rows(x);
-  const Tensor cuts = aligned_rows(done);
+  const Tensor terms = readable(x);
+  const Tensor cuts = readable(done);
   const Tensor gammas = gamma.tensor.defined() ? gamma.tensor.to(DType::float64).contiguous() : Tensor{};
   dispatch_floating(x.dtype(), [&]<class T>() {
     const kernel::Scan<T> work{.y = y.data<T>(),

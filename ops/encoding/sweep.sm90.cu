@@ -5,8 +5,7 @@
 //   the tile's transpose times the weights adds to the sums, which stay in registers;
 //   backward, the weights times the codebook give dx, which replaces the tile and leaves by the copy engine.
 //
-// All that takes less time than the tile's bytes do. Both sums cancel where a descriptor is near its codeword, so
-// whatever multiplies x also multiplies c, rounded alike.
+// Both sums cancel where a descriptor is near its codeword, so whatever multiplies x also multiplies c, rounded alike.
 #include <algorithm>
 
 #include <tessera/core/kernel/math.h>
@@ -52,20 +51,20 @@ struct Shared {
   Barrier book_filled;
 };
 
-/// This block's tiles.
+/// This block's tiles. Backward the last comes first, as the cache may still have it from the forward pass.
+template <bool Backward>
 struct Part {
   int sample;
   int begin;
   int count;
-  bool reversed;  ///< Backward the last comes first, as the cache may still have it from the forward pass.
 
-  __device__ Part(const SweepDescriptors& pass, bool backward) : sample(blockIdx.x / pass.parts), reversed(backward) {
+  __device__ explicit Part(const SweepDescriptors& pass) : sample(blockIdx.x / pass.parts) {
     const int64_t tiles = divide_up(pass.book.length, tile);
     begin = static_cast<int>(blockIdx.x % pass.parts * tiles / pass.parts);
     count = static_cast<int>((blockIdx.x % pass.parts + 1) * tiles / pass.parts) - begin;
   }
 
-  __device__ int first_row(int turn) const { return (begin + (reversed ? count - 1 - turn : turn)) * tile; }
+  __device__ int first_row(int turn) const { return (begin + (Backward ? count - 1 - turn : turn)) * tile; }
 };
 
 /// The products of this thread's two rows in one matrix with those in another: the diagonal of a · bᵀ, which takes far
@@ -339,7 +338,7 @@ class Sweep {
 
   const SweepDescriptors& pass_;
   const Maps& maps_;
-  const Part part_{pass_, Backward};
+  const Part<Backward> part_{pass_};
   Memory& shared_ = shared_memory<Memory>();
   Memory::TileRing ring_{shared_.descriptors, shared_.barriers};
   PerWord tallies_[tally_count];

@@ -15,11 +15,7 @@ __device__ inline int warp_in_group() { return threadIdx.x % group_threads / 32;
 __device__ inline int row_of(int half) { return warp_in_group() * warp_rows + tiles::own_row() + 8 * half; }
 __device__ inline int column_of(int block) { return 8 * block + tiles::own_column(); }
 
-/// Over the four threads that share a row.
-__device__ inline float over_row(float value, const auto& combine) {
-  value = combine(value, __shfl_xor_sync(~0U, value, 1));
-  return combine(value, __shfl_xor_sync(~0U, value, 2));
-}
+using tiles::over_row;
 
 /// Such a matrix in bfloat16. The writers leave a box as the copy engine and the tensor cores expect it.
 template <int Columns = box_width>

@@ -44,7 +44,7 @@ void join_gradients(Backward& b, const std::vector<ProjectionPart>& parts, const
         kernel::JoinGradients<T>{lay_out<T>(parts, outputs, gradients), dx.data<T>(), sums.data<Wide<T>>()});
   });
   b.give(0, dx);
-  if (b.needs(1)) finish_column_sums(b, 1, sums);
+  finish_column_sums(b, 1, sums);
 }
 
 }  // namespace

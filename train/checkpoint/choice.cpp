@@ -1,6 +1,6 @@
 #include <tessera/core/error.h>
 #include <tessera/train/checkpoint/choice.h>
-#include <tessera/train/files/rows.h>
+#include <tessera/train/files/words.h>
 
 namespace tessera {
 

@@ -5,7 +5,7 @@
 #include <tessera/ops/ops.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/data/pairs/pair_set.h>
-#include <tessera/train/files/rows.h>
+#include <tessera/train/files/words.h>
 #include <tessera/train/inference/features.h>
 #include <tessera/train/metrics/accuracy.h>
 #include <tessera/train/metrics/loading.h>

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <tessera/train/checkpoint/keep_best.h>
 #include <tessera/train/run_config.h>
 #include <tessera/train/tasks/top1_sets.h>
