@@ -50,6 +50,9 @@ add_test(NAME Project.AnOutsideProjectFetchesItAndBuildsWithoutCudaOrMpi
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/fetch.sh)
 set_tests_properties(Project.AnOutsideProjectFetchesItAndBuildsWithoutCudaOrMpi PROPERTIES TIMEOUT 1800)
 
+add_test(NAME Released.HeadersAndExamplesWorkWithTheInstalledPackage
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/released/headers.sh ${PROJECT_BINARY_DIR} ${launch})
+
 set(examples training_loop extension embed_threads)
 if(TESSERA_WITH_MPI)
   list(APPEND examples sharded_classifier)

@@ -14,7 +14,7 @@ if [[ ! -x $python/mypy ]]; then
 fi
 
 files=("$@")
-(($# > 0)) || mapfile -t files < <(git ls-files)
+(($# > 0)) || mapfile -t files < <(git ls-files ':!tests/golden/release1')
 matching() { printf '%s\n' "${files[@]}" | grep -E "$1" || true; }
 
 matching '\.(h|cpp|cuh|cu)$' | xargs -r clang-format-19 --dry-run --Werror

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the example $1 from the folder $2, and checks what it prints. Further arguments launch a job, given its size.
+# EXAMPLES names the folder of their sources, if that is not tools/examples.
 source "$(dirname "$0")/common.sh"
 PATH=$2:$PATH
 example=$1
@@ -20,7 +21,7 @@ case $example in
     loss_falls_tenfold <sharded
     ;;
   extension)
-    config=$root/tools/examples/extension/spirals.yaml
+    config=${EXAMPLES:-$root/tools/examples}/extension/spirals.yaml
     extension train "$config" | top1_above 0.95
     extension eval runs/spirals | top1_above 0.95
     # Only the head learns here, so the figure above is owed to the operator's gradient.

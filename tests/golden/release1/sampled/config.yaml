@@ -1,0 +1,108 @@
+# Written by `tessera train`: this run's config, with every default.
+seed: 0
+task:
+  type: classify
+device: cpu
+precision: auto
+deterministic: true
+output: sampled
+data:
+  train:
+    type: synthetic
+    classes: 41
+    samples: 164
+    noise: 0.5
+    augment:
+      crop: 1
+      aspect: 1
+      shift: 1
+      flip: true
+      brightness: 0
+      contrast: 0
+      saturation: 0
+      hue: 0
+  eval:
+    type: synthetic
+    metrics: []
+    gallery: null
+    classes: 41
+    samples: 123
+    noise: 0.5
+    augment:
+      crop: 1
+      aspect: 1
+      shift: 0
+      flip: false
+      brightness: 0
+      contrast: 0
+      saturation: 0
+      hue: 0
+  size: [8]
+  fit: stretch
+  channels: 1
+  mean: [0.5]
+  std: [0.5]
+  background: [1]
+  max_pixels: 134217728
+  on_error: stop
+  max_skipped: 1000
+  preload: false
+  batch_size: 12
+  workers: 0
+model:
+  type: iresnet
+  weights: null
+  freeze_through: null
+  freeze_statistics: false
+  widths: [4]
+  depths: [1]
+  embedding: 8
+  dropout: 0
+  sync_bn: true
+head:
+  type: arcface
+  label_smoothing: 0
+  sample_rate: 0.5
+  sub_centers: 2
+  workspace: 0
+  margin: 0.3
+  cos_margin: 0
+  scale: 16
+  monotonic: true
+optimizer:
+  type: adamw
+  groups: [{match: [head.*], lr_scale: 2, weight_decay: null}]
+  backbone_lr_scale: 1
+  lr: 0.01
+  beta1: 0.9
+  beta2: 0.999
+  eps: 1e-08
+  weight_decay: 0.05
+schedule:
+  type: cosine
+  warmup: 2
+  floor: 0
+train:
+  epochs: 1
+  steps: 12
+  clip_norm: 5
+  accumulate: 1
+  init_from: null
+  stop_at: null
+  max_time: null
+  log_every: 1
+  log_grad_norms: false
+  checkpoint_every: 6
+  keep_checkpoints: 3
+  graph: true
+eval:
+  metrics: [top1, top5, recall_at_1, map]
+  every: 6
+  batch_size: null
+  flip: false
+  fars: [0.01, 0.001]
+  best: ""
+  lowest_is_best: false
+distributed:
+  timeout: 10m
+  share_gpus: false
