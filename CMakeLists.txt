@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(tessera VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TESSERA_TESTS "Build the tests and the examples" OFF)
+include(CMakeDependentOption)
+cmake_dependent_option(TESSERA_UNITY "Compile each folder as one unit, which is faster from clean" ON "NOT TESSERA_TESTS" OFF)
 option(TESSERA_WERROR "Treat compiler warnings as errors" OFF)
 set(TESSERA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF or AUTO")
 set(TESSERA_MPI AUTO CACHE STRING "Build for several ranks: ON, OFF or AUTO")

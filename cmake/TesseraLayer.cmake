@@ -17,6 +17,23 @@ function(tessera_compile_options target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${cxx}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda}>")
 endfunction()
 
+# Most of a source's time goes into the headers that it shares with its neighbours, so those of a folder become one unit.
+function(tessera_compile_together target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "cuda|mpi|nccl")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "in_${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set(headers algorithm any chrono cmath deque filesystem fstream functional map mutex optional span sstream
+              unordered_map tessera/core/tensor.h)
+  list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
+
 # Makes the current folder the library tessera::NAME, whose headers are included as <tessera/NAME/...>.
 # Every source below the folder is compiled. Those that need CUDA are *.cu, or have "cuda" in their path; mpi.cpp
 # and nccl.cpp need what they are named for. *.sm90.cu are compiled for Hopper alone, and chosen at run time.
@@ -40,6 +57,9 @@ function(tessera_layer name)
   add_library(tessera::${name} ALIAS tessera_${name})
   set_target_properties(tessera_${name} PROPERTIES EXPORT_NAME ${name})
   tessera_compile_options(tessera_${name})
+  if(TESSERA_UNITY)
+    tessera_compile_together(tessera_${name})
+  endif()
 
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/tessera)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/tessera/${name} SYMBOLIC)

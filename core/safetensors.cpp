@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include <tessera/core/copy.h>
+#include <tessera/core/float16.h>
 #include <tessera/core/safetensors.h>
 
 namespace tessera {
@@ -36,15 +37,6 @@ void in_pieces(const Tensor& tensor, const std::function<void(const Tensor&)>& v
 
 /// No tensor has this type, so it is read as float32, which holds each of its values.
 constexpr std::string_view float16_name = "F16";
-
-float from_float16(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  const float magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                          : exponent == 0 ? fraction * 0x1p-24F
-                                          : std::bit_cast<float>((exponent + 127 - 15) << 23 | fraction << 13);
-  return bits >> 15 != 0 ? -magnitude : magnitude;
-}
 
 std::ifstream open_for_reading(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);

@@ -11,9 +11,9 @@ Strides strides_in_order(const Shape& shape, const Axes& outermost_first) {
   element_count(shape);  // rules out an overflow below
   Strides strides(shape.size());
   int64_t stride = 1;
-  for (size_t place = shape.size(); place-- > 0;) {
-    strides[outermost_first[place]] = stride;
-    stride *= std::max<int64_t>(shape[outermost_first[place]], 1);
+  for (size_t position = shape.size(); position-- > 0;) {
+    strides[outermost_first[position]] = stride;
+    stride *= std::max<int64_t>(shape[outermost_first[position]], 1);
   }
   return strides;
 }
@@ -48,15 +48,15 @@ Strides channels_last_strides(const Shape& shape) {
 }
 
 Strides dense_strides_like(const Shape& shape, const Strides& model) {
-  // Repeated axes and axes of one element say nothing about the order, so they keep their places.
-  Axes places;
+  // Repeated axes and axes of one element say nothing about the order, so they keep their positions.
+  Axes positions;
   for (const int64_t axis : every_axis(shape)) {
-    if (shape[axis] > 1 && model[axis] != 0) places.push_back(axis);
+    if (shape[axis] > 1 && model[axis] != 0) positions.push_back(axis);
   }
-  Axes sorted = places;
+  Axes sorted = positions;
   std::stable_sort(sorted.begin(), sorted.end(), [&](int64_t a, int64_t b) { return model[a] > model[b]; });
   Axes order = every_axis(shape);
-  for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
+  for (size_t i = 0; i < positions.size(); ++i) order[positions[i]] = sorted[i];
   return strides_in_order(shape, order);
 }
 

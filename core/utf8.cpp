@@ -5,13 +5,13 @@
 
 namespace tessera {
 
-Character first_character(std::string_view words) {
-  const auto lead = static_cast<uint8_t>(words.front());
+Character first_character(std::string_view input) {
+  const auto lead = static_cast<uint8_t>(input.front());
   const size_t length = std::countl_one(lead);
   if (length == 0) return {lead, 1};
-  if (length == 1 || length > 4 || length > words.size()) return {};
+  if (length == 1 || length > 4 || length > input.size()) return {};
   char32_t code = lead & 0x7F >> length;
-  for (const char byte : words.substr(1, length - 1)) {
+  for (const char byte : input.substr(1, length - 1)) {
     if ((byte & 0xC0) != 0x80) return {};
     code = code << 6 | (byte & 0x3F);
   }

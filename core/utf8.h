@@ -9,7 +9,7 @@ struct Character {
   size_t bytes = 0;  ///< 0 if it is not well-formed UTF-8.
 };
 
-/// The one that `words`, which are not empty, begin with.
-Character first_character(std::string_view words);
+/// The one that `input`, which is not empty, begins with.
+Character first_character(std::string_view input);
 
 }  // namespace tessera

@@ -1,12 +1,18 @@
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cctype>
 #include <cstdlib>
+#include <fstream>
 #include <mutex>
 #include <set>
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <tessera/core/log.h>
+#include <tessera/core/threads.h>
+#include <tessera/distributed/collectively.h>
 #include <tessera/distributed/communicator.h>
 #include <tessera/distributed/job.h>
 
@@ -40,6 +46,21 @@ std::pair<int64_t, std::string_view> launched_tasks() {
     return {std::strtol(value, nullptr, 10), name};
   }
   return {1, ""};
+}
+
+/// An affinity mask counts hardware threads, of which a core often has two.
+int threads_per_core() {
+  std::ifstream mask(text("/sys/devices/system/cpu/cpu{}/topology/thread_siblings", sched_getcpu()));
+  int threads = 0;
+  for (char digit = 0; mask >> digit;) {
+    if (std::isxdigit(digit) != 0) threads += std::popcount(std::stoul(std::string{digit}, nullptr, 16));
+  }
+  return std::max(threads, 1);
+}
+
+bool bound_to_one_core() {
+  const int core = threads_per_core();
+  return usable_cores() <= core && sysconf(_SC_NPROCESSORS_CONF) > core;
 }
 
 }  // namespace
@@ -90,6 +111,17 @@ void set_stall_handler(std::function<void(const std::string&)> handler) {
 void report_stall(const std::string& message) {
   const std::scoped_lock lock(stall_handler().mutex);
   if (stall_handler().call) stall_handler().call(message);
+}
+
+void warn_of_tight_binding(const Group& group) {
+  const bool launched = group.size() > 1 || std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr;
+  if (!launched) return;
+  const int64_t bound = sum_over_ranks(group, {bound_to_one_core()}).front();
+  if (bound == 0) return;
+  log_warning(
+      "{} of {} ranks may use only one core, which starves their threads. Give mpirun --bind-to none, or srun more "
+      "--cpus-per-task.",
+      bound, group.size());
 }
 
 }  // namespace tessera

@@ -29,4 +29,7 @@ void let_ranks_share_gpus(const Group& world);
 /// program will usually go on to end the process.
 void set_stall_handler(std::function<void(const std::string& message)> handler);
 
+/// Warns if a launcher has bound some rank to one core of a host that has more. Every rank calls it.
+void warn_of_tight_binding(const Group& group);
+
 }  // namespace tessera

@@ -20,7 +20,7 @@ class DataParallel : public Module {
 
   /// `loss.backward()`, which also sums the gradients over the ranks, each bucket as soon as it is complete. They are
   /// summed and not averaged, so `loss` is this rank's share of the objective: its own samples' sum over the global
-  /// count. The sharded classifier's loss is already right. To accumulate, give all parts but the last to
+  /// count. The sharded classifier's loss is already right. To accumulate, give all micro-batches but the last to
   /// `Tensor::backward`.
   void backward(const Tensor& loss);
 

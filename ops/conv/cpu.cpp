@@ -1,4 +1,4 @@
-// A convolution is a matrix product of patches, [pixels, window * channels], with the filters. The patches of a whole
+// A convolution is im2col and a GEMM: of patches, [pixels, window * channels], with the filters. The patches of a whole
 // batch would be many times its size, so each thread unfolds a tile that stays in its cache and multiplies at once.
 #include <algorithm>
 #include <memory>

@@ -23,40 +23,40 @@ struct Comparison {
   Sums distances;
   Sums d_weights;    ///< (x - c) · the result's gradient.
   float2 scales[4];  ///< Of this thread's columns.
-  int words;         ///< Of the tile; the later columns do not count.
+  int codes;         ///< Of the tile; the later columns do not count.
 
-  __device__ void make(const Codebook& book, const Strip& x, const bfloat16* d_result, int first_word) {
-    const Strip codewords(book.codewords, book.depth, book.words, book.depth, first_word);
-    const Strip gradients(d_result, book.depth, book.words, book.depth, first_word);
+  __device__ void make(const Codebook& book, const Strip& x, const bfloat16* d_result, int first_code) {
+    const Strip codewords(book.codewords, book.depth, book.codes, book.depth, first_code);
+    const Strip gradients(d_result, book.depth, book.codes, book.depth, first_code);
     PerRow own_norms;
-    PerRow word_norms;
-    PerRow word_dots;
+    PerRow code_norms;
+    PerRow code_dots;
     distances = d_weights = {};
 #pragma unroll 2
     for (int column = 0; column < book.depth; column += side) {
       const Tile own = x.load(column);
-      const Tile word = codewords.load(column);
-      distances.add_product(own, word);
+      const Tile code = codewords.load(column);
+      distances.add_product(own, code);
       own_norms.add_dots(own, own);
-      word_norms.add_dots(word, word);
+      code_norms.add_dots(code, code);
       if constexpr (Backward) {
         const Tile gradient = gradients.load(column);
         d_weights.add_product(own, gradient);
-        word_dots.add_dots(word, gradient);
+        code_dots.add_dots(code, gradient);
       }
     }
     own_norms.join(Add{});
-    word_norms.join(Add{});
-    if constexpr (Backward) word_dots.join(Add{});
+    code_norms.join(Add{});
+    if constexpr (Backward) code_dots.join(Add{});
 
-    words = book.words - first_word;
+    codes = book.codes - first_code;
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
-      const int word = 8 * column + own_column();
-      scales[column] = {word < words ? book.scale[first_word + word] : 0,
-                        word + 1 < words ? book.scale[first_word + word + 1] : 0};
-      const float2 norm = word_norms.as_columns(column);
-      const float2 dot = Backward ? word_dots.as_columns(column) : float2{};
+      const int code = 8 * column + own_column();
+      scales[column] = {code < codes ? book.scale[first_code + code] : 0,
+                        code + 1 < codes ? book.scale[first_code + code + 1] : 0};
+      const float2 norm = code_norms.as_columns(column);
+      const float2 dot = Backward ? code_dots.as_columns(column) : float2{};
 #pragma unroll
       for (int row = 0; row < 4; ++row) {
         float2& distance = distances.blocks[row][column];
@@ -69,10 +69,10 @@ struct Comparison {
   }
 
   __device__ float2 logits(int row, int column) const {
-    const int word = 8 * column + own_column();
+    const int code = 8 * column + own_column();
     const float2 distance = distances.blocks[row][column];
-    return {word < words ? __fmul_rn(scales[column].x, distance.x) : -infinity<float>,
-            word + 1 < words ? __fmul_rn(scales[column].y, distance.y) : -infinity<float>};
+    return {code < codes ? __fmul_rn(scales[column].x, distance.x) : -infinity<float>,
+            code + 1 < codes ? __fmul_rn(scales[column].y, distance.y) : -infinity<float>};
   }
 };
 
@@ -112,12 +112,12 @@ struct Descriptors {
   int first = static_cast<int>(index % book.descriptor_tiles()) * side;
   int64_t start = sample * book.length * book.depth;  ///< Of the sample's descriptors.
 
-  /// Calls `visit(word_tile, comparison, weights, expected)` for each tile of codewords. `weights(row, column)` are the
+  /// Calls `visit(code_tile, comparison, weights, expected)` for each tile of codewords. `weights(row, column)` are the
   /// assignments, and `expected` is each row's mean of their gradients under them.
   template <bool Backward>
   __device__ void assign(const bfloat16* d_result, const auto& visit) const {
     const Strip x(book.x + start, book.depth, book.length, book.depth, first);
-    const int tiles = book.word_tiles();
+    const int tiles = book.code_tiles();
     Comparison<Backward> comparison;
     Softmax softmax;
     PerRow inverse;
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(32 * assigning_warps, 7) assign_tiles(const __
       const float2 pair = weights(row, column);
       rounded.blocks[row][column] = pair_of(pair.x, pair.y);
     });
-    rounded.save(pass.assignments, own.index * pass.book.word_tiles() + tile);
+    rounded.save(pass.assignments, own.index * pass.book.code_tiles() + tile);
   });
 }
 
@@ -164,8 +164,8 @@ __global__ void __launch_bounds__(32 * assigning_warps)
   const Codebook& book = pass.book;
   const Descriptors own{book};
   if (own.sample >= book.samples) return;
-  const bfloat16* const d_result = pass.d_result + own.sample * book.words * book.depth;
-  const int64_t first_tile = own.index * book.word_tiles();
+  const bfloat16* const d_result = pass.d_result + own.sample * book.codes * book.depth;
+  const int64_t first_tile = own.index * book.code_tiles();
 
   PerRow pull_sums;
   own.assign<true>(d_result, [&](int tile, const auto& comparison, const auto& weights, const PerRow& expected) {
@@ -186,8 +186,8 @@ __global__ void __launch_bounds__(32 * assigning_warps)
     for (int i = 0; i < 8; ++i) {
       float sum = i % 2 == 0 ? d_scale[i / 2].x : d_scale[i / 2].y;
       for (int distance = 4; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
-      const int word = tile * side + i / 2 * 8 + own_column() + i % 2;
-      if (own_row() == 0 && word < book.words) pass.d_scale[own.index * book.words + word] = sum;
+      const int code = tile * side + i / 2 * 8 + own_column() + i % 2;
+      if (own_row() == 0 && code < book.codes) pass.d_scale[own.index * book.codes + code] = sum;
     }
   });
   if (pass.dx == nullptr) return;
@@ -198,11 +198,11 @@ __global__ void __launch_bounds__(32 * assigning_warps)
   for (int column = (book.depth - 1) / Slab::width * Slab::width; column >= 0; column -= Slab::width) {
     const Tile inputs[] = {x.load(column), x.load(column + side)};
     Slab slab{.column = column};
-    for (int tile = 0; tile < book.word_tiles(); ++tile) {
+    for (int tile = 0; tile < book.code_tiles(); ++tile) {
       slab.add(Tile::restore(pass.assignments, first_tile + tile),
-               Strip(d_result, book.depth, book.words, book.depth, tile * side));
+               Strip(d_result, book.depth, book.codes, book.depth, tile * side));
       slab.add(Tile::restore(pass.pulls, first_tile + tile),
-               Strip(book.codewords, book.depth, book.words, book.depth, tile * side));
+               Strip(book.codewords, book.depth, book.codes, book.depth, tile * side));
     }
     slab.halves[0].subtract(pull_sums, inputs[0]);
     slab.halves[1].subtract(pull_sums, inputs[1]);
@@ -218,15 +218,15 @@ __global__ void __launch_bounds__(32 * summing_warps, 2) sum_residuals(const __g
   const Codebook& book = pass.book;
   const int column_tiles = (book.depth + side - 1) / side;
   const int first_column = blockIdx.x % column_tiles * side;
-  const int word_tile = blockIdx.x / column_tiles % book.word_tiles();
-  const int64_t sample = blockIdx.x / column_tiles / book.word_tiles();
+  const int code_tile = blockIdx.x / column_tiles % book.code_tiles();
+  const int64_t sample = blockIdx.x / column_tiles / book.code_tiles();
   const int warp = threadIdx.x / 32;
 
   Sums sums;
   PerRow masses;
   const auto fetch = [&](int tile, Tile& weights, Tile& x) {
     if (tile >= book.descriptor_tiles()) return;
-    weights = Tile::restore(pass.weights, (sample * book.descriptor_tiles() + tile) * book.word_tiles() + word_tile);
+    weights = Tile::restore(pass.weights, (sample * book.descriptor_tiles() + tile) * book.code_tiles() + code_tile);
     x = Strip(book.x + sample * book.length * book.depth, book.depth, book.length, book.depth, tile * side)
             .load(first_column);
   };
@@ -234,11 +234,11 @@ __global__ void __launch_bounds__(32 * summing_warps, 2) sum_residuals(const __g
   Tile x;
   fetch(warp, weights, x);
   for (int tile = warp; tile < book.descriptor_tiles(); tile += summing_warps) {
-    const Tile of_words = weights.transposed();
+    const Tile of_codes = weights.transposed();
     const Tile of_columns = x.transposed();
     fetch(tile + summing_warps, weights, x);
-    sums.add_product(of_words, of_columns);
-    masses.add_sums(of_words);
+    sums.add_product(of_codes, of_columns);
+    masses.add_sums(of_codes);
   }
   masses.join(Add{});
 
@@ -249,9 +249,9 @@ __global__ void __launch_bounds__(32 * summing_warps, 2) sum_residuals(const __g
 #pragma unroll
   for (int row = 0; row < 4; ++row) runs[warp][row][lane] = sums.run(row), mass_parts[warp][row][lane] = masses.of[row];
   __syncthreads();
-  const int word = word_tile * side + 8 * warp + own_row();
+  const int code = code_tile * side + 8 * warp + own_row();
   const int column = first_column + 4 * own_column();
-  if (warp >= 4 || word >= book.words || column >= book.depth) return;
+  if (warp >= 4 || code >= book.codes || column >= book.depth) return;
   Pack<float, 8> values{};
   float mass = 0;
   for (int part = 0; part < summing_warps; ++part) {
@@ -265,8 +265,8 @@ __global__ void __launch_bounds__(32 * summing_warps, 2) sum_residuals(const __g
     TESSERA_EACH_LANE
     for (int i = 0; i < 8; ++i) values[i] -= factor * run[i];
   };
-  subtract(mass, book.codewords + int64_t{word} * book.depth + column);
-  const int64_t row = sample * book.words + word;
+  subtract(mass, book.codewords + int64_t{code} * book.depth + column);
+  const int64_t row = sample * book.codes + code;
   if (pass.result != nullptr) {
     if (column == 0) pass.masses[row] = mass;
     return save_rounded(pass.result + row * book.depth + column, values);
@@ -291,7 +291,7 @@ void launch_on_cuda(Device device, const AssignTilesGradient& pass) {
 
 void launch_on_cuda(Device device, const SumResiduals& pass) {
   const Codebook& book = pass.book;
-  on_cuda::launch(device, sum_residuals, book.samples * book.word_tiles() * divide_up(book.depth, side),
+  on_cuda::launch(device, sum_residuals, book.samples * book.code_tiles() * divide_up(book.depth, side),
                   32 * summing_warps, pass);
 }
 

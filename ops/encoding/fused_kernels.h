@@ -16,10 +16,10 @@ struct Codebook {
   int64_t samples;
   int length;
   int depth;
-  int words;
+  int codes;
 
   constexpr int descriptor_tiles() const { return (length + encoding_tile - 1) / encoding_tile; }
-  constexpr int word_tiles() const { return (words + encoding_tile - 1) / encoding_tile; }
+  constexpr int code_tiles() const { return (codes + encoding_tile - 1) / encoding_tile; }
 };
 
 struct AssignTiles {
@@ -34,7 +34,7 @@ struct AssignTilesGradient {
   const bfloat16* d_result;
   bfloat16* pulls;  ///< Weights: -2 times each distance's gradient, which makes them those of the residuals in dc.
   bfloat16* dx;     ///< Optional.
-  float* d_scale;   ///< [samples * descriptor_tiles, words]
+  float* d_scale;   ///< [samples * descriptor_tiles, codes]
 };
 
 /// Each sample's sum over n of weight[n, k] * (x[n] - c[k]). Either for the result, which it writes with the sums of
@@ -42,10 +42,10 @@ struct AssignTilesGradient {
 struct SumResiduals {
   Codebook book;
   const bfloat16* weights;
-  float* masses;  ///< [samples, words]
+  float* masses;  ///< [samples, codes]
   bfloat16* result;
   const bfloat16* d_result;
-  float* d_codewords;  ///< [samples, words, depth]
+  float* d_codewords;  ///< [samples, codes, depth]
 };
 
 void launch_on_cuda(Device device, const AssignTiles& pass);

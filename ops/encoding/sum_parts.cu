@@ -1,5 +1,5 @@
 #include <tessera/core/cuda/launch.cuh>
-#include <tessera/ops/encoding/sweep_kernels.h>
+#include <tessera/ops/encoding/single_pass_kernels.h>
 #include <tessera/ops/tiles.cuh>
 
 namespace tessera::kernel {

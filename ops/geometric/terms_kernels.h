@@ -43,21 +43,21 @@ struct WindowSum {
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     using A = Wide<T>;
-    const int64_t place = row % queries + offset;
+    const int64_t position = row % queries + offset;
     const int64_t last = keys - 1;
     const auto at = [&](int64_t key) { return 0 <= key && key < keys ? A(from[row * keys + key]) : A(0); };
     if (!adjoint) {
       return team.each(keys, [&](int64_t key) {
-        const int64_t mirror = 2 * place - key;
+        const int64_t mirror = 2 * position - key;
         const A left = at(mirror < last ? mirror : last) - at(key);
-        to[row * keys + key] = T(key > place ? at(key - 1) - at(mirror) : left);
+        to[row * keys + key] = T(key > position ? at(key - 1) - at(mirror) : left);
       });
     }
-    const int64_t cut_off = 2 * place - last;  // the keys before this one have their mirror past the end
+    const int64_t cut_off = 2 * position - last;  // the keys before this one have their mirror past the end
     const A overhang = team.template sum<A>(cut_off > 0 ? cut_off : 0, at);
     team.each(keys, [&](int64_t key) {
-      const A mirrored = key == place ? A(0) : at(2 * place - key);
-      const A own = key < place ? -at(key) - mirrored : at(key + 1) + mirrored;
+      const A mirrored = key == position ? A(0) : at(2 * position - key);
+      const A own = key < position ? -at(key) - mirrored : at(key + 1) + mirrored;
       to[row * keys + key] = T(key == last ? own + overhang : own);
     });
   }

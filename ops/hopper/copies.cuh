@@ -1,4 +1,4 @@
-// The copy engine (TMA), and the barriers that it signals.
+// The Tensor Memory Accelerator (TMA), and the barriers that it signals.
 #pragma once
 
 #include <tessera/ops/hopper/launch.cuh>
@@ -143,7 +143,7 @@ __device__ inline void prefetch(const void* from, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
-/// Makes what this thread wrote to shared memory visible to the copy engine.
+/// Makes what this thread wrote to shared memory visible to TMA.
 __device__ inline void publish_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 __device__ inline void store_box(const void* box, const CUtensorMap& map, Corner at) {

@@ -17,7 +17,7 @@ __device__ inline int column_of(int block) { return 8 * block + tiles::own_colum
 
 using tiles::over_row;
 
-/// Such a matrix in bfloat16. The writers leave a box as the copy engine and the tensor cores expect it.
+/// Such a matrix in bfloat16. The writers leave a box as TMA and the tensor cores expect it.
 template <int Columns = box_width>
 struct Fragments {
   Pack<tiles::Pair, 4> steps[Columns / step_width];

@@ -11,7 +11,7 @@ namespace tessera::kernel::hopper {
 constexpr int box_width = 64;
 constexpr int group_threads = 128;  ///< Of a warpgroup.
 
-/// Every operand is rows of 64 values, which the copy engine stores with the 128-byte swizzle.
+/// Every operand is rows of 64 values, which TMA stores with the 128-byte swizzle.
 template <int Rows>
 struct alignas(1024) Box {
   bfloat16 values[Rows][box_width];
@@ -22,7 +22,7 @@ struct alignas(1024) Box {
   }
 };
 
-/// Describes `count` contiguous matrices to the copy engine. Outside a matrix, loads give zeros and stores do nothing.
+/// Describes `count` contiguous matrices to TMA. Outside a matrix, loads give zeros and stores do nothing.
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count = 1);
 
 /// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.

@@ -1,4 +1,4 @@
-// Matrix products by a warpgroup (`wgmma`), which run while its threads go on.
+// GEMMs by a warpgroup (`wgmma`), which run while its threads go on.
 #pragma once
 
 #include <tessera/ops/hopper/fragments.cuh>

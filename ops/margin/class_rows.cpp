@@ -92,9 +92,9 @@ void ClassRows::cut(int64_t samples) {
   const int64_t natural = wide().device.is_cuda() ? 1 << 30 : 8 << 20;
   const int64_t budget = options_.workspace > 0 ? std::min(options_.workspace, natural) : natural;
   const int64_t row_bytes = (samples + kernel::pack_width) * size_of(narrow_) + width() * size_of(wide().dtype);
-  int64_t places = std::max<int64_t>(budget / row_bytes / centres(), 1);
-  if (places > 256) places -= places % 256;
-  chunks_ = cut_into_chunks(count(), places * centres());
+  int64_t slots = std::max<int64_t>(budget / row_bytes / centres(), 1);
+  if (slots > 256) slots -= slots % 256;
+  chunks_ = cut_into_chunks(count(), slots * centres());
 }
 
 Tensor ClassRows::take(const Tensor& rows, Chunk chunk) const {
@@ -117,12 +117,12 @@ Tensor ClassRows::operand(Chunk chunk) const {
 }
 
 Tensor ClassRows::offsets() const {
-  Tensor of_places = shard_.bias.defined() ? shard_.bias.detach() : Tensor{};
+  Tensor of_slots = shard_.bias.defined() ? shard_.bias.detach() : Tensor{};
   if (sample_.defined()) {
-    const Tensor used = of_places.defined() ? index_select(of_places, 0, maximum(sample_, 0)) : zeros({}, wide());
-    of_places = where(sample_ >= 0, used, -std::numeric_limits<double>::infinity());
+    const Tensor used = of_slots.defined() ? index_select(of_slots, 0, maximum(sample_, 0)) : zeros({}, wide());
+    of_slots = where(sample_ >= 0, used, -std::numeric_limits<double>::infinity());
   }
-  return of_places.defined() ? flatten(expand(unsqueeze(of_places, 1), {places(), centres()})) : of_places;
+  return of_slots.defined() ? flatten(expand(unsqueeze(of_slots, 1), {slots(), centres()})) : of_slots;
 }
 
 Tensor ClassRows::prepare(const Tensor& features) const {

@@ -43,8 +43,8 @@ class ClassRows {
   int64_t width() const { return shard_.weight.size(-1); }
   /// From `sample_classes`; undefined without sampling.
   const Tensor& sample() const { return sample_; }
-  int64_t places() const { return (sample_.defined() ? sample_ : shard_.weight).size(0); }
-  int64_t count() const { return places() * centres(); }
+  int64_t slots() const { return (sample_.defined() ? sample_ : shard_.weight).size(0); }
+  int64_t count() const { return slots() * centres(); }
   /// The type of the matrix products, and the type of everything else.
   TensorOptions narrow() const { return {narrow_, shard_.weight.device()}; }
   TensorOptions wide() const { return shard_.weight.options(); }
@@ -58,7 +58,7 @@ class ClassRows {
   /// A chunk's rows of the weight, and the form of them that scores are products with.
   Tensor weights(Chunk chunk) const { return take(shard_.weight, chunk); }
   Tensor operand(Chunk chunk) const;
-  /// What each scored row adds to its logits: its bias, or minus infinity for an unused place. Undefined if all are 0.
+  /// What each scored row adds to its logits: its bias, or minus infinity for an unused slot. Undefined if all are 0.
   Tensor offsets() const;
   /// `features` in the wide type, normalised if the rows are. Gradients flow through it.
   Tensor prepare(const Tensor& features) const;

@@ -107,8 +107,8 @@ std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const S
   const ClassRows& rows = scores->rows();
   const Tensor of_centres = empty({rows.count(), 1}, rows.wide());
   write_all_tiles(ProductGradient(scores, ones({scores->samples(), 1}, rows.wide()), of_others, of_label), of_centres);
-  return std::make_shared<StoredGradient>(ClassGradient::Layout{rows.sample(), 1, 1, false, {{0, rows.places()}}},
-                                          sum(reshape(of_centres, {rows.places(), rows.centres()}), {1}, true));
+  return std::make_shared<StoredGradient>(ClassGradient::Layout{rows.sample(), 1, 1, false, {{0, rows.slots()}}},
+                                          sum(reshape(of_centres, {rows.slots(), rows.centres()}), {1}, true));
 }
 
 std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassGradient*>& parts, int64_t classes,
@@ -122,18 +122,18 @@ std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassG
   const int64_t chunk_size = layout.chunks.front().size();
   layout.chunks = cut_into_chunks(rows.size(0), chunk_size);
 
-  const Tensor place_of_class = full({classes}, -1, layout.sample.options());
+  const Tensor slot_of_class = full({classes}, -1, layout.sample.options());
   int64_t first = 0;
   for (const ClassGradient* part : parts) {
-    const int64_t places = part->layout().sample.numel();
+    const int64_t slots = part->layout().sample.numel();
     const int64_t width = layout.centres * layout.width;
-    write_all_tiles(*part, slice(rows, 0, first * layout.centres, (first + places) * layout.centres));
+    write_all_tiles(*part, slice(rows, 0, first * layout.centres, (first + slots) * layout.centres));
     dispatch_wide(options.dtype, [&]<class A>() {
-      kernel::for_each_row(options.device, {places, width},
-                           kernel::JoinPlaces<A>{layout.sample.data<int64_t>(), rows.data<A>(), width, first,
-                                                 place_of_class.data<int64_t>()});
+      kernel::for_each_row(options.device, {slots, width},
+                           kernel::JoinSlots<A>{layout.sample.data<int64_t>(), rows.data<A>(), width, first,
+                                                 slot_of_class.data<int64_t>()});
     });
-    first += places;
+    first += slots;
   }
   return std::make_shared<StoredGradient>(layout, rows);
 }

@@ -80,7 +80,7 @@ class StoredGradient : public ClassGradient {
 std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const Tensor& of_others,
                                                    const Tensor& of_label);
 
-/// The sum of gradients with different samples out of `classes`, for an update: each class has one place in it.
+/// The sum of gradients with different samples out of `classes`, for an update: each class has one slot in it.
 std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassGradient*>& parts, int64_t classes,
                                                   TensorOptions options);
 

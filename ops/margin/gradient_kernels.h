@@ -69,27 +69,27 @@ struct AddToRows {
 };
 
 /// Joins several batches' samples, a batch at a time: a class that an earlier batch has gives its gradient to that
-/// place, and gives up its own.
+/// slot, and gives up its own.
 template <class A>
-struct JoinPlaces {
+struct JoinSlots {
   int64_t* sample;  ///< Of all the batches, like `gradients`.
   A* gradients;
   int64_t width;
-  int64_t first_place;
-  int64_t* place_of_class;  ///< -1 at first.
+  int64_t first_slot;
+  int64_t* slot_of_class;  ///< -1 at first.
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t index) const {
-    const int64_t place = first_place + index;
-    const int64_t chosen = sample[place];
-    const int64_t earlier = chosen < 0 ? -1 : place_of_class[chosen];
+    const int64_t slot = first_slot + index;
+    const int64_t chosen = sample[slot];
+    const int64_t earlier = chosen < 0 ? -1 : slot_of_class[chosen];
     team.sync();
     if (earlier >= 0)
-      team.each(width, [&](int64_t i) { gradients[earlier * width + i] += gradients[place * width + i]; });
+      team.each(width, [&](int64_t i) { gradients[earlier * width + i] += gradients[slot * width + i]; });
     if (!team.leads() || chosen < 0) return;
     if (earlier >= 0) {
-      sample[place] = -1;
+      sample[slot] = -1;
     } else {
-      place_of_class[chosen] = place;
+      slot_of_class[chosen] = slot;
     }
   }
 };

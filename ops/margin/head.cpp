@@ -102,7 +102,7 @@ Tensor shard_logits(const Tensor& features, const ClassShard& shard, const HeadO
   const NoGrad no_grad;
   const ClassRows rows(features, shard, options);
   const Tensor x = rows.prepare(features).to(rows.narrow().dtype);
-  Tensor logits = empty({x.size(0), rows.places()}, rows.wide());
+  Tensor logits = empty({x.size(0), rows.slots()}, rows.wide());
   for (const Chunk chunk : rows.chunks()) {
     store({slice(logits, 1, chunk.begin / rows.centres(), chunk.end / rows.centres())}, chunk_logits(rows, x, chunk));
   }

@@ -1,4 +1,4 @@
-// The head's own kernels for Hopper GPUs. Each is a matrix product whose result is used where it is made.
+// The head's own kernels for Hopper GPUs. Each is a GEMM with a fused epilogue.
 #pragma once
 
 #include <tessera/ops/margin/update_kernels.h>

@@ -1,4 +1,4 @@
-// The rows that are scored are numbered by place and centre. Without sampling a class's place is its row in the shard.
+// The rows that are scored are numbered by slot and centre. Without sampling a class's slot is its row in the shard.
 #pragma once
 
 #include <tessera/core/kernel/pack.h>
@@ -7,11 +7,11 @@ namespace tessera::kernel {
 
 /// From the scored rows of a chunk to the rows of the weight, [classes * centres, D].
 struct RowMap {
-  const int64_t* sample = nullptr;  ///< Each place's class or -1; null without sampling.
+  const int64_t* sample = nullptr;  ///< Each slot's class or -1; null without sampling.
   int64_t centres = 1;
   int64_t first = 0;  ///< The chunk's first scored row.
 
-  /// -1 for an unused place.
+  /// -1 for an unused slot.
   TESSERA_HOST_DEVICE int64_t operator()(int64_t row) const {
     row += first;
     if (sample == nullptr) return row;
@@ -22,7 +22,7 @@ struct RowMap {
 
 using WideWord = Pack<uint32_t, 4>;
 
-/// Copies the scored rows side by side, as words of any type. An unused place gets zeros.
+/// Copies the scored rows side by side, as words of any type. An unused slot gets zeros.
 template <class Word>
 struct GatherRows {
   Word* to;

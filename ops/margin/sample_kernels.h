@@ -53,9 +53,9 @@ struct ScoreLabels {
     int64_t row = -1;
     double best = 0;
     if (labels[sample] != -1 && in_range(labels[sample]) && 0 <= own && own < classes) {
-      // Under sampling, a class has the place of its first sample.
-      const auto place_if_own = [&](int64_t i) { return map.sample[i] == own ? i : sample; };
-      const int64_t place = map.sample != nullptr ? team.reduce(sample, sample, Smaller{}, place_if_own) : own;
+      // Under sampling, a class has the slot of its first sample.
+      const auto slot_if_own = [&](int64_t i) { return map.sample[i] == own ? i : sample; };
+      const int64_t slot = map.sample != nullptr ? team.reduce(sample, sample, Smaller{}, slot_if_own) : own;
       for (int64_t centre = 0; centre < map.centres; ++centre) {
         const A* w = weight + (own * map.centres + centre) * width;
         double score =
@@ -63,7 +63,7 @@ struct ScoreLabels {
         if (unit) score *= unit_map(team, w, width).inverse;
         if (centre > 0 && score <= best) continue;
         best = score;
-        row = place * map.centres + centre;
+        row = slot * map.centres + centre;
       }
       if (bias != nullptr) best += bias[own];
     }

@@ -5,7 +5,7 @@
 namespace tessera {
 
 /// The classes that a shard scores under Partial FC, as int64 rows of the shard, each at most once. Its size is fixed:
-/// first a place per sample, for its label, and then one per block of classes that the shard meets. Unused places
+/// first a slot per sample, for its label, and then one per block of classes that the shard meets. Unused slots
 /// hold -1.
 Tensor sample_classes(const Tensor& labels, const ClassShard& shard, const Sampling& sampling);
 

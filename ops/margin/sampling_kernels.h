@@ -46,7 +46,7 @@ struct DrawBlocks {
   }
 };
 
-/// A class's first sample takes it in, and out of its block's place if it was drawn too.
+/// A class's first sample takes it in, and out of its block's slot if it was drawn too.
 struct PlaceLabels {
   ShardSample sample;
   const int64_t* labels;

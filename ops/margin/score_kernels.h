@@ -17,13 +17,13 @@ struct KeepClosestCentres {
   int64_t first_row;
   const int64_t* label_rows;
 
-  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t place) const {
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t slot) const {
     team.each(columns, [&](int64_t sample) {
-      T* own = scores + place * centres * columns + sample;
+      T* own = scores + slot * centres * columns + sample;
       int64_t best = 0;
       for (int64_t centre = 1; centre < centres; ++centre)
         best = own[centre * columns] > own[best * columns] ? centre : best;
-      const int64_t label = label_rows[sample] - first_row - place * centres;
+      const int64_t label = label_rows[sample] - first_row - slot * centres;
       for (int64_t centre = 0; centre < centres; ++centre) {
         if (centre != best || (0 <= label && label < centres)) own[centre * columns] = T(-infinity<Wide<T>>);
       }

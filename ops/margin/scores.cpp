@@ -44,7 +44,7 @@ Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, boo
 
   const ClassShard& shard = rows_.shard();
   const Tensor scored =
-      rows_.sample().defined() ? sum(rows_.sample() >= 0) : full({}, rows_.places(), label_rows_.options());
+      rows_.sample().defined() ? sum(rows_.sample() >= 0) : full({}, rows_.slots(), label_rows_.options());
   const auto in_range =
       kernel::range_check(device, shard.classes, "classify: the label {} is neither -1 nor in [0, {})");
   dispatch_wide(features.dtype(), [&]<class A>() {
@@ -62,7 +62,7 @@ Tensor Scores::measure(const Tensor& mixture) {
       exponentiate(chunk, products(chunk, rows_.operand(chunk)), /*measure_only=*/true, statistics_);
     }
   }
-  sweep(needs_shift(rows_) && kept_.defined(), statistics_, mixture);
+  score_chunks(needs_shift(rows_) && kept_.defined(), statistics_, mixture);
   return statistics_;
 }
 
@@ -72,14 +72,14 @@ void Scores::smooth(const Tensor& results, const Tensor& mixture) {
                            kernel::ShiftToNormaliser<A>{static_cast<const kernel::SampleResult*>(results.raw()),
                                                         shifts_.data<A>(), floor_.data<A>()});
   });
-  if (kept_.defined() || mixture.defined()) sweep(false, {}, mixture);
+  if (kept_.defined() || mixture.defined()) score_chunks(false, {}, mixture);
 }
 
 Tensor Scores::exponentials(Chunk chunk) const {
   return are_kept() ? room_for(chunk) : compute(chunk, rows_.operand(chunk), {});
 }
 
-void Scores::sweep(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const {
+void Scores::score_chunks(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const {
   for (const Chunk chunk : rows_.chunks()) {
     const Tensor operand = rows_.operand(chunk);
     const Tensor scores = products_are_kept ? room_for(chunk) : compute(chunk, operand, statistics);

@@ -40,7 +40,7 @@ class Scores {
   Tensor compute_on_hopper(Chunk chunk, const Tensor& operand, const Tensor& statistics) const;
   Tensor products(Chunk chunk, const Tensor& operand) const;
   void exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, const Tensor& statistics) const;
-  void sweep(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const;
+  void score_chunks(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const;
 
   ClassRows rows_;
   Tensor features_;

@@ -31,39 +31,40 @@ struct PoolAxis {
   }
 };
 
-/// A row of the matrix, as its image and its place in that image.
+/// A row of the matrix, as its image and its position in that image.
 struct Pixel {
   int64_t image;
-  int place;
+  int position;
 
-  TESSERA_HOST_DEVICE Pixel(int64_t row, int area) : image(row / area), place(static_cast<int>(row - image * area)) {}
+  TESSERA_HOST_DEVICE Pixel(int64_t row, int area)
+      : image(row / area), position(static_cast<int>(row - image * area)) {}
 };
 
 struct PoolWindows {
   PoolAxis down;
   PoolAxis across;
 
-  /// Calls `visit(input row, its place)` on the window of the output row `row`, in row-major order.
+  /// Calls `visit(input row, its position)` on the window of the output row `row`, in row-major order.
   TESSERA_HOST_DEVICE void each_input(int64_t row, const auto& visit) const {
     const Pixel output(row, down.outputs * across.outputs);
-    const auto lines = down.inputs_of(output.place / across.outputs);
-    const auto columns = across.inputs_of(output.place % across.outputs);
+    const auto lines = down.inputs_of(output.position / across.outputs);
+    const auto columns = across.inputs_of(output.position % across.outputs);
     for (int line = lines.begin; line < lines.end; ++line) {
       for (int column = columns.begin; column < columns.end; ++column) {
-        const int place = line * across.inputs + column;
-        visit(output.image * down.inputs * across.inputs + place, place);
+        const int position = line * across.inputs + column;
+        visit(output.image * down.inputs * across.inputs + position, position);
       }
     }
   }
 
-  /// Calls `visit(output row, the input's place)` on each window that covers the input row `row`.
+  /// Calls `visit(output row, the input's position)` on each window that covers the input row `row`.
   TESSERA_HOST_DEVICE void each_output(int64_t row, const auto& visit) const {
     const Pixel input(row, down.inputs * across.inputs);
-    const auto lines = down.outputs_of(input.place / across.inputs);
-    const auto columns = across.outputs_of(input.place % across.inputs);
+    const auto lines = down.outputs_of(input.position / across.inputs);
+    const auto columns = across.outputs_of(input.position % across.inputs);
     for (int line = lines.begin; line < lines.end; ++line) {
       for (int column = columns.begin; column < columns.end; ++column) {
-        visit((input.image * down.outputs + line) * across.outputs + column, input.place);
+        visit((input.image * down.outputs + line) * across.outputs + column, input.position);
       }
     }
   }
@@ -86,7 +87,7 @@ struct Pool {
   PoolWindows windows;
   const T* x;
   T* y;
-  int32_t* winners;  ///< Optional: the place of each maximum, laid out like `y`.
+  int32_t* winners;  ///< Optional: the position of each maximum, laid out like `y`.
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
@@ -96,13 +97,13 @@ struct Pool {
       Pack<A, width> result{};
       Pack<int32_t, width> winner{};
       bool first = true;
-      windows.each_input(row, [&](int64_t input, int place) {
+      windows.each_input(row, [&](int64_t input, int position) {
         const auto values = load<width>(x + at(input));
         TESSERA_EACH_LANE
         for (int i = 0; i < width; ++i) {
           const A value = A(values[i]);
           const bool wins = first | (value > result[i]) | is_nan(value);
-          winner[i] = choose(wins, place, winner[i]);
+          winner[i] = choose(wins, position, winner[i]);
           result[i] = Maximum ? choose(wins, value, result[i]) : result[i] + value;
         }
         first = false;
@@ -127,11 +128,11 @@ struct PoolGradient {
     const auto at = [&](int64_t row) { return row * sweep.columns + sweep.column; };
     sweep.template rows<1>(at, [&](int64_t row, int64_t own) {
       Pack<A, width> total{};
-      windows.each_output(row, [&](int64_t output, int place) {
+      windows.each_output(row, [&](int64_t output, int position) {
         const auto values = load<width>(dy + at(output));
         const auto winner = load_optional<width>(winners, at(output));
         TESSERA_EACH_LANE
-        for (int i = 0; i < width; ++i) total[i] += choose(!Maximum || winner[i] == place, A(values[i]), A(0));
+        for (int i = 0; i < width; ++i) total[i] += choose(!Maximum || winner[i] == position, A(values[i]), A(0));
       });
       save_share(dx + own, total, Maximum ? A(1) : A(windows.area()));
     });

@@ -54,9 +54,9 @@ struct MergeUses {
         if (smaller[way] < run_length && probe < count && at(probe) < own) smaller[way] += stride;
       }
     }
-    int64_t place = first;
-    for (const int64_t some : smaller) place += some;
-    merged[place] = own;
+    int64_t position = first;
+    for (const int64_t some : smaller) position += some;
+    merged[position] = own;
   }
 };
 

@@ -14,12 +14,12 @@ foreach(layer core ops distributed nn train)
 endforeach()
 
 set(patterns core/*.cpp core/kernel/*.cpp train/config/*.cpp train/files/*.cpp train/data/*.cpp train/data/*/*.cpp
-             train/checkpoint/class_names.cpp train/checkpoint/manifest.cpp train/run/file.cpp train/run/metrics_file.cpp
-             train/tasks/sequence/text.cpp train/tasks/sequence/tokens.cpp train/utilities/quiet.cpp)
+             train/data/*/*/*.cpp train/checkpoint/class_names.cpp train/checkpoint/manifest.cpp
+             train/logging/metrics.cpp train/logging/quiet.cpp)
 list(TRANSFORM patterns PREPEND ${root})
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX
-  "/(batch|dlpack|encode|folder|loader|mapped_file|pair_set|prefetcher|recipe|reference|split|synthetic|watch)\\.cpp$")
+  "/(batch|dlpack|folder|loader|lookup|mapped_file|pair_set|prefetcher|recipe|reference|split|synthetic)\\.cpp$")
 
 add_executable(fuzz main.cpp targets.cpp ${sources})
 set_target_properties(fuzz PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
@@ -31,5 +31,5 @@ target_link_options(fuzz PRIVATE ${sanitizers})
 target_precompile_headers(fuzz PRIVATE <algorithm> <deque> <filesystem> <functional> <map> <fmt/core.h>)
 target_link_libraries(fuzz PRIVATE fmt::fmt JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG Threads::Threads ZLIB::ZLIB
                       $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
-tessera_link_optional(fuzz UTF8PROC utf8proc.h utf8proc ${root}train/files/unicode.cpp)
-tessera_link_optional(fuzz WEBP webp/decode.h webp ${root}train/data/formats/webp.cpp)
+tessera_link_optional(fuzz UTF8PROC utf8proc.h utf8proc ${root}train/files/charsets.cpp)
+tessera_link_optional(fuzz WEBP webp/decode.h webp ${root}train/data/image/formats/webp.cpp)

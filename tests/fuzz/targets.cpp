@@ -6,15 +6,15 @@
 #include <tessera/train/config/load.h>
 #include <tessera/train/config/values.h>
 #include <tessera/train/config/yaml.h>
-#include <tessera/train/data/features.h>
-#include <tessera/train/data/formats/formats.h>
-#include <tessera/train/data/list/list.h>
-#include <tessera/train/data/pairs/formats.h>
-#include <tessera/train/data/recordio/recordio.h>
+#include <tessera/train/data/image/formats/formats.h>
+#include <tessera/train/data/sets/features.h>
+#include <tessera/train/data/sets/list/list.h>
+#include <tessera/train/data/sets/pairs/formats.h>
+#include <tessera/train/data/sets/recordio/recordio.h>
+#include <tessera/train/data/sets/sequences/text.h>
 #include <tessera/train/files/npy.h>
 #include <tessera/train/files/rows.h>
-#include <tessera/train/run/metrics_file.h>
-#include <tessera/train/tasks/sequence/text.h>
+#include <tessera/train/logging/metrics.h>
 
 #include "targets.h"
 

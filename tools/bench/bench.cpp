@@ -67,11 +67,13 @@ void run(const std::vector<std::string>& names) {
 }  // namespace
 
 Command command() {
-  return {"bench", "Time the standard workloads, and print a JSON line for each", [](CommandLine& line) {
+  return {"bench", "Time the standard workloads, and print a JSON line for each",
+          [](CommandLine& line) {
             const auto names = std::make_shared<std::vector<std::string>>();
             line.positional("NAME", *names, text("Any of {}; by default all that this machine can run", known_names()));
             line.on_run([names] { run(*names); });
-          }};
+          },
+          "cpu cpu_scan"};
 }
 
 }  // namespace tessera::bench

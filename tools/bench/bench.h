@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/train/cli.h>
+#include <tessera/train/cli/cli.h>
 
 namespace tessera::bench {
 

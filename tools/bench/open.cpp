@@ -3,9 +3,9 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include <tessera/train/data/list/list.h>
-#include <tessera/train/data/recordio/recordio.h>
-#include <tessera/train/run/cadence.h>
+#include <tessera/train/data/sets/list/list.h>
+#include <tessera/train/data/sets/recordio/recordio.h>
+#include <tessera/train/logging/stopwatch.h>
 
 #include "measure.h"
 #include "workloads.h"

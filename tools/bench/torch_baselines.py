@@ -247,11 +247,11 @@ def encode(x: Tensor, codewords: Tensor, smoothing: Tensor) -> Tensor:
 
 def encoding() -> None:
     """Forward and backward of the Encoding layer, written as matrix products; x is bf16."""
-    for batch, length, depth, words in [(64, 121, 128, 32), (16, 3600, 512, 32)]:
+    for batch, length, depth, codes in [(64, 121, 128, 32), (16, 3600, 512, 32)]:
         x = torch.randn(batch, length, depth, dtype=torch.bfloat16)
-        inputs = [t.requires_grad_() for t in (x, 0.01 * torch.randn(words, depth), -torch.rand(words))]
+        inputs = [t.requires_grad_() for t in (x, 0.01 * torch.randn(codes, depth), -torch.rand(codes))]
         for mode, function in modes(encode):
-            report(f"encoding B={batch} N={length} D={depth} K={words}", mode, both_passes(function, inputs), inner=5)
+            report(f"encoding B={batch} N={length} D={depth} K={codes}", mode, both_passes(function, inputs), inner=5)
 
 
 class RouterLayer(nn.Module):

@@ -1,4 +1,4 @@
-#include <tessera/train/cli.h>
+#include <tessera/train/cli/cli.h>
 
 #include "../bench/bench.h"
 

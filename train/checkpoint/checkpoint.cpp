@@ -2,12 +2,12 @@
 #include <charconv>
 #include <set>
 
+#include <tessera/distributed/collectively.h>
 #include <tessera/distributed/shards.h>
 #include <tessera/ops/shape/shape.h>
 #include <tessera/train/checkpoint/checkpoint.h>
 #include <tessera/train/checkpoint/class_names.h>
-#include <tessera/train/ranks/together.h>
-#include <tessera/train/run/file.h>
+#include <tessera/train/files/file.h>
 
 namespace tessera {
 namespace {
@@ -179,7 +179,7 @@ void Checkpoint::verify_class_rows() const {
 
 void Checkpoint::agree_on_damage(const std::function<void()>& look) const {
   std::string own_damage;
-  together(group_, [&] {
+  run_collectively(group_, [&] {
     try {
       look();
     } catch (const DamagedCheckpoint& damage) {

@@ -3,10 +3,14 @@
 #include <iterator>
 #include <sstream>
 
+#include <tessera/core/error.h>
 #include <tessera/core/log.h>
+#include <tessera/distributed/collectively.h>
 #include <tessera/train/checkpoint/store.h>
-#include <tessera/train/ranks/together.h>
-#include <tessera/train/run/file.h>
+#include <tessera/train/config/section.h>
+#include <tessera/train/config/yaml.h>
+#include <tessera/train/files/file.h>
+#include <tessera/train/files/strings.h>
 
 namespace tessera {
 namespace {
@@ -79,12 +83,12 @@ std::vector<int64_t> CheckpointStore::steps() const { return steps_in(folder_, "
 
 /// Rank 0's, since a run in progress may save or delete between one rank's look and another's.
 std::vector<int64_t> CheckpointStore::agreed_steps() const {
-  std::istringstream words(text_from_first_rank(group_, [&] {
+  std::istringstream numbers(text_from_first_rank(group_, [&] {
     std::string line;
     for (const int64_t step : steps()) line += text("{} ", step);
     return line;
   }));
-  return {std::istream_iterator<int64_t>(words), std::istream_iterator<int64_t>()};
+  return {std::istream_iterator<int64_t>(numbers), std::istream_iterator<int64_t>()};
 }
 
 Checkpoint CheckpointStore::open(int64_t step) const {
@@ -122,11 +126,20 @@ void CheckpointStore::mark_best(const BestRecord& record) const {
   on_first_rank(group_, [&] { replace_file(best_file(), to_yaml(record)); });
 }
 
+bool CheckpointStore::is_new_best(const BestRecord& candidate, bool lowest_is_best) const {
+  const std::optional<BestRecord> before = best();
+  if (!before) return true;
+  if (before->basis == candidate.basis)
+    return lowest_is_best ? candidate.value < before->value : candidate.value > before->value;
+  log_warning("Step {} is no longer the best: its {} was measured in another way", before->step, before->metric);
+  return true;
+}
+
 void CheckpointStore::save(const Manifest& manifest, const TrainingState& state, const Dataset& training) const {
   // A name is never used twice, since a host may still remember where it led before the renaming.
   const fs::path partial = partial_of(folder_of(manifest.step));
   const auto stage = [&](bool takes_part, const std::function<void()>& work) {
-    together(group_, [&] {
+    run_collectively(group_, [&] {
       try {
         if (takes_part) work();
       } catch (const std::exception& cause) {
@@ -184,6 +197,35 @@ void CheckpointStore::continue_from(int64_t step) const {
 
 void CheckpointStore::discard_partial_saves() const {
   for (const int64_t step : steps_in(folder_, partial_suffix)) discard(partial_of(folder_of(step)));
+}
+
+static void describe(config::Section& section, BestRecord& record) {
+  section.key("step", record.step, "The checkpoint.").required();
+  section.key("metric", record.metric, "What it was judged by.").required();
+  section.key("value", record.value, "What it reached.").required();
+  section.key("basis", record.basis, "A fingerprint of the evaluation.");
+}
+
+std::string to_yaml(const BestRecord& record) { return config::to_yaml(config::write(record)) + '\n'; }
+
+BestRecord parse_best_record(const std::string& yaml, const std::string& source) {
+  BestRecord record;
+  try {
+    config::read(config::parse_yaml(yaml, {.source = source}), record);
+  } catch (const InputError& fault) {
+    fail<InputError>("{}. Delete the file to forget which checkpoint was best.", fault.what());
+  }
+  return record;
+}
+
+CheckpointChoice parse_checkpoint_choice(std::string_view choice) {
+  using enum CheckpointChoice::Kind;
+  if (choice.empty()) return {best_or_last};
+  if (choice == "best") return {best};
+  if (choice == "last") return {last};
+  const std::optional<int64_t> number = to_integer(choice);
+  require<InputError>(number.has_value(), "--checkpoint is '{}', but must be 'best', 'last' or a step", choice);
+  return {step, *number};
 }
 
 }  // namespace tessera

@@ -1,11 +1,36 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <string>
+#include <string_view>
 
-#include <tessera/train/checkpoint/best.h>
 #include <tessera/train/checkpoint/checkpoint.h>
 
 namespace tessera {
+
+/// Which of a run's checkpoints is meant.
+struct CheckpointChoice {
+  enum class Kind { best_or_last, best, last, step };
+
+  Kind kind = Kind::best_or_last;
+  int64_t step = 0;
+};
+
+/// From "best", "last" or a step. No text leaves the choice open. Throws `InputError` for anything else.
+CheckpointChoice parse_checkpoint_choice(std::string_view choice);
+
+/// Which checkpoint has evaluated best so far.
+struct BestRecord {
+  int64_t step = 0;
+  std::string metric;
+  double value = 0;
+  std::string basis;  ///< A fingerprint of how it was measured. Values of another basis cannot be compared with it.
+};
+
+std::string to_yaml(const BestRecord& record);
+/// Throws `InputError`, which names `source`.
+BestRecord parse_best_record(const std::string& yaml, const std::string& source);
 
 /// A run's `checkpoints` folder. Each `step-N` in it appears whole or not at all. Only the holder of the run's lock may
 /// change it. Every rank of the group makes the calls that open, save, delete or rename.
@@ -30,6 +55,8 @@ class CheckpointStore {
   std::optional<BestRecord> best() const;
   /// Notes a saved step as the best.
   void mark_best(const BestRecord& record) const;
+  /// Whether `candidate` should take the best's place: it is better, or the two were measured in different ways.
+  bool is_new_best(const BestRecord& candidate, bool lowest_is_best) const;
 
   /// Writes the checkpoint of `manifest.step` aside, and renames it into place. If that fails, nothing has changed.
   /// Each rank writes its own shard, and rank 0 all else.

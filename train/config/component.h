@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include <tessera/train/config/place.h>
+#include <tessera/train/files/place.h>
 
 namespace tessera::config {
 

@@ -49,21 +49,6 @@ bool changes_type(const Node& under, const Node& over) {
   return before != nullptr && after != nullptr && before->value != after->value;
 }
 
-void merge(Node& under, Node over) {
-  if (under.kind == Node::Kind::scalar && over.kind == Node::Kind::map) under = as_typed_section(under);
-  if (under.kind != Node::Kind::map || over.kind != Node::Kind::map || changes_type(under, over)) {
-    under = std::move(over);
-    return;
-  }
-  for (Node& entry : over.children) {
-    if (Node* existing = under.find(entry.name)) {
-      merge(*existing, std::move(entry));
-    } else {
-      under.children.push_back(std::move(entry));
-    }
-  }
-}
-
 Node load_with_bases(const fs::path& path, const Place& named_at, int depth) {
   named_at.require(depth <= max_bases, "the base files form a loop, or a chain of more than {}", max_bases);
   Node root = parse_yaml(read_file(path, named_at), {.source = path});
@@ -109,13 +94,24 @@ Node parse_override(const std::string& assignment) {
   return node;
 }
 
-/// Whether the tree of an override sets its key to null.
-bool clears_key(const Node& change) {
-  return change.is_null() ||
-         (change.kind == Node::Kind::map && change.children.size() == 1 && clears_key(change.children.front()));
-}
-
 }  // namespace
+
+void merge(Node& under, Node over) {
+  const bool cleared = under.is_null() || under.replaces || over.replaces;
+  if (under.kind == Node::Kind::scalar && over.kind == Node::Kind::map) under = as_typed_section(under);
+  if (under.kind != Node::Kind::map || over.kind != Node::Kind::map || over.replaces || changes_type(under, over)) {
+    under = std::move(over);
+  } else {
+    for (Node& entry : over.children) {
+      if (Node* existing = under.find(entry.name)) {
+        merge(*existing, std::move(entry));
+      } else {
+        under.children.push_back(std::move(entry));
+      }
+    }
+  }
+  under.replaces = cleared;
+}
 
 Node parse_overrides(std::span<const std::string> overrides) {
   Node changes{.kind = Node::Kind::map};
@@ -123,16 +119,16 @@ Node parse_overrides(std::span<const std::string> overrides) {
   return changes;
 }
 
-Node load(const fs::path& path, std::span<const std::string> overrides) {
+Node load_changed(const fs::path& path, Node changes) {
   Node root = load_with_bases(path, {}, 0);
-  // Joining loses the null of "a=null a.b=1", which must still drop what the file has in that section.
-  for (const std::string& assignment : overrides) {
-    if (Node change = parse_override(assignment); clears_key(change)) merge(root, std::move(change));
-  }
-  // Joined first, so that a new `type` drops the file's keys but not those of an earlier override.
-  merge(root, parse_overrides(overrides));
+  merge(root, std::move(changes));
   expand_variables(root);
   return root;
+}
+
+// The overrides are joined first, so that a new `type` drops the file's keys but not those of an earlier override.
+Node load(const fs::path& path, std::span<const std::string> overrides) {
+  return load_changed(path, parse_overrides(overrides));
 }
 
 }  // namespace tessera::config

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <tessera/train/config/place.h>
+#include <tessera/train/files/place.h>
 
 namespace tessera::config {
 
@@ -18,6 +19,9 @@ struct Node {
   std::string name;            ///< The key that this node has in its map.
   Place place;
   bool operational = false;  ///< In a tree written from options: this node is no part of the recipe.
+  std::shared_ptr<const Node>
+      by_default;         ///< There too, after `note_defaults`: what a config that left it out would get.
+  bool replaces = false;  ///< An override set it to null first, so it is not merged with what it lies over.
 
   static Node scalar(std::string value) { return {.kind = Kind::scalar, .value = std::move(value)}; }
 

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <sstream>
 
 #include <tessera/train/config/reference.h>
+#include <tessera/train/config/spelling.h>
 #include <tessera/train/config/yaml.h>
+#include <tessera/train/files/charsets.h>
 
 namespace tessera::config {
 namespace {
@@ -78,6 +81,38 @@ std::string reference_tables(const Section& root) {
   Page page;
   page.add(root, "");
   return page.markdown();
+}
+
+std::string filter_reference(const std::string& page, std::span<const std::string> terms) {
+  if (terms.empty()) return page;
+  const auto quoted = [](const std::string& line) {
+    const size_t start = line.find('`') + 1;
+    return start == 0 ? "" : line.substr(start, line.find('`', start) - start);
+  };
+  std::string found;
+  std::string path;
+  std::string type;
+  std::string heading;  // until a row has needed it
+  std::istringstream lines(page);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("## ")) {
+      path = quoted(line);
+      type.clear();
+      heading = line;
+    } else if (line.starts_with("### ")) {
+      type = quoted(line);
+      heading = text("## `{}` of type `{}`", path, type);
+    } else if (line.starts_with("| `")) {
+      const std::string searched = lowercase(text("{}.{} {} {}", path, quoted(line), type, line));
+      const auto occurs = [&](const std::string& term) { return searched.find(lowercase(term)) != std::string::npos; };
+      if (!std::ranges::all_of(terms, occurs)) continue;
+      if (!heading.empty()) found += text("\n{}\n{}", std::exchange(heading, ""), table_head);
+      found += line + '\n';
+    }
+  }
+  require<InputError>(!found.empty(), "no config key mentions {}. Without a word, all keys are listed.",
+                      join({terms.begin(), terms.end()}));
+  return found.substr(1);
 }
 
 }  // namespace tessera::config

@@ -7,7 +7,7 @@
 
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/config/values.h>
-#include <tessera/train/files/unicode.h>
+#include <tessera/train/files/charsets.h>
 
 namespace tessera::config {
 namespace {

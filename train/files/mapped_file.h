@@ -5,8 +5,8 @@
 #include <memory>
 #include <string_view>
 
-#include <tessera/train/config/place.h>
 #include <tessera/train/files/bytes.h>
+#include <tessera/train/files/place.h>
 
 namespace tessera {
 

@@ -5,9 +5,10 @@
 #include <cmath>
 #include <cstring>
 
+#include <tessera/core/float16.h>
+#include <tessera/train/files/charsets.h>
 #include <tessera/train/files/npy.h>
-#include <tessera/train/files/unicode.h>
-#include <tessera/train/files/words.h>
+#include <tessera/train/files/strings.h>
 
 namespace tessera {
 namespace {
@@ -15,15 +16,6 @@ namespace {
 constexpr uint64_t max_header_bytes = 1 << 16;
 constexpr int64_t max_characters = 1 << 20;
 constexpr size_t max_axes = 64;  // NumPy's own
-
-double from_half(uint64_t bits) {
-  const auto exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<double>(bits & 1023);
-  const double magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                           : exponent == 0 ? fraction * 0x1p-24
-                                           : (1024 + fraction) * (1 << exponent) * 0x1p-25;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
 
 /// Of a type that is spelled as a letter and a count: of characters for text, and else of bytes.
 std::optional<NpyFile::Kind> kind_of(char letter, int64_t count) {
@@ -131,7 +123,7 @@ double NpyFile::number(int64_t index) const {
   if (is_signed_integer()) return static_cast<double>(signed_in(element(index), byte_order()));
   const uint64_t bits = unsigned_in(element(index), byte_order());
   if (kind_ == Kind::integer) return static_cast<double>(bits);
-  if (width_ == 2) return from_half(bits);
+  if (width_ == 2) return from_float16(static_cast<uint16_t>(bits));
   return width_ == 4 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : std::bit_cast<double>(bits);
 }
 

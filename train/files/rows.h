@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <tessera/train/files/text_file.h>
@@ -43,5 +44,9 @@ class RowReader {
   std::vector<std::string> fields_;
   size_t width_ = 0;
 };
+
+/// A name as a field of CSV (RFC 4180) that neither a terminal nor a spreadsheet acts on: control characters are
+/// spelled out, and what would start a formula gets an apostrophe before it.
+std::string csv_field(std::string_view name);
 
 }  // namespace tessera

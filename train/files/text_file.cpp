@@ -3,8 +3,8 @@
 #include <utility>
 
 #include <tessera/core/log.h>
+#include <tessera/train/files/charsets.h>
 #include <tessera/train/files/text_file.h>
-#include <tessera/train/files/unicode.h>
 
 namespace tessera {
 namespace {

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include <tessera/train/files/mapped_file.h>
-#include <tessera/train/files/words.h>
+#include <tessera/train/files/strings.h>
 
 namespace tessera {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tessera/nn/module.h>
-#include <tessera/train/config/place.h>
+#include <tessera/train/files/place.h>
 
 namespace tessera {
 

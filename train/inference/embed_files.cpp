@@ -1,9 +1,15 @@
+#include <algorithm>
+
 #include <tessera/ops/ops.h>
 #include <tessera/train/data/loader.h>
-#include <tessera/train/data/stored.h>
+#include <tessera/train/data/sets/list/columns.h>
+#include <tessera/train/data/sets/list/locator.h>
+#include <tessera/train/data/sets/stored.h>
+#include <tessera/train/files/charsets.h>
 #include <tessera/train/files/npy.h>
+#include <tessera/train/files/text_file.h>
 #include <tessera/train/inference/embed_files.h>
-#include <tessera/train/run/tally.h>
+#include <tessera/train/logging/progress.h>
 
 namespace tessera {
 namespace {
@@ -25,7 +31,7 @@ class FileSet final : public ImageDataset {
 };
 
 void embed_images(const SavedRun& run, const std::vector<ImageFile>& files, const EmbedOptions& options,
-                  const EmbeddingSink& take, Tally tally) {
+                  const EmbeddingSink& take, ProgressLog progress) {
   const DataOptions& data = run.config().data.shared;
   const Device device = run.compute().device;
   Loader loader(with_error_policy(std::make_shared<FileSet>(data, files), data),
@@ -47,14 +53,14 @@ void embed_images(const SavedRun& run, const std::vector<ImageFile>& files, cons
     const Tensor embeddings = run.embed(loader.batch().inputs, options);
     if (!rows.empty()) take(index_select(embeddings, 0, from_values(rows).to(device)), read);
     embedded += rows.size();
-    tally(loader.position() + batch.size(), std::ssize(files));
+    progress(loader.position() + batch.size(), std::ssize(files));
   }
   require<InputError>(embedded > 0, "none of the {} files could be read", files.size());
   if (embedded < files.size()) log_warning("{} of {} files were left out", files.size() - embedded, files.size());
 }
 
 void embed_matrix(const SavedRun& run, const std::string& path, const EmbedOptions& options, const EmbeddingSink& take,
-                  Tally tally) {
+                  ProgressLog progress) {
   const NpyFile matrix(path);
   const int64_t width = element_count(run.layout().shape);
   const int64_t count = matrix.shape().size() < 2 ? 1 : matrix.shape().front();
@@ -66,8 +72,34 @@ void embed_matrix(const SavedRun& run, const std::string& path, const EmbedOptio
     std::vector<ImageFile> names(inputs.size(0));
     for (ImageFile& name : names) name.path = text("{}:{}", path, first++);
     take(run.embed(inputs, options), names);
-    tally(first, count);
+    progress(first, count);
   }
+}
+
+namespace fs = std::filesystem;
+
+/// Nothing unless the first line, or the one below a heading, is a path alone. A path that is not found beside the list
+/// starts at the working folder, as those that `find` prints do.
+std::vector<ImageFile> images_on_lines(const ListOptions& list) {
+  const TextFile file(list.path.path, {{}, list.encoding.value_or(""), text("{}.encoding", list_key)});
+  const list::Locator locator(list.path.path, list.root.path, list_key);
+  std::vector<ImageFile> images;
+  bool has_heading = false;
+  for (LineReader lines(file); lines.next_filled();) {
+    std::string path(trimmed(lines.line()));
+    if (path.size() > 2 && path.starts_with('"') && path.ends_with('"')) path = path.substr(1, path.size() - 2);
+    locator.localize(path);
+    path = locator.find(path).value_or(path);
+    std::error_code absent;
+    if (!images.empty() || fs::is_regular_file(path, absent)) {
+      images.push_back({path});
+    } else if (list::has_image_extension(path) && path.find_first_of(" \t,;|") == std::string::npos) {
+      lines.place().fail("{}", locator.explain_absence(path));
+    } else if (list::has_image_extension(path) || std::exchange(has_heading, true)) {
+      break;
+    }
+  }
+  return images;
 }
 
 }  // namespace
@@ -81,8 +113,20 @@ void embed_files(const SavedRun& run, const std::vector<ImageFile>& files, const
     }
     take(rows, sources);
   };
-  if (run.layout().dtype == DType::uint8) return embed_images(run, files, options, checked, Tally(job));
-  for (const ImageFile& file : files) embed_matrix(run, file.path, options, checked, Tally(job));
+  if (run.layout().dtype == DType::uint8) return embed_images(run, files, options, checked, ProgressLog(job));
+  for (const ImageFile& file : files) embed_matrix(run, file.path, options, checked, ProgressLog(job));
+}
+
+std::vector<ImageFile> image_files_of(const fs::path& path, ListOptions reading, ListLabels labels) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  require<InputError>(!error, "{}: cannot open it: {}", path, error.message());
+  if (fs::is_directory(status)) return images_in_folder(path);
+  constexpr std::string_view of_lists[] = {".txt", ".lst", ".csv", ".tsv"};
+  if (std::ranges::count(of_lists, lowercase(path.extension().string())) == 0) return {{path}};
+  reading.path = {path};
+  std::vector<ImageFile> images = images_on_lines(reading);
+  return images.empty() ? images_in_list(reading, labels) : images;
 }
 
 }  // namespace tessera

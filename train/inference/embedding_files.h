@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <tessera/core/tensor.h>
-#include <tessera/train/data/image_files.h>
-#include <tessera/train/run/file.h>
+#include <tessera/train/data/sets/folder.h>
+#include <tessera/train/files/file.h>
 
 namespace tessera {
 

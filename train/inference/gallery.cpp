@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include <tessera/ops/shape/shape.h>
+#include <tessera/train/inference/embed_files.h>
 #include <tessera/train/inference/gallery.h>
-#include <tessera/train/inference/inputs.h>
 
 namespace tessera {
 namespace {

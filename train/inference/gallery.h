@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/train/data/list/list.h>
+#include <tessera/train/data/sets/list/list.h>
 #include <tessera/train/inference/embed_files.h>
 #include <tessera/train/inference/embedding_files.h>
 

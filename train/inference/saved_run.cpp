@@ -1,10 +1,10 @@
 #include <tessera/core/autograd.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/checkpoint/class_names.h>
-#include <tessera/train/compute.h>
-#include <tessera/train/inference/features.h>
+#include <tessera/train/evaluation/features.h>
 #include <tessera/train/inference/saved_run.h>
-#include <tessera/train/memory_advice.h>
+#include <tessera/train/recipe/devices.h>
+#include <tessera/train/utilities/memory_advice.h>
 
 namespace tessera {
 namespace {

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include <tessera/ops/margin/head.h>
-#include <tessera/train/data/image_dataset.h>
+#include <tessera/train/data/sets/image_dataset.h>
 #include <tessera/train/inference/source.h>
 
 namespace tessera {

@@ -5,38 +5,36 @@
 #include <tessera/train/config/load.h>
 #include <tessera/train/finetune/weights.h>
 #include <tessera/train/inference/source.h>
-#include <tessera/train/run/folder.h>
+#include <tessera/train/logging/run_folder.h>
 
 namespace tessera {
 namespace {
 
 /// Whether the overrides give a value to the key with this path, as `a.b=1` or as `a={b: 1}`.
-bool sets(std::span<const std::string> overrides, std::initializer_list<std::string_view> path) {
-  const config::Node changes = config::parse_overrides(overrides);
+bool sets(const config::Node& changes, std::initializer_list<std::string_view> path) {
   const config::Node* node = &changes;
   for (const std::string_view name : path) node = node != nullptr ? node->find(name) : nullptr;
   return node != nullptr && !node->is_null();
 }
 
-RunConfig load_run_folder(const RunPaths& paths, std::span<const std::string> overrides, const Registry& registry) {
+RunConfig load_run_folder(const RunPaths& paths, const config::Node& changes, const Registry& registry) {
   require<InputError>(std::filesystem::exists(paths.config()),
                       "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.",
                       paths.folder);
-  RunConfig config = load_run_config(paths.config(), overrides, registry);
+  RunConfig config = read_run_config(config::load_changed(paths.config(), changes), paths.config(), registry);
   config.output.path = paths.folder;  // the run may have been moved
   return config;
 }
 
 /// Such a config may leave out `data.train`, which only a `split` would open.
-RunConfig load_config_file(const std::filesystem::path& path, std::vector<std::string> overrides,
-                           const Registry& registry) {
+RunConfig load_config_file(const std::filesystem::path& path, const config::Node& changes, const Registry& registry) {
   require<InputError>(path.extension() != ".safetensors",
                       "'{}' is neither a run folder nor a config. Name it as a config's model.weights.", path);
-  const config::Node written = config::load(path, overrides);
+  config::Node written = config::load_changed(path, changes);
   const config::Node* data = written.find("data");
   const bool lacks_training = data == nullptr || data->find("train") == nullptr;
-  if (lacks_training) overrides.emplace_back("data.train.type=synthetic");
-  RunConfig config = load_run_config(path, overrides, registry);
+  if (lacks_training) config::merge(written, config::parse_overrides({{"data.train.type=synthetic"}}));
+  RunConfig config = read_run_config(written, path, registry);
   for (const EvaluationSetConfig& set : config.data.eval) {
     set.place.require(!set.split || !lacks_training, "is a split, but there is no data.train");
   }
@@ -51,12 +49,12 @@ RunConfig load_config_file(const std::filesystem::path& path, std::vector<std::s
 
 RunConfig load_saved_config(const std::filesystem::path& path, std::span<const std::string> overrides,
                             const Registry& registry, int ranks) {
-  RunConfig config = std::filesystem::is_regular_file(path)
-                         ? load_config_file(path, {overrides.begin(), overrides.end()}, registry)
-                         : load_run_folder({path}, overrides, registry);
-  if (config.device == DeviceChoice::cuda && !sets(overrides, {"device"})) config.device = DeviceChoice::automatic;
-  if (config.precision == Precision::bf16 && !sets(overrides, {"precision"})) config.precision = Precision::automatic;
-  if (!config.eval.batch_size || !sets(overrides, {"eval", "batch_size"})) {
+  const config::Node changes = config::parse_overrides(overrides);
+  RunConfig config = std::filesystem::is_regular_file(path) ? load_config_file(path, changes, registry)
+                                                            : load_run_folder({path}, changes, registry);
+  if (config.device == DeviceChoice::cuda && !sets(changes, {"device"})) config.device = DeviceChoice::automatic;
+  if (config.precision == Precision::bf16 && !sets(changes, {"precision"})) config.precision = Precision::automatic;
+  if (!config.eval.batch_size || !sets(changes, {"eval", "batch_size"})) {
     const int64_t most_per_rank = config.device != DeviceChoice::cpu && cuda_available() ? 512 : 64;
     config.eval.batch_size =
         std::min(config.eval.batch_size.value_or(config.samples_per_pass()), most_per_rank * ranks);
@@ -68,7 +66,8 @@ std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& pat
                                                 const Group& group) {
   using enum CheckpointChoice::Kind;
   const CheckpointChoice& choice = options.checkpoint;
-  if (std::filesystem::is_regular_file(path) || sets(options.overrides, {"model", "weights"})) {
+  if (std::filesystem::is_regular_file(path) ||
+      sets(config::parse_overrides(options.overrides), {"model", "weights"})) {
     require<InputError>(choice.kind == best_or_last, "--checkpoint is for a run folder, and not for model.weights");
     return std::nullopt;
   }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <tessera/train/checkpoint/checkpoint.h>
-#include <tessera/train/checkpoint/choice.h>
-#include <tessera/train/run_config.h>
+#include <tessera/train/checkpoint/store.h>
+#include <tessera/train/recipe/run_config.h>
 
 namespace tessera {
 

@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include <tessera/core/error.h>
-#include <tessera/train/data/encode.h>
+#include <tessera/train/data/image/codec.h>
 #include <tessera/train/report/events.h>
 
 namespace tessera::report {

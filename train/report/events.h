@@ -1,8 +1,8 @@
 #pragma once
 
+#include <tessera/train/files/file.h>
+#include <tessera/train/logging/metrics.h>
 #include <tessera/train/report/figures.h>
-#include <tessera/train/run/file.h>
-#include <tessera/train/run/metrics_file.h>
 
 namespace tessera::report {
 

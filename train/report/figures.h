@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <tessera/train/data/image.h>
+#include <tessera/train/data/image/image.h>
 
 namespace tessera {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include <tessera/core/error.h>
-#include <tessera/train/data/encode.h>
+#include <tessera/train/data/image/codec.h>
 #include <tessera/train/report/html.h>
 
 namespace tessera::report {
@@ -24,11 +24,11 @@ bool continues_a_character(char byte) { return (byte & 0xc0) == 0x80; }
 
 }  // namespace
 
-std::string escaped(std::string_view words, size_t longest) {
-  size_t end = std::min(words.size(), longest);
-  while (0 < end && end < words.size() && continues_a_character(words[end])) --end;
+std::string escaped(std::string_view input, size_t longest) {
+  size_t end = std::min(input.size(), longest);
+  while (0 < end && end < input.size() && continues_a_character(input[end])) --end;
   std::string result;
-  for (const char byte : words.substr(0, end)) {
+  for (const char byte : input.substr(0, end)) {
     if (std::string_view("<>&\"'").find(byte) != std::string_view::npos) {
       result += text("&#{};", static_cast<int>(byte));
     } else if (static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t') {
@@ -37,7 +37,7 @@ std::string escaped(std::string_view words, size_t longest) {
       result += byte;
     }
   }
-  return end < words.size() ? result + "…" : result;
+  return end < input.size() ? result + "…" : result;
 }
 
 std::string grouped(int64_t number) {

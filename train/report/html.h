@@ -3,13 +3,13 @@
 #include <string>
 #include <string_view>
 
-#include <tessera/train/data/image.h>
+#include <tessera/train/data/image/image.h>
 
 namespace tessera::report {
 
-/// `words` as text that HTML or SVG shows and never obeys, in an element or a quoted attribute. Beyond `longest` bytes
+/// `input` as text that HTML or SVG shows and never obeys, in an element or a quoted attribute. Beyond `longest` bytes
 /// it ends in an ellipsis.
-std::string escaped(std::string_view words, size_t longest = 200);
+std::string escaped(std::string_view input, size_t longest = 200);
 
 /// "1,234,567".
 std::string grouped(int64_t number);

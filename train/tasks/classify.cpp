@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include <tessera/train/checkpoint/keep_best.h>
-#include <tessera/train/inference/features.h>
-#include <tessera/train/metrics/protocol.h>
+#include <tessera/train/evaluation/best.h>
+#include <tessera/train/evaluation/evaluator.h>
+#include <tessera/train/evaluation/features.h>
+#include <tessera/train/recipe/run_config.h>
 #include <tessera/train/report/figures.h>
-#include <tessera/train/run_config.h>
 #include <tessera/train/tasks/classify.h>
 
 namespace tessera {
@@ -40,16 +40,16 @@ class Classifier : public nn::Module {
   std::string type_;
 };
 
-std::vector<Protocol> make_protocols(const TaskContext& context) {
-  std::vector<Protocol> protocols;
+std::vector<Evaluator> make_evaluators(const TaskContext& context) {
+  std::vector<Evaluator> evaluators;
   std::vector<std::string> figures;
   for (const EvaluationSet& set : context.evaluation) {
-    for (const std::string& figure : protocols.emplace_back(set, context).figures()) {
-      figures.push_back(set.metric_name(figure));
-    }
+    evaluators.emplace_back(set, context.evaluation, context.training, context.config.evaluation_options(),
+                            context.group);
+    for (const std::string& figure : evaluators.back().figures()) figures.push_back(set.metric_name(figure));
   }
-  if (context.trains()) require_best_among(context.config, figures);
-  return protocols;
+  if (context.trains()) require_best_among(context.config.eval, figures);
+  return evaluators;
 }
 
 Model make_model(const TaskContext& context) {
@@ -64,9 +64,9 @@ class ClassifyTask : public Task {
  public:
   explicit ClassifyTask(const TaskContext& context)
       : data_(context.config.data.shared),
-        protocols_(make_protocols(context)),
+        evaluators_(make_evaluators(context)),
         classifier_(make_model(context), context,
-                    context.trains() || std::ranges::any_of(protocols_, &Protocol::needs_head)) {}
+                    context.trains() || std::ranges::any_of(evaluators_, &Evaluator::needs_head)) {}
 
   nn::Module& module() override { return classifier_; }
 
@@ -79,14 +79,14 @@ class ClassifyTask : public Task {
 
   bool loss_spans_ranks() const override { return true; }
 
-  Metrics evaluate(size_t set) override { return protocols_[set].measure(classifier_.network, classifier_.head); }
+  Metrics evaluate(size_t set) override { return evaluators_[set].measure(classifier_.network, classifier_.head); }
 
   void draw(Figures& figures) override {
     Plot plot{.title = "ROC", .x = {"False accept rate", /*logarithmic=*/true}, .y = {"True accept rate"}};
-    for (const Protocol& protocol : protocols_) {
-      if (protocol.roc().empty()) continue;
-      Curve& curve = plot.curves.emplace_back(Curve{protocol.set().name.empty() ? "pairs" : protocol.set().name});
-      for (const auto [far, tar] : protocol.roc()) {
+    for (const Evaluator& evaluator : evaluators_) {
+      if (evaluator.roc().empty()) continue;
+      Curve& curve = plot.curves.emplace_back(Curve{evaluator.set().name.empty() ? "pairs" : evaluator.set().name});
+      for (const auto [far, tar] : evaluator.roc()) {
         curve.x.push_back(far);
         curve.y.push_back(tar);
       }
@@ -96,7 +96,7 @@ class ClassifyTask : public Task {
 
  private:
   const DataOptions& data_;
-  std::vector<Protocol> protocols_;
+  std::vector<Evaluator> evaluators_;
   Classifier classifier_;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tessera/train/config/section.h>
-#include <tessera/train/tasks/task.h>
+#include <tessera/train/recipe/task.h>
 
 namespace tessera {
 
@@ -11,7 +11,7 @@ struct ClassifyOptions {};
 inline void describe(config::Section&, ClassifyOptions&) {}
 
 /// Trains `model` to give features that `head` sorts into the training set's classes. Its parameters are named
-/// "model.*" and "head.*". Each evaluation set judges it by a `Protocol`.
+/// "model.*" and "head.*". Each evaluation set judges it by an `Evaluator`.
 std::unique_ptr<Task> make_classify_task(const ClassifyOptions& options, const TaskContext& context);
 
 }  // namespace tessera

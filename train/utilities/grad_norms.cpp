@@ -1,6 +1,6 @@
 #include <tessera/ops/ops.h>
+#include <tessera/train/logging/quiet.h>
 #include <tessera/train/utilities/grad_norms.h>
-#include <tessera/train/utilities/quiet.h>
 
 namespace tessera {
 namespace {

@@ -5,11 +5,6 @@ if(TESSERA_URL)
   include(FetchContent)
   FetchContent_Declare(tessera GIT_REPOSITORY ${TESSERA_URL} GIT_TAG main)
   FetchContent_MakeAvailable(tessera)
-
-  # Only to shorten the test: unoptimised, much of a build is reading these again.
-  foreach(layer core ops distributed nn train)
-    target_precompile_headers(tessera_${layer} PRIVATE <algorithm> <cmath> <map> <mutex> <tessera/core/tensor.h>)
-  endforeach()
 else()
   find_package(tessera 0.1 REQUIRED)
 endif()

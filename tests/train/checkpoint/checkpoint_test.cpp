@@ -3,7 +3,7 @@
 
 #include <tessera/train/checkpoint/store.h>
 
-#include "train/small_run.h"
+#include "train/support/small_run.h"
 
 namespace tessera::test {
 namespace {

@@ -300,6 +300,25 @@ TEST_F(Config, TheRecipeIgnoresSpellingAndOperationalKeys) {
   EXPECT_EQ(changed[0].after, "4");
 }
 
+TEST_F(Config, AKeyThatASavedRecipeLacksCountsAsItsDefault) {
+  const auto differences = [&](const Recipe& saved, const std::string& yaml) {
+    Node written = write(parse(yaml));
+    Options defaults;
+    note_defaults(written, Codec<Options>::bind(defaults));
+    std::string all;
+    for (const auto& [key, before, after] : changes_since(saved, written))
+      all += text("{}: {} > {};", key, before, after);
+    return all;
+  };
+  EXPECT_EQ(differences({}, "path: a"), "");
+  EXPECT_EQ(differences({}, "count: 4\nlimit: 2"), "count: 3 > 4;limit: null > 2;");
+  EXPECT_EQ(differences({}, "timing: {every: 4, cache: 1}"), "timing.every: 10 > 4;");
+  EXPECT_EQ(differences({}, "figure: {radius: 2}"), "figure.radius: 1 > 2;");
+  EXPECT_EQ(differences({}, "figure: {type: square, side: 5}"), "figure.type: circle > square;");
+  EXPECT_EQ(differences({{"phases", "[{}]"}}, "phases: [{cache: 1}]"), "");
+  EXPECT_TRUE(differences({{"phases", "[{}]"}}, "phases: [{every: 4}]").starts_with("phases: "));
+}
+
 TEST_F(Config, TheReferenceListsEachKeyOnce) {
   Options options;
   Section section;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include <tessera/train/data/data.h>
-#include <tessera/train/data/decode.h>
+#include <tessera/train/data/image/codec.h>
+#include <tessera/train/data/options.h>
 
 #include "support/support.h"
 

@@ -1,5 +1,5 @@
+#include <tessera/train/files/charsets.h>
 #include <tessera/train/files/rows.h>
-#include <tessera/train/files/unicode.h>
 
 #include "support/support.h"
 
@@ -88,10 +88,10 @@ TEST(RowReader, SplitsFieldsAsSpreadsheetsQuoteThem) {
 }
 
 TEST(Unicode, JoinsAndSplitsAccents) {
-  if (with_split_accents("é") == "é") GTEST_SKIP() << "built without utf8proc";
-  EXPECT_EQ(with_split_accents("Zoë"), "Zoe\u0308");
-  EXPECT_EQ(with_joined_accents("Zoe\u0308"), "Zoë");
-  EXPECT_EQ(with_joined_accents("\xE9"), "\xE9");
+  if (to_nfd("é") == "é") GTEST_SKIP() << "built without utf8proc";
+  EXPECT_EQ(to_nfd("Zoë"), "Zoe\u0308");
+  EXPECT_EQ(to_nfc("Zoe\u0308"), "Zoë");
+  EXPECT_EQ(to_nfc("\xE9"), "\xE9");
 }
 
 }  // namespace

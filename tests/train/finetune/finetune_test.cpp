@@ -4,7 +4,7 @@
 #include <tessera/ops/ops.h>
 #include <tessera/train/finetune/weights.h>
 
-#include "train/small_run.h"
+#include "train/support/small_run.h"
 
 namespace tessera::test {
 namespace {

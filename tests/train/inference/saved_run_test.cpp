@@ -4,7 +4,7 @@
 #include <tessera/train/inference/saved_run.h>
 
 #include "train/data/samples.h"
-#include "train/small_run.h"
+#include "train/support/small_run.h"
 
 namespace tessera {
 namespace {

@@ -4,7 +4,6 @@
 #include <tessera/core/graph.h>
 #include <tessera/core/safetensors.h>
 #include <tessera/ops/shape/shape.h>
-#include <tessera/train/metrics/accuracy.h>
 #include <tessera/train/metrics/meters.h>
 #include <tessera/train/metrics/retrieval.h>
 #include <tessera/train/metrics/verification.h>

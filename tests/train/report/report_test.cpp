@@ -3,16 +3,16 @@
 #include <cstring>
 
 #include <tessera/core/random.h>
-#include <tessera/train/data/data.h>
-#include <tessera/train/data/decode.h>
+#include <tessera/train/data/image/codec.h>
+#include <tessera/train/data/options.h>
+#include <tessera/train/recipe/run_config.h>
 #include <tessera/train/report/chart.h>
 #include <tessera/train/report/events.h>
 #include <tessera/train/report/html.h>
-#include <tessera/train/report/report.h>
+#include <tessera/train/report/run_report.h>
 #include <tessera/train/report/scale.h>
-#include <tessera/train/run_config.h>
 
-#include "train/small_run.h"
+#include "train/support/small_run.h"
 
 namespace tessera::report {
 namespace {

@@ -2,12 +2,12 @@
 #include <cmath>
 
 #include <tessera/ops/ops.h>
-#include <tessera/train/data/decode.h>
-#include <tessera/train/metrics/loading.h>
-#include <tessera/train/run_config.h>
+#include <tessera/train/data/image/codec.h>
+#include <tessera/train/evaluation/options.h>
+#include <tessera/train/recipe/run_config.h>
 #include <tessera/train/tasks/gaze/episodes.h>
 
-#include "train/job.h"
+#include "train/support/job.h"
 
 namespace tessera {
 namespace {
@@ -166,7 +166,7 @@ TEST(EvaluationLoading, TakesOnePartOfATrainingBatchUnlessTold) {
   const SmallRun run;
   const auto batch_size = [&](const Words& overrides) {
     const RunConfig config = load_run_config(run.config(), Words{"data.batch_size=32"} + overrides);
-    return evaluation_loading(Signposts(false), config, Device::cpu(), {}).batch_size;
+    return evaluation_loading(Signposts(false), config.evaluation_options(), Device::cpu(), {}).batch_size;
   };
   EXPECT_EQ(batch_size({"train.accumulate=4"}), 8);
   EXPECT_EQ(batch_size({"train.accumulate=4", "eval.batch_size=20"}), 20);

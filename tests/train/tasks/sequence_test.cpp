@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <set>
 
-#include <tessera/train/tasks/sequence/lookup.h>
-#include <tessera/train/tasks/sequence/text.h>
-#include <tessera/train/tasks/sequence/tokens.h>
+#include <tessera/train/data/sets/sequences/lookup.h>
+#include <tessera/train/data/sets/sequences/text.h>
+#include <tessera/train/data/sets/sequences/tokens.h>
 
-#include "train/small_run.h"
+#include "train/support/small_run.h"
 
 namespace tessera {
 namespace {

@@ -6,10 +6,10 @@
 #include <tessera/nn/layers.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/yaml.h>
-#include <tessera/train/run_config.h>
+#include <tessera/train/recipe/run_config.h>
 #include <tessera/train/utilities/utilities.h>
 
-#include "train/small_run.h"
+#include "train/support/small_run.h"
 
 namespace tessera {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
-#include <tessera/train/metrics/loading.h>
+#include <tessera/train/evaluation/options.h>
+#include <tessera/train/recipe/run_config.h>
+#include <tessera/train/recipe/task.h>
 #include <tessera/train/report/figures.h>
-#include <tessera/train/run_config.h>
 #include <tessera/train/tasks/gaze/episodes.h>
 #include <tessera/train/tasks/gaze/gaze.h>
 #include <tessera/train/tasks/gaze/sheet.h>
-#include <tessera/train/tasks/top1_sets.h>
 #include <tessera/train/utilities/unnormalize.h>
 
 namespace tessera {
@@ -84,7 +84,8 @@ class GazeTask : public Task {
   Metrics evaluate(size_t set) override {
     const RunConfig& config = context_.config;
     const Group& group = context_.group;
-    Loader loader(evaluation_[set], evaluation_loading(*evaluation_[set], config, context_.compute.device, group));
+    Loader loader(evaluation_[set],
+                  evaluation_loading(*evaluation_[set], config.evaluation_options(), context_.compute.device, group));
     Meters meters;
     for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
       const Batch batch = loader.next();
@@ -106,7 +107,7 @@ class GazeTask : public Task {
   void draw(Figures& figures) override {
     const RunConfig& config = context_.config;
     const DatasetPointer& samples = evaluation_.front();
-    LoaderOptions loading = evaluation_loading(*samples, config, context_.compute.device, Group());
+    LoaderOptions loading = evaluation_loading(*samples, config.evaluation_options(), context_.compute.device, Group());
     loading.batch_size = std::min(images_on_sheet, samples->size());
     Loader loader(samples, loading);
     const Batch batch = loader.next();

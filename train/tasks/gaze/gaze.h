@@ -1,7 +1,7 @@
 #pragma once
 
-#include <tessera/train/config/place.h>
-#include <tessera/train/tasks/task.h>
+#include <tessera/train/files/place.h>
+#include <tessera/train/recipe/task.h>
 #include <tessera/train/utilities/temperature.h>
 
 namespace tessera {

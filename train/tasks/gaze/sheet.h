@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/train/data/image.h>
+#include <tessera/train/data/image/image.h>
 #include <tessera/train/tasks/gaze/network.h>
 
 namespace tessera::gaze {

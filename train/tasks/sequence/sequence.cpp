@@ -1,13 +1,13 @@
 #include <tessera/nn/router.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
-#include <tessera/train/metrics/loading.h>
-#include <tessera/train/run_config.h>
-#include <tessera/train/tasks/sequence/lookup.h>
+#include <tessera/train/data/sets/sequences/lookup.h>
+#include <tessera/train/data/sets/sequences/text.h>
+#include <tessera/train/data/sets/sequences/tokens.h>
+#include <tessera/train/evaluation/options.h>
+#include <tessera/train/recipe/run_config.h>
+#include <tessera/train/recipe/task.h>
 #include <tessera/train/tasks/sequence/sequence.h>
-#include <tessera/train/tasks/sequence/text.h>
-#include <tessera/train/tasks/sequence/tokens.h>
-#include <tessera/train/tasks/top1_sets.h>
 
 namespace tessera {
 namespace {
@@ -70,7 +70,8 @@ class SequenceTask : public Task, nn::Module {
   Tensor loss(const Batch& batch, Meters& meters) override { return cross_entropy(score(batch, meters), batch.labels); }
 
   Metrics evaluate(size_t set) override {
-    Loader loader(evaluation_[set], evaluation_loading(*evaluation_[set], config_, compute_options().device, group_));
+    Loader loader(evaluation_[set], evaluation_loading(*evaluation_[set], config_.evaluation_options(),
+                                                       compute_options().device, group_));
     Meters meters;
     for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) score(loader.next(), meters);
     return meters.take(group_);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/train/registry.h>
+#include <tessera/train/recipe/registry.h>
 
 namespace tessera {
 

@@ -1,0 +1,109 @@
+// The pickles are Python's: see tests/golden/make_metrics.py.
+#include <tessera/core/safetensors.h>
+#include <tessera/train/data/sets/pairs/formats.h>
+
+#include "support/support.h"
+
+namespace tessera {
+namespace {
+
+using namespace std::string_literals;
+using test::throws;
+
+TensorMap golden_pickles() {
+  TensorMap all = load_safetensors(test::source_path("tests/golden/metrics.safetensors"));
+  std::erase_if(all, [](const auto& entry) { return !entry.first.starts_with("pickle/"); });
+  return all;
+}
+
+std::vector<std::string> images_of(const PairArchive& archive) {
+  std::vector<std::string> images;
+  for (const PickledBytes& image : archive.images) {
+    const std::vector<uint8_t> bytes = image.read();
+    images.emplace_back(bytes.begin(), bytes.end());
+  }
+  return images;
+}
+
+std::string letters_of(const Tensor& bytes) { return {bytes.data<uint8_t>(), bytes.data<uint8_t>() + bytes.numel()}; }
+
+TEST(PairArchive, ReadsWhatPythonAndNumPyWrite) {
+  const TensorMap pickles = golden_pickles();
+  ASSERT_EQ(pickles.size(), 20);
+  for (const auto& [name, tensor] : pickles) {
+    SCOPED_TRACE(name);
+    const std::string bytes = letters_of(tensor);
+    const PairArchive archive = parse_pair_archive(bytes);
+    EXPECT_EQ(images_of(archive), (std::vector{"\xff\xd8\x00\x41"s, std::string(300, 'B'), "\x80\xc3\xbf\n"s}));
+    EXPECT_EQ(archive.pairs, (std::vector<ImagePair>{{0, 1, true}, {0, 2, false}, {2, 2, true}}));
+  }
+  const std::string python2 = "\x80\x02]q\x01(U\x02\xffpq\x02T\x01\0\0\0qq\x03\x65]q\x04\x88\x61\x86q\x05."s;
+  EXPECT_EQ(images_of(parse_pair_archive(python2)), (std::vector{"\xffp"s, "q"s}));
+}
+
+TEST(PairArchive, RefusesAllElse) {
+  const std::pair<std::string, std::string> faults[] = {
+      {"(lp0\n.", "not a pickle of protocol 2 or later"},
+      {"\x80\x02\x63math\nsqrt\nK\x04\x85R.",
+       "expected the two lists (images, is_same), but found a call of 'math.sqrt'"},
+      {"\x80\x02}.", "instruction 0x7d at byte 2"},
+      {"\x80\x04\x8e\xff\xff\xff\xff\xff\xff\xff\xff.", "cut short after 12 bytes"},
+      {"\x80\x02h\x07.", "a reference to nothing"},
+      {"\x80\x02\x86.", "too few values"},
+      {"\x80\x02](U\x01pe]\x88\x61\x86.", "1 images for 1 pairs"},
+      {"\x80\x02](U\x01pU\x01qe]K\x02\x61\x86.", "other than 0 and 1"},
+      {"\x80\x02]q\x01(h\x01h\x01\x65]\x88\x61\x86.", "expected an encoded image, but found a list"},  // itself
+  };
+  for (const auto& [bytes, message] : faults) {
+    EXPECT_TRUE(throws<InputError>([&bytes = bytes] { parse_pair_archive(bytes); }, message));
+  }
+  const std::string whole = letters_of(golden_pickles().at("pickle/columns 2"));
+  for (size_t size = 1; size < whole.size(); size += 7) {
+    EXPECT_TRUE(throws<InputError>([&] { parse_pair_archive(whole.substr(0, size)); }, "cut short"));
+  }
+}
+
+/// As "first second same; ...".
+std::string read_pairs(const std::string& content) {
+  const PairList list = parse_pair_list(TextFile::from_bytes("pairs.txt", content));
+  std::string pairs;
+  for (const auto& [first, second, same] : list.pairs) {
+    pairs += text("{} {} {}; ", list.images[first].path, list.images[second].path, same);
+  }
+  return pairs;
+}
+
+TEST(PairList, ReadsListsAsPeopleSaveThem) {
+  for (const char* content : {
+           "a.jpg b/c.png 1\nb/c.png  a.jpg\t0",
+           "\xEF\xBB\xBF# made by hand\r\n\r\na.jpg\tb/c.png\t1\r\nb/c.png\ta.jpg\t0\r\n",
+           "1 a.jpg b/c.png\n0 b/c.png a.jpg\n",
+           "first,second,same\na.jpg, b/c.png, True\n\"b/c.png\",a.jpg,False\n",
+           "sep=;\nPairs for March;;\nfirst;second;same\na.jpg;b/c.png;1.0;\n;;\nb/c.png;a.jpg;0.0;\n",
+       }) {
+    EXPECT_EQ(read_pairs(content), "a.jpg b/c.png true; b/c.png a.jpg false; ") << content;
+  }
+  EXPECT_EQ(read_pairs("my a.jpg,my b.jpg,1"), "my a.jpg my b.jpg true; ");
+  EXPECT_EQ(read_pairs("\"my a.jpg\" b,c.jpg 1"), "my a.jpg b,c.jpg true; ");
+  for (const char* content :
+       {"1\t1\nAl\t1\t12\nAl\t1\tBo\t1\n", "1\nAl 1 12\nAl 1 Bo 1", "name,i,j,\nAl,1,12,\nAl,1,Bo,1"}) {
+    EXPECT_EQ(read_pairs(content), "Al/Al_0001.jpg Al/Al_0012.jpg true; Al/Al_0001.jpg Bo/Bo_0001.jpg false; ");
+  }
+}
+
+TEST(PairList, NamesAFaultyLine) {
+  const std::pair<std::string, std::string> faults[] = {
+      {"a.jpg b.jpg 2\na.jpg b.jpg 1", "pairs.txt:1: expected 'path path 0|1', but found '2' in place of 0 or 1"},
+      {"a.jpg,b.jpg,1\na.jpg,,1", "pairs.txt:2: expected 'path path 0|1', but found a field missing"},
+      {"a.jpg b.jpg 1\n\nmy a.jpg b.jpg 1", "pairs.txt:3: expected 'path path 0|1', but found 4 fields"},
+      {"1 1\nAl 1\nAl 1 Bo 1", "pairs.txt:2: expected 'name i j' or 'name i name j', but found 'Al 1'"},
+      {"10 300\nAl 1 2\n", "pairs.txt: its first line promises 6000 pairs, but it has 1"},
+      {"", "pairs.txt: it has no lines of"},
+  };
+  for (const auto& [content, message] : faults) {
+    EXPECT_TRUE(throws<InputError>([&content = content] { read_pairs(content); }, message));
+  }
+}
+
+}  // namespace
+}  // namespace tessera

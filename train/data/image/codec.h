@@ -1,0 +1,33 @@
+// Image files, told apart by their content.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include <tessera/train/data/image/image.h>
+#include <tessera/train/files/bytes.h>
+
+namespace tessera {
+
+/// For messages.
+inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, WebP, PGM or PPM";
+
+struct DecodeOptions {
+  Colour background{255, 255, 255};       ///< What shows through transparency.
+  int64_t max_pixels = int64_t{1} << 27;  ///< A larger image is refused from its header.
+};
+
+/// The upright image. Throws `InputError` with the reason, to which the caller adds the place.
+Image decode_image(Bytes bytes, const DecodeOptions& options = {});
+
+/// The same from a file, which errors name.
+Image read_image(const std::filesystem::path& path, const DecodeOptions& options = {});
+
+/// Whether a file is meant to be an image that `read_image` reads. It is opened only if its extension does not say so.
+bool is_image_file(const std::filesystem::path& path);
+
+/// The bytes of a PNG file.
+std::string encode_png(const Image& image);
+
+}  // namespace tessera

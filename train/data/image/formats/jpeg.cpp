@@ -1,0 +1,112 @@
+#include <cstdio>
+#include <new>
+#include <utility>
+
+// clang-format off: jerror.h needs jpeglib.h first
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include <tessera/core/error.h>
+#include <tessera/train/data/image/formats/formats.h>
+
+namespace tessera::formats {
+namespace {
+
+/// Each scan of a progressive file is a pass over all pixels, and costs the file a few bytes. Encoders write about ten.
+constexpr int max_scans = 500;
+
+/// Where pixels are missing or garbled, libjpeg only warns, and guesses. Its other warnings are of harmless quirks.
+bool spoils_pixels(int code) {
+  return code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC;
+}
+
+/// Owns libjpeg's state, and turns its errors into exceptions.
+class Decompressor {
+ public:
+  Decompressor() {
+    state_.err = jpeg_std_error(&errors_);
+    state_.client_data = this;
+    errors_.error_exit = escape;
+    errors_.emit_message = on_message;
+    run([](j_decompress_ptr state) { jpeg_create_decompress(state); });
+    state_.progress = &monitor_;
+  }
+  ~Decompressor() { jpeg_destroy_decompress(&state_); }
+  Decompressor(const Decompressor&) = delete;
+  Decompressor& operator=(const Decompressor&) = delete;
+
+  const jpeg_decompress_struct* operator->() const { return &state_; }
+
+  template <class Calls>
+  void run(const Calls& calls) {
+    if (completes(escape_, [&] { calls(&state_); })) return;
+    if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();  // which is no fault of the file
+    require<InputError>(state_.input_scan_number <= max_scans, "the JPEG data has more than {} scans", max_scans);
+    require<InputError>(errors_.msg_code != JWRN_JPEG_EOF, "the JPEG data is cut short");
+    char message[JMSG_LENGTH_MAX];
+    errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message);
+    fail<InputError>("bad JPEG data ({})", std::string_view(message));
+  }
+
+ private:
+  static void escape(j_common_ptr state) { std::longjmp(static_cast<Decompressor*>(state->client_data)->escape_, 1); }
+
+  static void on_message(j_common_ptr state, int /*level*/) {
+    if (spoils_pixels(state->err->msg_code)) escape(state);
+  }
+
+  static void on_progress(j_common_ptr state) {
+    if (static_cast<Decompressor*>(state->client_data)->state_.input_scan_number > max_scans) escape(state);
+  }
+
+  jpeg_decompress_struct state_{};
+  jpeg_error_mgr errors_{};
+  jpeg_progress_mgr monitor_{.progress_monitor = on_progress};
+  std::jmp_buf escape_{};
+};
+
+Bytes find_exif(jpeg_saved_marker_ptr marker) {
+  for (; marker != nullptr; marker = marker->next) {
+    const Bytes data(marker->data, marker->data_length);
+    if (begins_with(data, exif_heading)) return data;
+  }
+  return {};
+}
+
+/// A JPEG file holds each ink inverted, as the share of light that it lets through.
+Image from_inks(const Image& inks) {
+  Image image(inks.height, inks.width, 3);
+  uint8_t* to = image.pixels.data();
+  for (const uint8_t* from = inks.at(0); from != inks.at(inks.height); from += 4) {
+    for (int channel = 0; channel < 3; ++channel) *to++ = (from[channel] * from[3] + 127) / 255;
+  }
+  return image;
+}
+
+}  // namespace
+
+Image decode_jpeg(Bytes bytes, const DecodeOptions& options) {
+  Decompressor jpeg;
+  jpeg.run([&](j_decompress_ptr state) {
+    jpeg_mem_src(state, bytes.data(), bytes.size());
+    jpeg_save_markers(state, JPEG_APP0 + 1, 0xFFFF);
+    jpeg_read_header(state, TRUE);
+  });
+  require_usable_size(jpeg->image_height, jpeg->image_width, options);
+  require<InputError>(jpeg->out_color_space != JCS_UNKNOWN, "the JPEG data has {} channels of no known meaning",
+                      jpeg->num_components);
+
+  Image image(jpeg->image_height, jpeg->image_width, jpeg->num_components);
+  jpeg.run([&](j_decompress_ptr state) {
+    jpeg_start_decompress(state);
+    while (state->output_scanline < state->output_height) {
+      JSAMPROW row = image.at(state->output_scanline);
+      jpeg_read_scanlines(state, &row, 1);
+    }
+  });
+  if (jpeg->out_color_space == JCS_CMYK) image = from_inks(image);
+  return upright(std::move(image), find_exif(jpeg->marker_list));
+}
+
+}  // namespace tessera::formats

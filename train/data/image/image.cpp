@@ -1,0 +1,126 @@
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include <tessera/core/kernel/cpu.h>
+#include <tessera/train/data/image/image.h>
+
+namespace tessera {
+namespace {
+
+/// Weights are fixed-point. This leaves a 32-bit sum room for 8-bit pixels, a sign and rounding.
+constexpr int weight_bits = 22;
+constexpr int32_t one_half = 1 << (weight_bits - 1);
+
+uint8_t to_pixel(int32_t sum) { return static_cast<uint8_t>(std::min(sum >> weight_bits, 255)); }
+
+/// Along one axis: for each output, the run of inputs that it averages, and their weights.
+class Filter {
+ public:
+  struct Taps {
+    int64_t first;
+    int64_t count;
+    const int32_t* weights;
+  };
+
+  Filter(int64_t inputs, double start, double length, int64_t outputs) : taps_(outputs) {
+    const double step = length / static_cast<double>(outputs);
+    const double reach = std::max(step, 1.0);
+    const int64_t most = 2 * static_cast<int64_t>(std::ceil(reach)) + 1;
+    weights_.resize(outputs * most);
+    for (int64_t output = 0; output < outputs; ++output) {
+      const double centre = start + (static_cast<double>(output) + 0.5) * step;
+      const int64_t first = std::max<int64_t>(std::llround(centre - reach), 0);
+      const int64_t end = std::min<int64_t>(std::llround(centre + reach), inputs);
+      const auto triangle = [&](int64_t input) {
+        return std::max(1 - std::abs(static_cast<double>(input) + 0.5 - centre) / reach, 0.0);
+      };
+      double total = 0;
+      for (int64_t input = first; input < end; ++input) total += triangle(input);
+      int32_t* weights = &weights_[output * most];
+      for (int64_t input = first; input < end; ++input) {
+        weights[input - first] = static_cast<int32_t>(std::lround(triangle(input) / total * (1 << weight_bits)));
+      }
+      taps_[output] = {first, end - first, weights};
+    }
+  }
+  Filter(const Filter&) = delete;
+  Filter& operator=(const Filter&) = delete;
+
+  int64_t outputs() const { return std::ssize(taps_); }
+  const Taps& operator[](int64_t output) const { return taps_[output]; }
+
+ private:
+  std::vector<Taps> taps_;
+  std::vector<int32_t> weights_;
+};
+
+template <int Channels>
+Image filter_across(const Image& image, const Filter& filter) {
+  Image result(image.height, filter.outputs(), Channels);
+  uint8_t* to = result.pixels.data();
+  for (int64_t row = 0; row < image.height; ++row) {
+    for (int64_t column = 0; column < filter.outputs(); ++column) {
+      const auto [first, count, weights] = filter[column];
+      const uint8_t* from = image.at(row, first);
+      std::array<int32_t, Channels> sums{};
+      for (int64_t tap = 0; tap < count; ++tap) {
+        for (int channel = 0; channel < Channels; ++channel) sums[channel] += weights[tap] * *from++;
+      }
+      for (const int32_t sum : sums) *to++ = to_pixel(sum + one_half);
+    }
+  }
+  return result;
+}
+
+/// Adds up whole rows, which vectorises whatever the channels.
+TESSERA_VECTORISED void blend_rows(const Image& image, Filter::Taps taps, std::span<int32_t> sums, uint8_t* to) {
+  std::ranges::fill(sums, one_half);
+  for (int64_t tap = 0; tap < taps.count; ++tap) {
+    const uint8_t* from = image.at(taps.first + tap);
+    const int32_t weight = taps.weights[tap];
+    for (int32_t& sum : sums) sum += weight * *from++;
+  }
+  for (const int32_t sum : sums) *to++ = to_pixel(sum);
+}
+
+Image filter_down(const Image& image, const Filter& filter) {
+  Image result(filter.outputs(), image.width, image.channels);
+  std::vector<int32_t> sums(image.width * image.channels);
+  for (int64_t row = 0; row < result.height; ++row) blend_rows(image, filter[row], sums, result.at(row));
+  return result;
+}
+
+}  // namespace
+
+Image with_channels(Image image, int64_t channels) {
+  if (image.channels == channels) return image;
+  Image result(image.height, image.width, channels);
+  if (channels == 1) {
+    const uint8_t* colour = image.pixels.data();
+    for (uint8_t& grey : result.pixels) {
+      grey = (19595 * colour[0] + 38470 * colour[1] + 7471 * colour[2] + 32768) >> 16;
+      colour += 3;
+    }
+  } else {
+    uint8_t* colour = result.pixels.data();
+    for (const uint8_t grey : image.pixels) colour = std::fill_n(colour, 3, grey);
+  }
+  return result;
+}
+
+Image resize(Image image, const Window& window, int64_t height, int64_t width) {
+  const auto changes = [](int64_t inputs, double length, int64_t outputs) {
+    return inputs != outputs || length != static_cast<double>(inputs);
+  };
+  if (changes(image.width, window.width, width)) {
+    const Filter filter(image.width, window.left, window.width, width);
+    image = image.channels == 1 ? filter_across<1>(image, filter) : filter_across<3>(image, filter);
+  }
+  if (changes(image.height, window.height, height)) {
+    image = filter_down(image, Filter(image.height, window.top, window.height, height));
+  }
+  return image;
+}
+
+}  // namespace tessera

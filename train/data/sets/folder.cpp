@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+#include <tessera/core/log.h>
+#include <tessera/train/data/fingerprint.h>
+#include <tessera/train/data/sets/folder.h>
+#include <tessera/train/data/sets/names.h>
+#include <tessera/train/data/sets/stored.h>
+#include <tessera/train/files/charsets.h>
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// What systems and file servers leave in folders, besides names that begin with a dot.
+constexpr std::string_view litter[] = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"};
+
+/// A folder that holds images.
+struct ClassFolder {
+  std::string path;    ///< Below the root.
+  std::string name;    ///< The same, with accents spelled as in any other set.
+  int64_t first_file;  ///< In the name table.
+  int64_t files;
+  int64_t first_sample = 0;
+  int64_t label = 0;
+};
+
+struct Listing {
+  std::vector<ClassFolder> folders;
+  NameTable files;
+  int64_t skipped = 0;  ///< Files that are not hidden, and are no images or in no class folder.
+  fs::path first_skipped;
+};
+
+/// What becomes of images that lie in the root itself.
+enum class Loose { skipped, kept };
+
+class Scanner {
+ public:
+  Scanner(const fs::path& root, Loose loose) : root_(root), loose_(loose) { visit("", fs::canonical(root)); }
+
+  Listing take() { return std::move(listing_); }
+
+ private:
+  /// `real` is where the folder `name` lies once all links are followed.
+  void visit(const std::string& name, const fs::path& real) {
+    if (leads_back(real)) return;
+    std::vector<std::string> images;
+    open_.push_back(real);
+    for (const fs::directory_entry& entry : fs::directory_iterator(name.empty() ? root_ : root_ / name)) {
+      std::string leaf = entry.path().filename().string();
+      if (leaf.starts_with('.') || std::ranges::count(litter, lowercase(leaf)) > 0) continue;
+      std::error_code broken_link;  // one named as an image is kept, so that reading it tells of the loss
+      if (entry.is_directory(broken_link)) {
+        visit(name.empty() ? leaf : name + '/' + leaf, entry.is_symlink() ? fs::canonical(entry) : real / leaf);
+      } else if ((!name.empty() || loose_ == Loose::kept) && is_image_file(entry)) {
+        images.push_back(std::move(leaf));
+      } else if (listing_.skipped++ == 0) {
+        listing_.first_skipped = entry.path();
+      }
+    }
+    open_.pop_back();
+    if (images.empty()) return;
+    std::ranges::sort(images);
+    listing_.folders.push_back({name, to_nfc(name), listing_.files.size(), std::ssize(images)});
+    for (const std::string& image : images) listing_.files.add(image);
+  }
+
+  /// Whether `real` is, or contains, a folder that is being read.
+  bool leads_back(const fs::path& real) const {
+    return std::ranges::any_of(open_, [&](const fs::path& open) {
+      return std::mismatch(real.begin(), real.end(), open.begin(), open.end()).first == real.end();
+    });
+  }
+
+  fs::path root_;
+  Loose loose_;
+  std::vector<fs::path> open_;
+  Listing listing_;
+};
+
+Listing list_images(const config::Path& root, Loose loose = Loose::skipped) {
+  std::error_code absent;
+  root.place.require(
+      !fs::is_regular_file(root.path, absent),
+      "'{}' is a file, not a folder. Set the type beside this path to one that reads it, such as list or recordio.",
+      root.path);
+  Listing listing;
+  try {
+    listing = Scanner(root.path, loose).take();
+  } catch (const fs::filesystem_error& error) {
+    root.place.fail("cannot read the folder '{}': {}", error.path1().empty() ? root.path : error.path1(),
+                    error.code().message());
+  }
+  root.place.require(!listing.folders.empty() || loose == Loose::skipped, "'{}' has no {} images", root.path,
+                     image_formats);
+  root.place.require(!listing.folders.empty(), "'{}' has no class folders with {} images, as in '{}'", root.path,
+                     image_formats, root.path / "cat" / "1.jpg");
+  if (listing.skipped > 0) {
+    log_warning("Skipping files that are not {} images{}: {} in all, such as '{}'", image_formats,
+                loose == Loose::kept ? "" : " in a class folder", listing.skipped, listing.first_skipped);
+  }
+  std::ranges::sort(listing.folders, {}, &ClassFolder::path);
+  sort_classes(listing.folders, &ClassFolder::name);
+  return listing;
+}
+
+class FolderDataset final : public ImageDataset {
+ public:
+  FolderDataset(const FolderOptions& options, const DatasetContext& context)
+      : ImageDataset(context.data, options.augment), root_(options.path.path), listing_(list_images(options.path)) {
+    int64_t samples = 0;
+    for (ClassFolder& folder : listing_.folders) {
+      // Two folders that spell the accents of one name in different ways are one class.
+      if (names_.empty() || names_.back() != folder.name) names_.emplace_back(folder.name);
+      folder.label = std::ssize(names_) - 1;
+      folder.first_sample = std::exchange(samples, samples + folder.files);
+      fingerprint_.add(folder.name).add(folder.files);
+      for (int64_t file = 0; file < folder.files; ++file) fingerprint_.add(listing_.files[folder.first_file + file]);
+    }
+  }
+
+  std::string source() const override { return root_.string(); }
+  int64_t size() const override { return listing_.files.size(); }
+  int64_t classes() const override { return std::ssize(names_); }
+  std::string class_name(int64_t label) const override { return std::string(names_[label]); }
+  uint64_t fingerprint() const override { return fingerprint_.value(); }
+  int64_t label(int64_t index) const override { return folder_of(index).label; }
+
+  Image image(int64_t index) const override {
+    const ClassFolder& folder = folder_of(index);
+    return read_image(root_ / folder.path / listing_.files[folder.first_file + index - folder.first_sample],
+                      decoding());
+  }
+
+ private:
+  const ClassFolder& folder_of(int64_t index) const {
+    return *std::prev(std::ranges::upper_bound(listing_.folders, index, {}, &ClassFolder::first_sample));
+  }
+
+  fs::path root_;
+  Listing listing_;
+  std::vector<std::string_view> names_;  ///< By label. They lie in the listing.
+  Fingerprint fingerprint_;
+};
+
+}  // namespace
+
+std::vector<ImageFile> images_in_folder(const fs::path& folder) {
+  const Listing listing = list_images({folder}, Loose::kept);
+  std::vector<ImageFile> images;
+  for (const ClassFolder& one : listing.folders) {
+    for (int64_t file = 0; file < one.files; ++file) {
+      images.push_back({folder / one.path / listing.files[one.first_file + file], one.name});
+    }
+  }
+  return images;
+}
+
+DatasetPointer open_folder(const FolderOptions& options, const DatasetContext& context) {
+  return as_configured(std::make_shared<FolderDataset>(options, context), context);
+}
+
+}  // namespace tessera

@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include <tessera/core/log.h>
+#include <tessera/ops/ops.h>
+#include <tessera/train/data/loader.h>
+#include <tessera/train/data/sets/pairs/pair_set.h>
+#include <tessera/train/evaluation/evaluator.h>
+#include <tessera/train/evaluation/features.h>
+#include <tessera/train/files/strings.h>
+#include <tessera/train/logging/progress.h>
+#include <tessera/train/metrics/retrieval.h>
+
+namespace tessera {
+namespace {
+
+constexpr std::string_view recall_prefix = "recall_at_";
+
+std::string top_name(int64_t k) { return text("top{}", k); }
+std::string recall_name(int64_t k) { return text("{}{}", recall_prefix, k); }
+
+/// "tar_at_far_1e-3", or "tar_at_far_2.5e-2".
+std::string tar_name(double far) {
+  const std::string scientific = text("{:e}", far);
+  const size_t mark = scientific.find('e');
+  return text("tar_at_far_{:g}e{}", std::stod(scientific.substr(0, mark)), std::stoi(scientific.substr(mark + 1)));
+}
+
+/// The K of "recall_at_K".
+std::optional<int64_t> recall_depth(const std::string& metric) {
+  const auto k = metric.starts_with(recall_prefix) ? to_integer(metric.substr(recall_prefix.size())) : std::nullopt;
+  return k && *k > 0 && metric == recall_name(*k) ? k : std::nullopt;
+}
+
+void require_known(std::string metric, const config::Place& place) {
+  if (recall_depth(metric)) return;
+  config::Node node = config::Node::scalar(metric);
+  node.place = place;
+  config::read_scalar(node, {.choices = {"top1", "top5", "recall_at_1", "map", "verification"}}, metric);
+}
+
+std::span<const ImagePair> pairs_of(const EvaluationSet& set) {
+  const auto* pairs = dynamic_cast<const PairSet*>(set.samples.get());
+  return pairs != nullptr ? pairs->pairs() : std::span<const ImagePair>{};
+}
+
+bool has_pairs(const EvaluationSet& set) { return !pairs_of(set).empty(); }
+bool shares_metrics(const EvaluationSet& set) { return set.metrics_place.key == "eval.metrics"; }
+
+/// Those of the set's metrics that are for its kind. `eval.metrics` may hold others, for other sets.
+std::vector<std::string> fitting_metrics(const EvaluationSet& set, std::span<const EvaluationSet> all_sets) {
+  std::vector<std::string> metrics;
+  for (const std::string& metric : set.metrics) {
+    require_known(metric, set.metrics_place);
+    if ((metric == "verification") == has_pairs(set)) {
+      metrics.push_back(metric);
+    } else {
+      set.metrics_place.require(shares_metrics(set) && std::ranges::any_of(all_sets, has_pairs),
+                                "{} needs a set {}, which {} is not", metric,
+                                has_pairs(set) ? "with classes" : "of the type pairs", set.place.key);
+    }
+  }
+  return metrics;
+}
+
+}  // namespace
+
+Evaluator::Evaluator(EvaluationSet set, std::span<const EvaluationSet> all_sets, DatasetPointer training,
+                     EvaluationOptions options, Group group)
+    : set_(std::move(set)),
+      options_(std::move(options)),
+      training_(std::move(training)),
+      group_(std::move(group)),
+      pairs_(pairs_of(set_)) {
+  std::vector<std::string> metrics = fitting_metrics(set_, all_sets);
+  if (pairs_.empty()) {
+    const DatasetPointer own_classes = std::exchange(set_.samples, with_classes_of(training_, set_.samples));
+    const bool all_seen = set_.samples->classes() <= training_->classes();
+    if (metrics.empty()) metrics = {all_seen && !set_.gallery ? top_name(1) : recall_name(1)};
+    for (const std::string& metric : metrics) choose(metric);
+    if (!needs_head()) set_.samples = own_classes;  // far fewer names for the gallery to be matched with
+  }
+  set_.place.require(!set_.gallery || retrieves(), "has a gallery, but neither recall_at_K nor map is measured on it");
+  if (set_.gallery) set_.gallery = with_classes_of(set_.samples, set_.gallery);
+  if (retrieves()) require_a_match();
+}
+
+void Evaluator::choose(const std::string& metric) {
+  if (const std::optional<int64_t> k = recall_depth(metric)) {
+    retrieval_.ks.push_back(*k);
+  } else if (metric == "map") {
+    retrieval_.map = true;
+  } else {
+    require_seen_classes(metric);
+    tops_.push_back(metric == top_name(1) ? 1 : 5);
+  }
+}
+
+void Evaluator::require_seen_classes(const std::string& metric) const {
+  if (set_.samples->classes() <= training_->classes()) return;
+  set_.metrics_place.fail("{} needs the training set's classes, but {}. Use {}.metrics=recall_at_1.", metric,
+                          training_->classes() == 0 ? "outside weights have none"
+                                                    : text("{} also has '{}'", set_.place.key,
+                                                           set_.samples->class_name(training_->classes())),
+                          set_.name.empty() && shares_metrics(set_) ? "eval" : set_.place.key);
+}
+
+void Evaluator::require_a_match() const {
+  std::unordered_set<int64_t> findable;
+  for (int64_t image = 0; set_.gallery && image < set_.gallery->size(); ++image) {
+    findable.insert(set_.gallery->label(image));
+  }
+  for (int64_t query = 0; query < set_.samples->size(); ++query) {
+    const int64_t label = set_.samples->label(query);
+    if (label != Dataset::no_label && findable.contains(label)) return;
+    if (!set_.gallery) findable.insert(label);
+  }
+  set_.place.fail("retrieval needs {}, but there is none",
+                  set_.gallery ? "a class whose name the gallery has too" : "a class with two samples");
+}
+
+std::vector<std::string> Evaluator::figures() const {
+  if (!pairs_.empty()) {
+    std::vector<std::string> names{"accuracy", "accuracy_std", "auc", "threshold"};
+    std::ranges::transform(options_.fars, std::back_inserter(names), tar_name);
+    return names;
+  }
+  std::vector<std::string> names;
+  std::ranges::transform(tops_, std::back_inserter(names), top_name);
+  std::ranges::transform(retrieval_.ks, std::back_inserter(names), recall_name);
+  if (retrieval_.map) names.emplace_back("map");
+  if (retrieves()) names.emplace_back("unmatched_queries");
+  return names;
+}
+
+Metrics Evaluator::measure(nn::Layer& network, const nn::DistributedClassifier* head) {
+  const Outputs outputs = run(set_.samples, set_.place.key, network, needs_head() ? head : nullptr);
+  Metrics metrics;
+  if (!pairs_.empty()) metrics = verify(outputs);
+  if (retrieves()) metrics = retrieve(outputs, network);
+  for (const int64_t k : tops_) metrics[top_name(k)] = top_k_accuracy(outputs.guesses, outputs.labels, k);
+  for (const std::string& name : figures()) metrics.emplace(name, NAN);  // those that could not be measured
+  return metrics;
+}
+
+Evaluator::Outputs Evaluator::run(const DatasetPointer& samples, const std::string& key, nn::Layer& network,
+                                  const nn::DistributedClassifier* head) const {
+  const int64_t total = samples->size();
+  Loader loader(samples, evaluation_loading(*samples, options_, network.compute_options().device, group_));
+  ProgressLog progress("Embedding " + key);
+  Outputs outputs;
+  for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
+    const int64_t count = loader.next().size();
+    const auto keep = [&](Tensor& all, const Tensor& rows) {
+      Shape shape = rows.shape();
+      shape[0] = total;
+      if (!all.defined()) all = zeros(shape, rows.options());
+      slice(all, 0, loader.position(), loader.position() + count).copy_from(slice(rows, 0, 0, count));
+    };
+    // A short share runs with the stale rows behind it: the head needs equally many from each rank, and a new shape
+    // would need new convolution plans.
+    const Tensor features = wide_features_of(network, loader.batch().inputs, options_.data, options_.flip);
+    keep(outputs.labels, loader.batch().labels);
+    if (head != nullptr) {
+      keep(outputs.guesses,
+           head->predict(features, std::min(std::ranges::max(tops_), head->options().classes)).indices);
+    }
+    if (retrieves() || !pairs_.empty()) keep(outputs.embeddings, features);
+    progress(loader.position() + count, total);
+  }
+  // Each row was filled by one rank, and is 0 on the others.
+  for (const Tensor& all : {outputs.labels, outputs.guesses, outputs.embeddings}) {
+    if (all.defined()) group_.all_reduce(all, ReduceOp::sum, all);
+  }
+  return outputs;
+}
+
+/// A NaN loses no comparison, so it would pass for a perfect score.
+bool Evaluator::is_finite(const Outputs& outputs) const {
+  if (std::isfinite(sum(outputs.embeddings).item())) return true;
+  log_warning("{} cannot be judged: some embeddings are not finite", set_.place.key);
+  return false;
+}
+
+Metrics Evaluator::retrieve(const Outputs& queries, nn::Layer& network) const {
+  const Outputs gallery = set_.gallery ? run(set_.gallery, set_.place.key + ".gallery", network, nullptr) : queries;
+  if (!is_finite(queries) || !is_finite(gallery)) return {};
+  RetrievalOptions options = retrieval_;
+  options.group = group_;
+  options.progress = ProgressLog("Searching " + set_.place.key);
+  const Retrieval found =
+      set_.gallery ? measure_retrieval(queries, gallery, options) : measure_retrieval(queries, options);
+  Metrics metrics{{"unmatched_queries", found.left_out}};
+  for (const auto& [k, recall] : found.recall) metrics[recall_name(k)] = recall;
+  if (options.map) metrics["map"] = found.map;
+  return metrics;
+}
+
+Metrics Evaluator::verify(const Outputs& outputs) {
+  roc_.clear();
+  if (!is_finite(outputs)) return {};
+  const std::vector<ScoredPair> scored = score_pairs(outputs.embeddings, pairs_);
+  const FoldAccuracy accuracy = fold_accuracy(scored);
+  roc_ = roc_curve(scored);
+  Metrics metrics{{"accuracy", accuracy.mean},
+                  {"accuracy_std", accuracy.deviation},
+                  {"auc", area_under(roc_)},
+                  {"threshold", accuracy.threshold}};
+  for (const double far : options_.fars) metrics[tar_name(far)] = tar_at_far(roc_, far);
+  return metrics;
+}
+
+}  // namespace tessera

@@ -1,0 +1,21 @@
+// What a run's config asks of checkpoints: where it starts, and which one it keeps as the best. Every rank calls these.
+#pragma once
+
+#include <tessera/train/checkpoint/store.h>
+#include <tessera/train/recipe/run_config.h>
+
+namespace tessera {
+
+/// The checkpoint that a run of `config` continues from, if any. It must have the same recipe and data.
+std::optional<Checkpoint> find_resume_point(const CheckpointStore& store, const RunConfig& config,
+                                            const Dataset& training);
+
+/// Gives a new run's `module` what `train.init_from` or else `model.weights` names, if anything.
+void load_first_weights(const nn::Module& module, const TaskContext& context);
+
+/// If `evaluation` beats the store's best by `eval.best`, has `save` make sure of its step's checkpoint, and makes that
+/// the best.
+void keep_if_best(const MetricsRecord& evaluation, const TaskContext& context, const CheckpointStore& store,
+                  const std::function<void()>& save);
+
+}  // namespace tessera

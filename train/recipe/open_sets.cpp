@@ -1,0 +1,101 @@
+#include <map>
+
+#include <tessera/distributed/collectively.h>
+#include <tessera/train/config/spelling.h>
+#include <tessera/train/recipe/open_sets.h>
+
+namespace tessera {
+namespace {
+
+DatasetContext context_of(const RunConfig& run, const std::string& key, bool training) {
+  return {.data = run.data.shared,
+          .key = key,
+          .seed = static_cast<uint64_t>(run.seed),
+          .training = training,
+          .run_folder = run.output.path};
+}
+
+/// `data.train`, parted into what is trained on and what each evaluation set holds out, by the set's name.
+struct TrainingParts {
+  DatasetPointer kept;
+  std::map<std::string, DatasetPointer> held_out;
+};
+
+TrainingParts open_parts(const RunConfig& run, bool augmented) {
+  DatasetContext context = context_of(run, "data.train", true);
+  context.data.augmented = augmented;
+  TrainingParts parts{.kept = run.data.train(context)};
+  // Whole classes go first, so that the samples held out after them are all of classes that are trained.
+  for (const SplitBy by : {SplitBy::classes, SplitBy::samples}) {
+    for (const EvaluationSetConfig& set : run.data.eval) {
+      if (!set.split || set.split->by != by) continue;
+      const SplitSets sets = split_dataset(parts.kept, *set.split);
+      parts.kept = sets.kept;
+      parts.held_out[set.name] = sets.held_out;
+    }
+  }
+  return parts;
+}
+
+std::string summary(const Dataset& set) {
+  return text("{} samples in {} classes with the fingerprint {:016x}", set.size(), set.classes(), set.fingerprint());
+}
+
+}  // namespace
+
+DatasetPointer RunConfig::open_training_set() const {
+  const TrainingParts parts = open_parts(*this, true);
+  data.train.place.require(parts.kept->size() >= data.shared.batch_size,
+                           "'{}' has {} samples{}, fewer than one batch of {}. Lower data.batch_size.",
+                           parts.kept->source(), parts.kept->size(),
+                           parts.held_out.empty() ? "" : " that are not held out", data.shared.batch_size);
+  return parts.kept;
+}
+
+std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& training) const {
+  std::vector<EvaluationSet> sets;
+  TrainingParts parts;
+  for (const EvaluationSetConfig& set : data.eval) {
+    if (set.split && !parts.kept) {
+      parts = open_parts(*this, false);
+      const bool trained_elsewhere = training.classes() == 0;
+      set.split->place.require(trained_elsewhere || parts.kept->fingerprint() == training.fingerprint(),
+                               "the run was not trained on the rest of this split, so it may have seen these samples. "
+                               "Keep the run's own data.train and split, or name another set.");
+    }
+    const DatasetPointer samples =
+        set.split ? parts.held_out.at(set.name) : set.open(context_of(*this, set.place.key, false));
+    set.place.require(samples->size() > 0, "'{}' has no samples", samples->source());
+    const DatasetPointer gallery =
+        set.gallery ? (*set.gallery)(context_of(*this, set.gallery->place.key, false)) : nullptr;
+    const bool own = !set.metrics.empty();
+    sets.push_back({.name = set.name,
+                    .samples = samples,
+                    .place = set.place,
+                    .metrics = own ? set.metrics : eval.metrics,
+                    .metrics_place = own ? set.metrics_place : eval.metrics_place,
+                    .gallery = gallery});
+  }
+  return sets;
+}
+
+DatasetPointer open_training_set(const RunConfig& config, const Group& group) {
+  DatasetPointer set = run_collectively(group, [&] { return config.open_training_set(); });
+  if (group.size() > 1) require_agreement(group, "data", {{"data.train", summary(*set)}});
+  return set;
+}
+
+std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group) {
+  std::vector<EvaluationSet> sets = run_collectively(group, [&] { return config.open_evaluation_sets(training); });
+  if (group.size() == 1) return sets;
+  std::string all;
+  for (const EvaluationSet& set : sets) {
+    all += text("{}{}{}{}", all.empty() ? "" : "; ", set.name.empty() ? "" : set.name + ": ", summary(*set.samples),
+                set.metrics.empty() ? "" : " for " + config::join(set.metrics));
+    if (set.gallery) all += " with a gallery of " + summary(*set.gallery);
+  }
+  require_agreement(group, "data", {{"data.eval", sets.empty() ? "absent" : all}});
+  return sets;
+}
+
+}  // namespace tessera

@@ -1,0 +1,13 @@
+// How a config's `data` section becomes the sets of a run.
+#pragma once
+
+#include <tessera/distributed/group.h>
+#include <tessera/train/recipe/run_config.h>
+
+namespace tessera {
+
+/// The config's sets, opened on every rank. Each throws `InputError` unless all ranks got the same.
+DatasetPointer open_training_set(const RunConfig& config, const Group& group);
+std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group);
+
+}  // namespace tessera

@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include <fnmatch.h>
+
+#include <tessera/train/finetune/parts.h>
+#include <tessera/train/recipe/optimizer_config.h>
+
+namespace tessera {
+namespace {
+
+constexpr char lr_help[] = "The learning rate, which the schedule scales.";
+
+struct SgdKeys : nn::SgdOptions {
+  config::Place nesterov_place;
+};
+
+void describe(config::Section& section, SgdKeys& options) {
+  section.key("lr", options.lr, lr_help).at_least(0);
+  section.key("momentum", options.momentum, "The share of the last update that carries over.").at_least(0).below(1);
+  section.key("weight_decay", options.weight_decay, "Adds this multiple of a weight to its gradient.").at_least(0);
+  section.key("nesterov", options.nesterov, "Uses Nesterov's form of momentum.").locate(options.nesterov_place);
+  section.check([&options] {
+    options.nesterov_place.require(!options.nesterov || options.momentum > 0, "needs optimizer.momentum above 0");
+  });
+}
+
+struct AdamWKeys : nn::AdamWOptions {};
+
+void describe(config::Section& section, AdamWKeys& options) {
+  section.key("lr", options.lr, lr_help).at_least(0);
+  section.key("beta1", options.beta1, "The decay of the gradient's running mean.").at_least(0).below(1);
+  section.key("beta2", options.beta2, "The decay of the running mean of its square.").at_least(0).below(1);
+  section.key("eps", options.eps, "Added to the update's denominator.").above(0);
+  section.key("weight_decay", options.weight_decay, "Each step shrinks a weight by this times the rate.").at_least(0);
+}
+
+template <class Rule, class Options>
+std::unique_ptr<nn::Optimizer> make(const Options& options, std::vector<nn::ParameterGroup> groups) {
+  return std::make_unique<Rule>(std::move(groups), options);
+}
+
+const config::Catalog<OptimizerConfig::Maker>& rules() {
+  static const auto catalog = [] {
+    config::Catalog<OptimizerConfig::Maker> all;
+    all.add<SgdKeys>("sgd", "Stochastic gradient descent, as PyTorch defines it.", make<nn::Sgd, SgdKeys>);
+    all.add<AdamWKeys>("adamw", "Adam with decoupled decay, as PyTorch defines it.", make<nn::AdamW, AdamWKeys>);
+    return all;
+  }();
+  return catalog;
+}
+
+bool matches(const std::string& pattern, const nn::NamedParameter& named) {
+  return fnmatch(pattern.c_str(), named.name.c_str(), 0) == 0;
+}
+
+void split_off_backbone(std::vector<nn::ParameterGroup>& groups, const std::vector<nn::Parameter>& backbone,
+                        double lr_scale) {
+  const auto outside = [&](const nn::NamedParameter& named) { return !holds(backbone, named.parameter); };
+  for (size_t i = 0, count = groups.size(); i < count; ++i) {
+    nn::ParameterGroup slower = groups[i];
+    slower.lr_scale *= lr_scale;
+    std::erase_if(slower.parameters, outside);
+    std::erase_if(groups[i].parameters, std::not_fn(outside));
+    groups.push_back(std::move(slower));
+  }
+}
+
+}  // namespace
+
+void describe(config::Section& section, GroupConfig& group) {
+  section.key("match", group.match, "Parameter names, in which `*` is any text: `head.*`, `*.bias`, `model.layer1.*`.")
+      .required()
+      .locate(group.place);
+  section.key("lr_scale", group.lr_scale, "Their rate, as a multiple of the scheduled one.").at_least(0);
+  section.key("weight_decay", group.weight_decay, "Their decay, in place of the optimiser's.").at_least(0);
+}
+
+void describe(config::Section& section, OptimizerConfig& optimizer) {
+  section.type(optimizer.rule, rules());
+  section.key("groups", optimizer.groups, "Parameters with their own rate or decay. The first matching group counts.");
+  section
+      .key("backbone_lr_scale", optimizer.backbone_lr_scale,
+           "Multiplies the rate of the model's backbone, on top of any group's `lr_scale`.")
+      .at_least(0)
+      .locate(optimizer.backbone_place);
+}
+
+std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const OptimizerConfig& optimizer) {
+  const std::vector<GroupConfig>& groups = optimizer.groups;
+  const std::vector<nn::NamedParameter> parameters = module.named_parameters();
+  require(!parameters.empty(), "the task's module has no parameters to train");
+  std::vector<nn::ParameterGroup> grouped;
+  for (const GroupConfig& group : groups) {
+    for (const std::string& pattern : group.match) {
+      group.place.require(std::ranges::any_of(parameters, [&](const auto& named) { return matches(pattern, named); }),
+                          "'{}' matches no parameter. Their names run from '{}' to '{}'.", pattern,
+                          parameters.front().name, parameters.back().name);
+    }
+    grouped.push_back({.lr_scale = group.lr_scale, .weight_decay = group.weight_decay});
+  }
+  grouped.emplace_back();
+  for (const nn::NamedParameter& named : parameters) {
+    const auto first = std::ranges::find_if(groups, [&](const GroupConfig& group) {
+      return std::ranges::any_of(group.match, [&](const std::string& pattern) { return matches(pattern, named); });
+    });
+    grouped[first - groups.begin()].parameters.push_back(named);
+  }
+  if (optimizer.backbone_lr_scale != 1) {
+    split_off_backbone(grouped, backbone_of(network_of(module, optimizer.backbone_place)), optimizer.backbone_lr_scale);
+  }
+  return grouped;
+}
+
+}  // namespace tessera
