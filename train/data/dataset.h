@@ -21,6 +21,12 @@ struct SampleLayout {
   int64_t bytes() const { return element_count(shape) * size_of(dtype); }
 };
 
+/// Where a sample is stored.
+struct SampleOrigin {
+  std::string file;  ///< Empty if that is unknown.
+  int64_t part = 0;  ///< Tells apart the samples of one file: a row, say, or an offset.
+};
+
 /// Numbered samples of one layout, each with a class. Every member may be called from several threads at once.
 class Dataset {
  public:
@@ -51,6 +57,8 @@ class Dataset {
   virtual int64_t label(int64_t index) const;
   /// If the set passes over samples that it cannot read: what was wrong with each one so far.
   virtual std::vector<std::string> skipped() const { return {}; }
+  /// For finding the samples that two sets share. It should not touch the disk.
+  virtual SampleOrigin origin(int64_t /*index*/) const { return {}; }
 };
 
 using DatasetPointer = std::shared_ptr<const Dataset>;
@@ -71,6 +79,11 @@ class DatasetView : public Dataset {
 
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
     return inner_->read(index, random, input);
+  }
+
+  /// A view of another size numbers its samples in a way of its own.
+  SampleOrigin origin(int64_t index) const override {
+    return size() == inner_->size() ? inner_->origin(index) : SampleOrigin{};
   }
 
  protected:

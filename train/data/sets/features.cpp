@@ -60,6 +60,7 @@ class FeaturesDataset final : public Dataset {
   bool has_numbered_classes() const override { return labels_.numbered(); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return labels_[index]; }
+  SampleOrigin origin(int64_t index) const override { return {path_, index}; }
 
   int64_t read(int64_t index, RandomStream&, std::span<uint8_t> input) const override {
     const std::span row(reinterpret_cast<float*>(input.data()), width_);

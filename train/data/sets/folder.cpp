@@ -129,10 +129,11 @@ class FolderDataset final : public ImageDataset {
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return folder_of(index).label; }
 
-  Image image(int64_t index) const override {
+  Image image(int64_t index) const override { return read_image(origin(index).file, decoding()); }
+
+  SampleOrigin origin(int64_t index) const override {
     const ClassFolder& folder = folder_of(index);
-    return read_image(root_ / folder.path / listing_.files[folder.first_file + index - folder.first_sample],
-                      decoding());
+    return {root_ / folder.path / listing_.files[folder.first_file + index - folder.first_sample]};
   }
 
  private:

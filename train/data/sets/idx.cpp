@@ -145,6 +145,7 @@ class IdxDataset final : public ImageDataset {
   bool has_numbered_classes() const override { return true; }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return labels_[index]; }
+  SampleOrigin origin(int64_t index) const override { return {path_, index}; }
 
   Image image(int64_t index) const override {
     Image image(shape_[1], shape_[2], shape_[3]);

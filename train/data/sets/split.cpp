@@ -21,6 +21,7 @@ class SomeSamples final : public DatasetView {
   int64_t size() const override { return std::ssize(samples_); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return inner().label(samples_[index]); }
+  SampleOrigin origin(int64_t index) const override { return inner().origin(samples_[index]); }
 
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
     return read_checked(inner(), samples_[index], random, input);

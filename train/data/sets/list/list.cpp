@@ -39,6 +39,7 @@ class ListDataset final : public ImageDataset {
   bool has_numbered_classes() const override { return labels_.numbered(); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return labels_[index]; }
+  SampleOrigin origin(int64_t index) const override { return {locator_.resolve(path_of(index))}; }
 
   Image image(int64_t index) const override {
     const std::string path = path_of(index);

@@ -77,6 +77,7 @@ class ListedPairs final : public PairSet {
   std::string source() const override { return path_; }
   int64_t size() const override { return std::ssize(list_.images); }
   std::span<const ImagePair> pairs() const override { return list_.pairs; }
+  SampleOrigin origin(int64_t index) const override { return {list_.images[index].path}; }
   Image image(int64_t index) const override { return read_image(list_.images[index].path, decoding()); }
 
   uint64_t fingerprint() const override {

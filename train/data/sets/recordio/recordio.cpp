@@ -87,6 +87,7 @@ class RecordIoDataset final : public ImageDataset {
   int64_t classes() const override { return classes_; }
   bool has_numbered_classes() const override { return true; }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
+  SampleOrigin origin(int64_t index) const override { return {path_, entries_[index].offset}; }
 
   /// A damaged record has none, and is reported when its image is read.
   int64_t label(int64_t index) const override {

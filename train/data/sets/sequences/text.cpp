@@ -126,6 +126,7 @@ class TextDataset final : public TokenDataset {
   std::span<const std::string> vocabulary() const override { return vocabulary_; }
   int64_t longest() const override { return longest_; }
   int64_t label(int64_t index) const override { return labels_[index]; }
+  SampleOrigin origin(int64_t index) const override { return {source_, index}; }
 
   std::vector<int64_t> words(int64_t index) const override {
     return {words_.begin() + starts_[index], words_.begin() + starts_[index + 1]};
