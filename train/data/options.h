@@ -1,6 +1,7 @@
 // The options of a config's `data` section, and the built-in types of data set.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,9 @@ struct DataOptions {
     config::Place background{.key = "data.background"};
   } places;
 
+  /// Whether folders' GIF, TIFF and AVIF files are samples. They are, unless a run's config says otherwise.
+  std::optional<bool> all_formats;
+
   /// Throws `InputError` if the keys do not agree with each other.
   void check() const;
   int64_t height() const { return size.front(); }
@@ -88,6 +92,8 @@ DatasetPointer open_idx(const IdxOptions& options, const DatasetContext& context
 struct FolderOptions {
   config::Path path;
   AugmentOptions augment;
+  std::optional<int64_t> class_depth;  ///< How many folders below `path` name a class, if not all.
+  std::vector<std::string> ignore_labels;
 };
 
 /// Image files in one folder per class, at any depth. A class is named by its path below `path`.
