@@ -28,6 +28,7 @@
 #include <tessera/train/data/sets/list/list.h>
 #include <tessera/train/data/sets/recordio/recordio.h>
 #include <tessera/train/data/sets/sequences/tokens.h>
+#include <tessera/train/data/sets/tar/tar.h>
 #include <tessera/train/finetune/weights.h>
 #include <tessera/train/inference/export/export.h>
 #include <tessera/train/inference/gallery.h>

@@ -3,24 +3,12 @@
 
 #include <unistd.h>
 
+#include <tessera/core/cache_folder.h>
 #include <tessera/ops/conv/plan_cache.h>
 
 namespace tessera {
-namespace {
 
-std::filesystem::path cache_root() {
-  const std::pair<const char*, const char*> places[] = {
-      {"TESSERA_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "tessera"}, {"HOME", ".cache/tessera"}};
-  for (const auto& [variable, below] : places) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != 0) return std::filesystem::path(value) / below;
-  }
-  return {};
-}
-
-}  // namespace
-
-PlanCache::PlanCache(const std::string& platform) : folder_(cache_root()) {
+PlanCache::PlanCache(const std::string& platform) : folder_(cache_folder()) {
   if (!folder_.empty()) folder_ = folder_ / "convolutions" / platform;
 }
 

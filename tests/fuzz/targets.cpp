@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <fstream>
+#include <numeric>
 
 #include <tessera/core/safetensors.h>
 #include <tessera/train/checkpoint/class_names.h>
@@ -12,6 +13,8 @@
 #include <tessera/train/data/sets/pairs/formats.h>
 #include <tessera/train/data/sets/recordio/recordio.h>
 #include <tessera/train/data/sets/sequences/text.h>
+#include <tessera/train/data/sets/tar/index.h>
+#include <tessera/train/data/sets/tar/tar.h>
 #include <tessera/train/files/npy.h>
 #include <tessera/train/files/rows.h>
 #include <tessera/train/logging/metrics.h>
@@ -86,12 +89,45 @@ void npy(const Input& input) {
   for (int64_t index = 0; index < file.size(); ++index) file.spelled(index);
 }
 
+/// Makes the input's folder a run's, so that what is kept of a set stays there, and clears it of the last input's.
+DatasetContext fresh_run(const Input& input) {
+  for (const char* kept : {".tessera", "run"}) fs::remove_all(input.folder / kept);
+  DatasetContext context = small_context();
+  context.run_folder = input.folder / "run";
+  return context;
+}
+
 void record_io(const Input& input) {
   Input rest = input;
   const fs::path records = next_file(rest, "input.rec");
   next_file(rest, "input.idx");
   next_file(rest, "property");
-  look_at_samples(*open_recordio({{records}}, small_context()));
+  const DatasetPointer set = open_recordio({{records}}, fresh_run(input));
+  look_at_samples(*set);
+  if (set->classes() < 1 << 16) set->empty_classes();
+}
+
+/// Hardly a mutated header would match its checksum. So a block with "checksum" in that field gets the right one.
+void tar_shard(const Input& input) {
+  std::string bytes(input.bytes);
+  for (size_t block = 0; block + 512 <= bytes.size(); block += 512) {
+    if (bytes.compare(block + 148, 8, "checksum") != 0) continue;
+    bytes.replace(block + 148, 8, 8, ' ');
+    const Bytes header = to_bytes(bytes).subspan(block, 512);
+    bytes.replace(block + 148, 6, text("{:06o}", std::accumulate(header.begin(), header.end(), 0)));
+  }
+  Input rest{bytes, input.folder};
+  TarOptions options{.path = {next_file(rest, "input.tar")}};
+  if (!rest.bytes.empty()) options.label_field = rest.bytes;
+  look_at_samples(*open_tar(options, fresh_run(input)));
+}
+
+void tar_index(const Input& input) {
+  const tar::Index index(std::string(input.bytes), 2);
+  for (int64_t sample = 0; sample < index.size(); ++sample) {
+    require(index.shard_of(sample) < 2, "a sample lies in no shard");
+    if (index[sample].label != Dataset::no_label) index.class_name(index[sample].label);
+  }
 }
 
 void idx(const Input& input) {
@@ -185,6 +221,8 @@ constexpr Target all[] = {
     {"recordio", record_io},
     {"rows", rows},
     {"safetensors", safetensors},
+    {"tar", tar_shard},
+    {"tar_index", tar_index},
     {"tokens", tokens},
     {"yaml", yaml},
 };

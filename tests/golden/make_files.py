@@ -1,6 +1,6 @@
 """Writes the small files in files/ with the programs whose formats Tessera reads.
 
-It needs mxnet 1.9 (and so numpy<1.24), opencv-python-headless for im2rec, and Pillow.
+It needs mxnet 1.9 (and so numpy<1.24), opencv-python-headless for im2rec, Pillow, and webdataset 1.0.
 """
 
 import shutil
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+import webdataset
 from PIL import Image, ImageOps
 
 OUT = Path(__file__).parent / "files"
@@ -65,6 +66,20 @@ def write_as_insightface() -> None:
     (folder / "property").write_text(f"{CLASSES},8,8")
 
 
+def write_with_webdataset() -> None:
+    """The set in two shards. Then two samples with JSON, under names that each form of tar stores in its own way."""
+    folder = OUT / "webdataset"
+    folder.mkdir()
+    with webdataset.ShardWriter(str(folder / "faces-%04d.tar"), maxcount=14, mtime=0) as shards:
+        for index in range(SAMPLES):
+            shards.write({"__key__": f"{index:06}", "pgm": picture(index), "cls": index // PER_CLASS})
+    for form in ("ustar", "pax", "gnu"):
+        with webdataset.TarWriter(str(folder / f"{form}.tar"), format=f"{form.upper()}_FORMAT", mtime=0.5) as shard:
+            for index, name in enumerate(("Zoë", "Ana")):
+                facts = {"person": {"name": name}, "score": float("nan")}
+                shard.write({"__key__": f"{'long' * 30}/{name}", "pgm": picture(index), "json": facts})
+
+
 def write_images() -> None:
     """Each file, and beside it what Pillow makes of it: upright, over white, as PPM."""
     folder = OUT / "images"
@@ -102,5 +117,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write_with_im2rec(Path(scratch))
     write_as_insightface()
+    write_with_webdataset()
     write_images()
     write_arrays()

@@ -20,7 +20,7 @@ void router();
 void encoding();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
-/// Opening a list and a RecordIO set of millions of samples, which it writes to the temporary folder.
+/// Opening a list, RecordIO and tar shards of millions of samples, for which it writes 11 GB to the temporary folder.
 void open_sets();
 /// The collectives, over the ranks that were launched.
 void collectives();

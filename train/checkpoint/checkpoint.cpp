@@ -19,6 +19,7 @@ constexpr char model_file[] = "model.safetensors";
 constexpr char optimizer_file[] = "optimizer.safetensors";
 constexpr char names_file[] = "classes.txt";
 constexpr char vocabulary_file[] = "vocabulary.txt";
+constexpr char empty_classes_file[] = "empty_classes.safetensors";
 constexpr int64_t max_manifest_bytes = 64 << 20;
 
 std::string shard_file(int64_t rank) { return text("shard-{}.safetensors", rank); }
@@ -28,6 +29,8 @@ bool is_shard_file(std::string_view name) {
   std::from_chars(name.begin() + (name.find('-') + 1), name.end(), rank);
   return name == shard_file(rank);
 }
+
+bool serves_class_rows(const FileRecord& file) { return file.is_shard() || file.name == empty_classes_file; }
 
 using Writer = std::function<void(std::string_view)>;
 
@@ -47,6 +50,12 @@ FileRecord write_tensors(const fs::path& path, const TensorMap& tensors) {
   return write_file(path, [&](const Writer& write) {
     write_safetensors([&](std::span<const char> bytes) { write({bytes.data(), bytes.size()}); }, tensors);
   });
+}
+
+Tensor to_tensor(const std::vector<LabelRange>& ranges) {
+  std::vector<int64_t> bounds;
+  for (const auto [first, end] : ranges) bounds.insert(bounds.end(), {first, end});
+  return from_values(bounds, {std::ssize(ranges), 2});
 }
 
 int64_t size_of_file(const fs::path& path) {
@@ -149,6 +158,9 @@ void complete_checkpoint(const fs::path& folder, Manifest manifest, const Traini
     manifest.files.push_back(
         write_file(folder / vocabulary_file, [&](const Writer& write) { write_vocabulary(training, write); }));
   }
+  if (const std::vector<LabelRange> ranges = training.empty_classes(); !ranges.empty()) {
+    manifest.files.push_back(write_tensors(folder / empty_classes_file, {{"ranges", to_tensor(ranges)}}));
+  }
   write_file(folder / manifest_file, [&](const Writer& write) { write(to_json(manifest)); });
   File(folder, File::Mode::read).sync();
 }
@@ -157,7 +169,7 @@ bool is_checkpoint(const fs::path& folder) { return fs::exists(folder / manifest
 
 bool is_checkpoint_file(const std::string& name) {
   return name == manifest_file || name == model_file || name == optimizer_file || name == names_file ||
-         name == vocabulary_file || is_shard_file(name);
+         name == vocabulary_file || name == empty_classes_file || is_shard_file(name);
 }
 
 Checkpoint::Checkpoint(fs::path folder, Group group, Check check)
@@ -167,14 +179,14 @@ Checkpoint::Checkpoint(fs::path folder, Group group, Check check)
     require<DamagedCheckpoint>(size_of_file(path) <= max_manifest_bytes, "{}: it is too large for a manifest", path);
     manifest_ = parse_manifest(read_whole_file(path), path);
     verify_share([&](const FileRecord& file) {
-      if (file.is_shard()) return check != Check::network;
+      if (serves_class_rows(file)) return check != Check::network;
       return file.name != optimizer_file || check == Check::everything;
     });
   });
 }
 
 void Checkpoint::verify_class_rows() const {
-  if (check_ == Check::network) agree_on_damage([this] { verify_share(&FileRecord::is_shard); });
+  if (check_ == Check::network) agree_on_damage([this] { verify_share(serves_class_rows); });
 }
 
 void Checkpoint::agree_on_damage(const std::function<void()>& look) const {
@@ -233,6 +245,20 @@ DatasetPointer Checkpoint::training_outline() const {
     return saved ? read_whole_file(folder_ / name) : "";
   };
   return dataset_outline(folder_, manifest_.data, lines_of(names_file), lines_of(vocabulary_file));
+}
+
+std::vector<LabelRange> Checkpoint::empty_classes() const {
+  const auto record = std::ranges::find(manifest_.files, empty_classes_file, &FileRecord::name);
+  if (record == manifest_.files.end()) return {};
+  const fs::path path = folder_ / empty_classes_file;
+  verify(path, *record);
+  const std::vector<int64_t> bounds = SafetensorsFile(path).read("ranges").to_vector<int64_t>();
+  require<DamagedCheckpoint>(!bounds.empty() && bounds.size() % 2 == 0 && std::ranges::is_sorted(bounds) &&
+                                 bounds.front() >= 0 && bounds.back() <= manifest_.data.classes,
+                             "{}: it has no ranges of the {} classes", path, manifest_.data.classes);
+  std::vector<LabelRange> ranges;
+  for (size_t i = 0; i < bounds.size(); i += 2) ranges.push_back({bounds[i], bounds[i + 1]});
+  return ranges;
 }
 
 }  // namespace tessera

@@ -65,6 +65,8 @@ class Checkpoint {
 
   /// The layout and classes of the training set, without its samples.
   DatasetPointer training_outline() const;
+  /// The classes of which that set had no sample.
+  std::vector<LabelRange> empty_classes() const;
 
  private:
   void agree_on_damage(const std::function<void()>& look) const;

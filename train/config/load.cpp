@@ -4,6 +4,7 @@
 #include <cstring>
 #include <fstream>
 
+#include <tessera/core/log.h>
 #include <tessera/train/config/load.h>
 #include <tessera/train/config/values.h>
 #include <tessera/train/config/yaml.h>
@@ -76,6 +77,16 @@ Node parse_value(const std::string& value, const Place& place) {
   return {.kind = Node::Kind::scalar, .value = value, .place = place};
 }
 
+/// A shell turns `path=a-{0..9}.tar` into ten arguments, and a run on the last shard alone would look sound.
+void warn_of_expanded_braces(std::span<const std::string> overrides) {
+  const auto key_of = [](const std::string& assignment) { return assignment.substr(0, assignment.find('=')); };
+  const auto twice = std::ranges::adjacent_find(overrides, {}, key_of);
+  if (twice == overrides.end()) return;
+  log_warning(
+      "{} is set several times in a row, and only the last counts. If the shell has expanded braces, quote them.",
+      key_of(*twice));
+}
+
 /// "a.b=1" as the tree {a: {b: 1}}.
 Node parse_override(const std::string& assignment) {
   const Place command_line{.source = "command line"};
@@ -116,6 +127,7 @@ void merge(Node& under, Node over) {
 Node parse_overrides(std::span<const std::string> overrides) {
   Node changes{.kind = Node::Kind::map};
   for (const std::string& assignment : overrides) merge(changes, parse_override(assignment));
+  warn_of_expanded_braces(overrides);
   return changes;
 }
 

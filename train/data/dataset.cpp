@@ -105,6 +105,16 @@ int64_t checked_label(const Dataset& dataset, int64_t index, int64_t label) {
   return label;
 }
 
+std::vector<LabelRange> unused_labels(const std::vector<bool>& used) {
+  std::vector<LabelRange> ranges;
+  for (int64_t label = 0; label < std::ssize(used); ++label) {
+    if (used[label]) continue;
+    if (ranges.empty() || ranges.back().end < label) ranges.push_back({label});
+    ranges.back().end = label + 1;
+  }
+  return ranges;
+}
+
 int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random, std::span<uint8_t> input) {
   return checked_label(dataset, index, dataset.read(index, random, input));
 }

@@ -27,6 +27,14 @@ struct SampleOrigin {
   int64_t part = 0;  ///< Tells apart the samples of one file: a row, say, or an offset.
 };
 
+/// The labels from `first` up to, but without, `end`.
+struct LabelRange {
+  int64_t first = 0;
+  int64_t end = 0;
+
+  bool operator==(const LabelRange&) const = default;
+};
+
 /// Numbered samples of one layout, each with a class. Every member may be called from several threads at once.
 class Dataset {
  public:
@@ -59,6 +67,9 @@ class Dataset {
   virtual std::vector<std::string> skipped() const { return {}; }
   /// For finding the samples that two sets share. It should not touch the disk.
   virtual SampleOrigin origin(int64_t /*index*/) const { return {}; }
+  /// The classes that have a number but no sample, ascending. The first call may read through the set. A view does not
+  /// pass these on by itself, since it may have other labels.
+  virtual std::vector<LabelRange> empty_classes() const { return {}; }
 };
 
 using DatasetPointer = std::shared_ptr<const Dataset>;
@@ -97,6 +108,9 @@ class DatasetView : public Dataset {
 
 /// `label`, which `dataset` gave for the sample `index`. Throws `InputError` if it is neither a class nor `no_label`.
 int64_t checked_label(const Dataset& dataset, int64_t index, int64_t label);
+
+/// The labels for which `used` is false.
+std::vector<LabelRange> unused_labels(const std::vector<bool>& used);
 
 /// `dataset.read`, with its label so checked.
 int64_t read_checked(const Dataset& dataset, int64_t index, RandomStream& random, std::span<uint8_t> input);

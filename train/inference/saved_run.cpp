@@ -25,6 +25,24 @@ Model load_model(const RunConfig& config, const SampleLayout& input, const std::
   return model;
 }
 
+/// Fills `rows` with those of the ascending `labels`. It reads a block of classes at a time, since all may be too many
+/// to hold beside these, and single rows too slow.
+void read_some_rows(const Checkpoint& checkpoint, const std::string& name, const std::vector<int64_t>& labels,
+                    const Tensor& rows) {
+  constexpr int64_t block_classes = 4096;
+  for (int64_t row = 0; row < std::ssize(labels);) {
+    const int64_t first = labels[row];
+    std::vector<int64_t> wanted;
+    for (; row < std::ssize(labels) && labels[row] < first + block_classes; ++row)
+      wanted.push_back(labels[row] - first);
+    Shape shape = rows.shape();
+    shape[0] = wanted.back() + 1;
+    const Tensor block = empty(shape, {rows.dtype()});
+    checkpoint.read_class_rows(name, first, block);
+    slice(rows, 0, row - std::ssize(wanted), row).copy_from(index_select(block, 0, from_values(wanted)));
+  }
+}
+
 }  // namespace
 
 SavedRun::SavedRun(const std::filesystem::path& path, const SavedRunOptions& options, const Registry& registry)
@@ -74,33 +92,52 @@ std::string SavedRun::class_name(int64_t label) const {
   return training_outline().class_name(label);
 }
 
-const ClassShard& SavedRun::class_rows() const {
-  const std::scoped_lock lock(turn_);
-  if (class_rows_.weight.defined()) return class_rows_;
+ClassShard SavedRun::read_class_rows(const std::vector<int64_t>& labels) const {
   config_.model.weights.place.require(checkpoint_.has_value(),
                                       "these weights have no classes, but can search a gallery");
   checkpoint_->verify_class_rows();
+  const int64_t count = labels.empty() ? classes() : std::ssize(labels);
   const auto read = [&](const std::string& name, const Shape& shape) {
     const Tensor rows = empty(shape, {wide(compute().dtype), compute().device});
-    checkpoint_->read_class_rows(name, 0, rows);
+    if (labels.empty()) checkpoint_->read_class_rows(name, 0, rows);
+    read_some_rows(*checkpoint_, name, labels, rows);
     return rows;
   };
   const int64_t centres = config_.head.sub_centers;
-  class_rows_ = {
-      read("head.weight", centres > 1 ? Shape{classes(), centres, features()} : Shape{classes(), features()}),
-      checkpoint_->has_class_rows("head.bias") ? read("head.bias", {classes()}) : Tensor{}};
+  return {read("head.weight", centres > 1 ? Shape{count, centres, features()} : Shape{count, features()}),
+          checkpoint_->has_class_rows("head.bias") ? read("head.bias", {count}) : Tensor{}};
+}
+
+const ClassShard& SavedRun::class_rows() const {
+  const std::scoped_lock lock(turn_);
+  if (!class_rows_.weight.defined()) class_rows_ = read_class_rows();
   return class_rows_;
+}
+
+const SavedRun::Candidates& SavedRun::candidates() const {
+  if (candidates_.rows.weight.defined()) return candidates_;
+  std::vector<LabelRange> gaps = checkpoint_ ? checkpoint_->empty_classes() : std::vector<LabelRange>();
+  if (gaps.empty()) return candidates_ = {class_rows()};
+  gaps.push_back({classes(), classes()});
+  std::vector<int64_t> labels;
+  for (int64_t label = 0; const auto [first, end] : gaps) {
+    while (label < first) labels.push_back(label++);
+    label = end;
+  }
+  require<InputError>(!labels.empty(), "{}: no training sample had a class", checkpoint_->folder());
+  return candidates_ = {read_class_rows(labels), from_values(labels).to(compute().device)};
 }
 
 TopK SavedRun::classify(const Tensor& embeddings, int64_t k) const {
   const NoGrad no_grad;
   const std::scoped_lock lock(turn_);
   const HeadOptions head{.kind = config_.head.classifier_options().head.kind, .scale = 1};
-  TopK best = shard_topk(embeddings, k, class_rows(), head);
+  const auto& [rows, labels] = candidates();
+  TopK best = shard_topk(embeddings, k, rows, head);
+  if (labels.defined()) best.indices = reshape(index_select(labels, 0, flatten(best.indices)), best.indices.shape());
   if (head.kind == HeadKind::fc) {
     const Tensor any_labels = zeros({embeddings.size(0)}, {DType::int64, embeddings.device()});
-    best.values =
-        exp(best.values - unsqueeze(shard_loss(embeddings, any_labels, class_rows(), head).log_normalisers, 1));
+    best.values = exp(best.values - unsqueeze(shard_loss(embeddings, any_labels, rows, head).log_normalisers, 1));
   }
   return best;
 }

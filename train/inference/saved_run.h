@@ -54,10 +54,20 @@ class SavedRun {
   /// were learned. They are on the network's device, and the first call reads them.
   const ClassShard& class_rows() const;
   /// The `k` best classes, or all if there are fewer, for embeddings that were not normalised. The values are cosines
-  /// for an `arcface` head, and probabilities for `fc`.
+  /// for an `arcface` head, and probabilities for `fc`. Classes that had no training sample take no part.
   TopK classify(const Tensor& embeddings, int64_t k) const;
 
  private:
+  /// The classes that had training samples.
+  struct Candidates {
+    ClassShard rows;
+    Tensor labels;  ///< Of the rows. Undefined if those are all.
+  };
+
+  const Candidates& candidates() const;
+  /// Of the ascending `labels`, or without them of all classes.
+  ClassShard read_class_rows(const std::vector<int64_t>& labels = {}) const;
+
   RunConfig config_;
   std::optional<Checkpoint> checkpoint_;
   Preprocessor preprocessor_;
@@ -67,6 +77,7 @@ class SavedRun {
   mutable std::recursive_mutex turn_;
   mutable DatasetPointer outline_;
   mutable ClassShard class_rows_;
+  mutable Candidates candidates_;
 };
 
 }  // namespace tessera

@@ -1,5 +1,6 @@
 #include <map>
 
+#include <tessera/core/log.h>
 #include <tessera/distributed/collectively.h>
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/recipe/open_sets.h>
@@ -41,6 +42,13 @@ std::string summary(const Dataset& set) {
   return text("{} samples in {} classes with the fingerprint {:016x}", set.size(), set.classes(), set.fingerprint());
 }
 
+/// Checkpoints record them too. Asking now spares the first save a pass over the data.
+void tell_of_empty_classes(const Dataset& set) {
+  int64_t count = 0;
+  for (const auto [first, end] : set.empty_classes()) count += end - first;
+  if (count > 0) log_info("{}: {} of the {} classes have no sample", set.source(), count, set.classes());
+}
+
 }  // namespace
 
 DatasetPointer RunConfig::open_training_set() const {
@@ -80,7 +88,11 @@ std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& traini
 }
 
 DatasetPointer open_training_set(const RunConfig& config, const Group& group) {
-  DatasetPointer set = run_collectively(group, [&] { return config.open_training_set(); });
+  DatasetPointer set = run_collectively(group, [&] {
+    DatasetPointer opened = config.open_training_set();
+    tell_of_empty_classes(*opened);
+    return opened;
+  });
   if (group.size() > 1) require_agreement(group, "data", {{"data.train", summary(*set)}});
   return set;
 }

@@ -2,6 +2,7 @@
 #include <tessera/train/data/sets/list/list.h>
 #include <tessera/train/data/sets/pairs/pair_set.h>
 #include <tessera/train/data/sets/recordio/recordio.h>
+#include <tessera/train/data/sets/tar/tar.h>
 #include <tessera/train/recipe/registry.h>
 #include <tessera/train/tasks/classify.h>
 #include <tessera/train/tasks/gaze/gaze.h>
@@ -20,6 +21,7 @@ Registry builtin_registry() {
   registry.datasets.add<FolderOptions>("folder", "Image files in one folder per class, at any depth.", open_folder);
   registry.datasets.add<ListOptions>("list", "A text with an image's path and its label in each row.", open_list);
   registry.datasets.add<RecordIoOptions>("recordio", "MXNet's RecordIO, from InsightFace or im2rec.", open_recordio);
+  registry.datasets.add<TarOptions>("tar", "WebDataset's shards: tar files of `KEY.jpg` and `KEY.cls`.", open_tar);
   registry.datasets.add<FeaturesOptions>("features", "Vectors in a `.npy` file, for the model `mlp`.", open_features);
   registry.datasets.add<IdxOptions>("idx", "Images and labels in the format of MNIST.", open_idx);
   registry.datasets.add<SyntheticOptions>("synthetic", "Noisy copies of one random picture per class.", open_synthetic);

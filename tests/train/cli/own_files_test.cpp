@@ -37,17 +37,29 @@ TEST_F(OwnFiles, AFolderAListAndRecordIoGiveTheSameLosses) {
   ASSERT_EQ(run.logged("loss").size(), 9);
   std::string named = "Photos\r\n\r\nlabel;path\r\n";
   std::string numbered;
+  fs::copy(golden("insightface"), folder.path() / "faces");
   for (int index = 0; index < samples; ++index) {
     named += text("{};\"{}\"\r\n", class_of(index), path_of(index));
     numbered += text("{} {}\n", path_of(index), index / 2);
   }
   for (const Words& words : {training_on("list", folder.write("a.csv", named)),
                              training_on("list", folder.write("a.txt", numbered), {"data.preload=true"}),
-                             training_on("recordio", golden("insightface")),
+                             training_on("recordio", folder.path() / "faces"),
                              training_on("recordio", folder.write("a.rec", read_file(golden("im2rec.rec"))))}) {
     const SmallRun other;
     ASSERT_TRUE(succeeded(other.train(words)));
     EXPECT_EQ(other.logged("loss"), run.logged("loss")) << words[1];
+  }
+}
+
+TEST_F(OwnFiles, AFolderAndTarShardsGiveTheSameLosses) {
+  ASSERT_TRUE(succeeded(run.train(training_on("folder", images))));
+  ASSERT_EQ(run.logged("loss").size(), 9);
+  fs::copy(golden("webdataset"), folder.path() / "shards");
+  for (const char* preload : {"data.preload=false", "data.preload=true"}) {
+    const SmallRun other;
+    ASSERT_TRUE(succeeded(other.train(training_on("tar", folder.path() / "shards/faces-{0000..0001}.tar", {preload}))));
+    EXPECT_EQ(other.logged("loss"), run.logged("loss"));
   }
 }
 

@@ -1,6 +1,9 @@
 // One small set of images, as a folder and as the files in tests/golden/files hold it.
 #pragma once
 
+#include <cstdlib>
+
+#include <tessera/core/cache_folder.h>
 #include <tessera/core/log.h>
 
 #include "samples.h"
@@ -25,7 +28,9 @@ class StoredSet : public LoggedTest {
 
   StoredSet() {
     for (int index = 0; index < samples; ++index) folder.write(path_of(index), picture(index));
+    ::setenv("TESSERA_CACHE_DIR", cache.c_str(), 1);
   }
+  ~StoredSet() override { ::setenv("TESSERA_CACHE_DIR", usual_cache_.c_str(), 1); }
 
   static std::string class_of(int index) { return text("c{:02}", index / 2); }
   static std::string path_of(int index) { return text("images/{}/{}.pgm", class_of(index), index % 2); }
@@ -53,6 +58,10 @@ class StoredSet : public LoggedTest {
   }
 
   DatasetContext context = grey_context(8, 8);
+  const std::filesystem::path cache = folder.path() / "cache";
+
+ private:
+  std::filesystem::path usual_cache_ = cache_folder();
 };
 
 }  // namespace tessera::test

@@ -99,8 +99,12 @@ Image read_image(const std::filesystem::path& path, const DecodeOptions& options
   }
 }
 
+bool has_image_extension(const std::filesystem::path& name) {
+  return std::ranges::count(extensions, lowercase(name.extension().string())) > 0;
+}
+
 bool is_image_file(const std::filesystem::path& path) {
-  if (std::ranges::count(extensions, lowercase(path.extension().string())) > 0) return true;
+  if (has_image_extension(path)) return true;
   std::error_code error;
   const std::vector<uint8_t> start = read_start(path, signature_bytes, error);
   return !error && decoder_for(start) != nullptr;

@@ -24,6 +24,8 @@ Image decode_image(Bytes bytes, const DecodeOptions& options = {});
 /// The same from a file, which errors name.
 Image read_image(const std::filesystem::path& path, const DecodeOptions& options = {});
 
+bool has_image_extension(const std::filesystem::path& name);
+
 /// Whether a file is meant to be an image that `read_image` reads. It is opened only if its extension does not say so.
 bool is_image_file(const std::filesystem::path& path);
 

@@ -147,6 +147,14 @@ class IdxDataset final : public ImageDataset {
   int64_t label(int64_t index) const override { return labels_[index]; }
   SampleOrigin origin(int64_t index) const override { return {path_, index}; }
 
+  std::vector<LabelRange> empty_classes() const override {
+    std::vector<bool> used(classes_);
+    for (const int32_t label : labels_) {
+      if (label != no_label) used[label] = true;
+    }
+    return unused_labels(used);
+  }
+
   Image image(int64_t index) const override {
     Image image(shape_[1], shape_[2], shape_[3]);
     std::copy_n(&pixels_[index * image.pixels.size()], image.pixels.size(), image.pixels.data());

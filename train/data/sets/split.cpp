@@ -21,6 +21,7 @@ class SomeSamples final : public DatasetView {
   int64_t size() const override { return std::ssize(samples_); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return inner().label(samples_[index]); }
+  std::vector<LabelRange> empty_classes() const override { return inner().empty_classes(); }
   SampleOrigin origin(int64_t index) const override { return inner().origin(samples_[index]); }
 
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
@@ -42,6 +43,14 @@ class SomeClasses final : public DatasetView {
   std::string class_name(int64_t label) const override { return inner().class_name(classes_[label]); }
   bool has_numbered_classes() const override { return false; }
   int64_t label(int64_t index) const override { return renumbered(inner().label(index)); }
+
+  std::vector<LabelRange> empty_classes() const override {
+    std::vector<LabelRange> ranges;
+    for (const auto [first, end] : inner().empty_classes()) {
+      if (renumbered(first) < renumbered(end)) ranges.push_back({renumbered(first), renumbered(end)});
+    }
+    return ranges;
+  }
 
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
     return renumbered(inner().read(index, random, input));

@@ -14,6 +14,8 @@ class Skipping final : public DatasetView {
  public:
   Skipping(DatasetPointer dataset, int64_t limit) : DatasetView(std::move(dataset)), limit_(limit) {}
 
+  std::vector<LabelRange> empty_classes() const override { return inner().empty_classes(); }
+
   int64_t read(int64_t index, RandomStream& random, std::span<uint8_t> input) const override {
     try {
       return inner().read(index, random, input);

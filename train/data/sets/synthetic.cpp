@@ -34,6 +34,11 @@ class SyntheticDataset final : public ImageDataset {
   bool has_numbered_classes() const override { return true; }
   int64_t label(int64_t index) const override { return index % options_.classes; }
 
+  std::vector<LabelRange> empty_classes() const override {
+    if (size() >= classes()) return {};
+    return {{size(), classes()}};
+  }
+
   uint64_t fingerprint() const override {
     Fingerprint fingerprint;
     fingerprint.add(size()).add(classes()).add(std::bit_cast<uint64_t>(options_.noise));

@@ -1,6 +1,10 @@
 #include <cmath>
+#include <set>
 
+#include <tessera/ops/ops.h>
 #include <tessera/train/data/sets/recordio/recordio.h>
+#include <tessera/train/data/sets/split.h>
+#include <tessera/train/inference/saved_run.h>
 
 #include "train/data/stored_sets.h"
 #include "train/files/npy_sample.h"
@@ -27,6 +31,14 @@ class RecordIo : public StoredSet {
            bytes_of<uint64_t>({id, 0}) + image + std::string(-image.size() % 4, '\0');
   }
 
+  /// The pictures, whose labels take these in turn.
+  static std::string labelled(const std::vector<float>& labels) {
+    std::string bytes;
+    for (int number = 0; number < samples; ++number)
+      bytes += record(labels[number % labels.size()], number, picture(number));
+    return bytes;
+  }
+
   const std::string records = read_file(golden("insightface/train.rec"));
   const std::string index = read_file(golden("insightface/train.idx"));
 };
@@ -43,7 +55,7 @@ TEST_F(RecordIo, RebuildsAMissingIndexInTheRunFolderAndUsesItAgain) {
     context.run_folder = folder.path() / "runs" / name;
     const DatasetPointer rebuilt = open(read_file(golden(name + ".rec")), "");
     EXPECT_TRUE(holds_the_pictures(*rebuilt));
-    EXPECT_EQ(rebuilt->fingerprint(), open(golden(name + ".rec"))->fingerprint());
+    EXPECT_EQ(rebuilt->fingerprint(), open_recordio({{golden(name + ".rec")}}, {})->fingerprint());
     EXPECT_EQ(read_file(*fs::directory_iterator(context.run_folder)), read_file(golden(name + ".idx")));
     EXPECT_FALSE(fs::exists(folder.path() / "a.idx"));
     EXPECT_TRUE(contains(std::exchange(logged, ""), "all of a.rec is read"));
@@ -83,6 +95,61 @@ TEST_F(RecordIo, CountsClassesByTheKeyThenThePropertyThenTheLabels) {
   EXPECT_TRUE(throws<InputError>([&] { open(records, index); }, "property:1: expected 'classes,height,width'"));
 }
 
+TEST_F(RecordIo, KeepsTheCountOfClassesUntilTheFileChanges) {
+  context.run_folder = folder.path() / "run";
+  const uint64_t fingerprint = open(records, index)->fingerprint();
+  const fs::path kept = folder.path() / ".tessera/a.rec.labels";
+  const fs::file_time_type long_ago = fs::last_write_time(kept) - std::chrono::hours(1);
+  fs::last_write_time(kept, long_ago);
+  const DatasetPointer again = open(folder.path() / "a.rec");
+  EXPECT_TRUE(holds_the_pictures(*again));
+  EXPECT_EQ(again->fingerprint(), fingerprint);
+  EXPECT_EQ(fs::last_write_time(kept), long_ago);
+  EXPECT_EQ(open(labelled({0, 30}), "")->classes(), 31);
+}
+
+TEST_F(RecordIo, KnowsWhichClassesHaveNoImage) {
+  EXPECT_TRUE(open(records, index)->empty_classes().empty());
+  folder.write("property", "9,8,8");
+  context.data.on_error = OnError::skip;
+  const DatasetPointer set = open(labelled({5, -1, 1, 2}), "");
+  EXPECT_EQ(set->empty_classes(), (std::vector<LabelRange>{{0, 1}, {3, 5}, {6, 9}}));
+  for (const SplitBy by : {SplitBy::samples, SplitBy::classes}) {
+    const DatasetPointer kept = split_dataset(set, {.share = 0.5, .by = by}).kept;
+    std::vector<bool> used(kept->classes());
+    for (int64_t number = 0; number < kept->size(); ++number) {
+      if (kept->label(number) != Dataset::no_label) used[kept->label(number)] = true;
+    }
+    EXPECT_EQ(kept->empty_classes(), unused_labels(used));
+  }
+}
+
+TEST_F(RecordIo, PredictOffersOnlyClassesThatHadImages) {
+  folder.write("property", "5010,8,8");
+  const fs::path path = folder.write("a.rec", labelled({1, 2, 7, 5000}));
+  for (const std::string head : {"head.sub_centers=2", "head=fc"}) {
+    const SmallRun run;
+    const Outcome trained = run.train({"data.train.type=recordio", text("data.train.path={}", path), "data.eval=null",
+                                       "data.batch_size=8", "train.epochs=1", head});
+    ASSERT_TRUE(succeeded(trained));
+    EXPECT_TRUE(contains(trained.log, "5006 of the 5010 classes have no sample"));
+    const Outcome predicted = run_command({"predict", run.output(), folder.path() / path_of(0), "--top", "9"});
+    EXPECT_EQ(std::ranges::count(predicted.output, '\n'), 1 + 4);
+    EXPECT_TRUE(contains(predicted.output, ",5000,"));
+
+    const SavedRun saved(run.output());
+    const Tensor embedding = saved.embed({decode(picture(0))}, {.normalize = false});
+    const TopK best = saved.classify(embedding, 9);
+    const std::vector<int64_t> offered = best.indices.to_vector<int64_t>();
+    EXPECT_EQ(std::set(offered.begin(), offered.end()), (std::set<int64_t>{1, 2, 7, 5000}));
+    const bool linear = head == "head=fc";
+    const Tensor all =
+        shard_logits(embedding, saved.class_rows(), {.kind = linear ? HeadKind::fc : HeadKind::arcface, .scale = 1});
+    const Tensor logits = gather(all, 1, best.indices);
+    EXPECT_TRUE(close(best.values, linear ? softmax(logits) : logits, 1e-5));
+  }
+}
+
 TEST_F(RecordIo, NamesTheFault) {
   const std::array<std::string, 3> cases[] = {
       {"text", "", "a.rec' is not a RecordIO file"},
@@ -90,6 +157,7 @@ TEST_F(RecordIo, NamesTheFault) {
       {records.substr(0, 200), index, "a.idx:3: the offset 236 lies beyond the 200 bytes of the .rec file"},
       {records, "1\t0\nkey\toffset", "a.idx:2: expected a key and an offset, but found 'key?offset'"},
       {records, "1\t4\n2\t8", "its records are not where the .idx says"},
+      {bytes_of<uint32_t>({0xCED7230A, 0x1FFFFFFF}), "", "it is said to have 536870911 bytes, but 0 are left"},
       {records, "\n", "has no images"},
       {record(9, 0, "") + record(0, 1, picture(0)), "", "its header counts 8 images, but the keys end at 1"},
       {record(0.5, 7, picture(0)), "", "record 7 at byte 0: its label is 0.5, but must be a whole number"},

@@ -1,12 +1,15 @@
 // A set may be a hundred gigabytes on a cold disk, so opening it reads the index and only a few of the records.
+// What only all labels can tell is found out once, and kept.
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
 #include <tessera/core/log.h>
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/fingerprint.h>
 #include <tessera/train/data/sets/recordio/recordio.h>
 #include <tessera/train/data/sets/recordio/records.h>
+#include <tessera/train/data/sets/scan_cache.h>
 #include <tessera/train/data/sets/stored.h>
 #include <tessera/train/files/rows.h>
 
@@ -63,13 +66,56 @@ int64_t read_property(const fs::path& path) {
   return classes;
 }
 
+/// A damaged record has none.
+std::optional<float> label_at(const MappedFile& file, int64_t offset) {
+  try {
+    return Record(file, offset).label();
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+bool is_label(float label, int64_t classes) {
+  return label >= Dataset::no_label && label < static_cast<float>(classes) && label == std::floor(label);
+}
+
+/// What a pass over all labels finds.
+struct Census {
+  /// A letter for each number up to the largest label, which says whether it is one. Then the offset of the first
+  /// record whose label can be no class, if there is one.
+  static std::string take(const MappedFile& file, const std::vector<Entry>& entries) {
+    std::vector<int64_t> offsets(entries.size());
+    std::ranges::transform(entries, offsets.begin(), &Entry::offset);
+    std::ranges::sort(offsets);
+    std::string letters;
+    std::string misfit;
+    for (const int64_t offset : offsets) {
+      const float label = label_at(file, offset).value_or(Dataset::no_label);
+      if (!is_label(label, most_classes)) {
+        if (misfit.empty()) misfit = std::to_string(offset);
+      } else if (label >= 0) {
+        letters.resize(std::max(letters.size(), static_cast<size_t>(label) + 1), 'n');
+        letters[static_cast<size_t>(label)] = 'y';
+      }
+    }
+    return letters + ' ' + misfit;
+  }
+
+  explicit Census(std::string_view taken) : misfit(to_integer(taken.substr(taken.find(' ') + 1))) {
+    for (const char letter : taken.substr(0, taken.find(' '))) used.push_back(letter == 'y');
+  }
+
+  std::vector<bool> used;
+  std::optional<int64_t> misfit;
+};
+
 class RecordIoDataset final : public ImageDataset {
  public:
   RecordIoDataset(const RecordIoOptions& options, const DatasetContext& context)
       : ImageDataset(context.data, options.augment),
         path_(find_records(options.path.path)),
         file_(path_, options.path.place),
-        key_(context.key) {
+        context_(context) {
     options.path.place.require(recordio::starts_with_record(file_.bytes()), "'{}' is not a RecordIO file", path_);
     entries_ = find_index(path_, file_, context.run_folder);
     keep_images();
@@ -92,12 +138,17 @@ class RecordIoDataset final : public ImageDataset {
   /// A damaged record has none, and is reported when its image is read.
   int64_t label(int64_t index) const override {
     const float label = stored_label(entries_[index]).value_or(no_label);
-    if (label >= no_label && label < static_cast<float>(classes_) && label == std::floor(label)) {
-      return static_cast<int64_t>(label);
-    }
+    if (is_label(label, classes_)) return static_cast<int64_t>(label);
     const bool beyond = label >= static_cast<float>(classes_) && classes_ < most_classes;
     fail<InputError>("{}: its label is {}, but must be a whole number from 0 to {}{}", name_of(entries_[index]), label,
-                     classes_ - 1, beyond ? text(". Correct the file 'property', or set {}.classes.", key_) : "");
+                     classes_ - 1,
+                     beyond ? text(". Correct the file 'property', or set {}.classes.", context_.key) : "");
+  }
+
+  std::vector<LabelRange> empty_classes() const override {
+    std::vector<bool> used = census().used;
+    used.resize(classes_);
+    return unused_labels(used);
   }
 
   Image image(int64_t index) const override {
@@ -115,13 +166,7 @@ class RecordIoDataset final : public ImageDataset {
     return text("{}, record {} at byte {}", path_, entry.key, entry.offset);
   }
 
-  std::optional<float> stored_label(const Entry& entry) const {
-    try {
-      return Record(file_, entry.offset).label();
-    } catch (const InputError&) {
-      return std::nullopt;
-    }
-  }
+  std::optional<float> stored_label(const Entry& entry) const { return label_at(file_, entry.offset); }
 
   /// A damaged record neither has nor lacks one.
   bool has_image(const Entry& entry) const { return stored_label(entry).has_value() && !lacks_image(entry); }
@@ -149,12 +194,27 @@ class RecordIoDataset final : public ImageDataset {
     });
   }
 
-  /// Reads every record, while they are still in the order of the file.
+  const Census& census() const {
+    const std::scoped_lock lock(census_mutex_);
+    if (census_) return *census_;
+    uint64_t places = 0;  // a sum, so that the order of the entries does not count
+    for (const Entry& entry : entries_) places += Fingerprint().add(entry.offset).value();
+    Fingerprint version;
+    add_file_state(version.add(places), path_, {});
+    const ScanKey key{path_.parent_path(), text("{}.labels", path_.filename()), version.value()};
+    return census_.emplace(scan_once(key, context_, [&] {
+      if (file_.bytes().size() > 100 << 20) log_info("Reading all labels of {}, once", path_);
+      return Census::take(MappedFile(path_), entries_);  // a mapping of its own, in which the system reads ahead
+    }));
+  }
+
   int64_t count_classes() {
     classes_ = most_classes;
-    int64_t largest = 0;
-    for (int64_t index = 0; index < size(); ++index) largest = std::max(largest, label(index));
-    return largest + 1;
+    if (const std::optional<int64_t> misfit = census().misfit) {
+      const auto entry = std::ranges::find(entries_, *misfit, &Entry::offset);
+      if (entry != entries_.end()) label(entry - entries_.begin());  // throws what is wrong with it
+    }
+    return std::max<int64_t>(std::ssize(census().used), 1);
   }
 
   /// Covers where each image lies, and some of the labels. That also shows at once if the index is another file's.
@@ -174,10 +234,12 @@ class RecordIoDataset final : public ImageDataset {
 
   fs::path path_;
   MappedFile file_;
-  std::string key_;
+  DatasetContext context_;
   std::vector<Entry> entries_;
   int64_t classes_ = 0;
   Fingerprint fingerprint_;
+  mutable std::mutex census_mutex_;
+  mutable std::optional<Census> census_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ namespace tessera::recordio {
 namespace {
 
 constexpr uint32_t magic = 0xCED7230A;
+constexpr int64_t max_record_bytes = 1 << 30;
 enum Part : uint32_t { entire, first, middle, last };
 
 struct Header {
@@ -53,10 +54,14 @@ Bytes Record::read_payload(Bytes file, int64_t offset) {
     const auto word = take<uint32_t>(rest);
     const uint32_t part = word >> 29;
     require<InputError>(begun ? part == middle || part == last : part <= first, "its parts are out of order");
-    const Bytes payload = take(rest, word & 0x1FFFFFFF);
+    const uint32_t length = word & 0x1FFFFFFF;
+    require<InputError>(length <= rest.size(), "it is cut short: it is said to have {} bytes, but {} are left", length,
+                        rest.size());
+    const Bytes payload = take(rest, length);
     take(rest, std::min(-payload.size() % 4, rest.size()));
     end_ = rest.data() - file.data();
     if (part == entire) return payload;
+    require<InputError>(end_ - offset <= max_record_bytes, "its parts are larger than 1 GiB");
     if (begun) joined_.insert(joined_.end(), marker.begin(), marker.begin() + sizeof magic);
     joined_.insert(joined_.end(), payload.begin(), payload.end());
     if (part == last) return joined_;
