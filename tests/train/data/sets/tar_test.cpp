@@ -242,7 +242,7 @@ TEST_F(Tar, NamesWhatIsWrongWithAShard) {
       {header("a.jpg", std::string("\x80\0\0\0", 4) + std::string(8, '\xFF')), "to have 18446744073709551615 bytes"},
       {header("long", "77777777777", 'L') + end_mark, "a.tar: the extended header at byte 0 is longer than 1.00 MiB"},
       {member("x", "99 path=a\n", 'x') + sound + end_mark, "the pax header at byte 0 is damaged"},
-      {member("x", "11 size=-1\n", 'x') + sound + end_mark, "it is cut short"},
+      {member("x", "11 size=-1\n", 'x') + sound + end_mark, "the pax header at byte 0 is damaged"},
       {member("a.jpg", "", 'S') + end_mark, "'a.jpg' is a sparse file"},
   };
   for (const auto& fault : cases) EXPECT_TRUE(throws<InputError>([&] { open_file(fault.first); }, fault.second));

@@ -74,8 +74,8 @@ std::string name_in(std::string_view header) {
 
 /// What the members before a header say in its place.
 struct Extension {
-  std::optional<std::string_view> name;
-  std::optional<uint64_t> size;
+  std::string_view name;  ///< Empty if the header has it.
+  int64_t size = -1;      ///< Negative likewise.
   bool sparse = false;
 
   /// Each record is "LENGTH KEY=VALUE\n". Returns whether all are.
@@ -88,8 +88,8 @@ struct Extension {
       const std::string_view key = records.substr(space + 1, equals - space - 1);
       const std::string_view value = records.substr(equals + 1, length - equals - 2);
       if (key == "path") name = up_to_zero(value);
-      if (key == "size") size = to_integer(value);
-      if (key == "size" && !size) return false;
+      if (key == "size") size = to_integer(value).value_or(-1);
+      if (key == "size" && size < 0) return false;
       sparse = sparse || key.starts_with("GNU.sparse.");
       records.remove_prefix(length);
     }
@@ -114,12 +114,12 @@ std::optional<Member> MemberReader::next() {
       require<InputError>(type != 'x' || extension.read_pax(data), "the pax header at byte {} is damaged", begin);
       if (type != 'g') continue;
     } else {
-      std::string name = extension.name ? std::string(*extension.name) : name_in(header);
+      std::string name = extension.name.empty() ? name_in(header) : std::string(extension.name);
       if (type == 'S' || extension.sparse)
         fail<InputError>("{} is a sparse file. Pack it without --sparse.", excerpt(name));
       const size_t start = offset_;
       const bool has_data = type < '1' || type > '6';  // links, devices, folders and pipes have none
-      const Bytes data = take_data(has_data ? extension.size.value_or(size) : 0, name);
+      const Bytes data = has_data ? take_data(extension.size < 0 ? size : extension.size, name) : Bytes();
       const bool is_link = type == '1' || type == '2';
       if (is_link || type == '0' || type == '\0' || type == '7') {
         return Member{std::move(name), static_cast<int64_t>(begin), static_cast<int64_t>(start + data.size()), data,
