@@ -1,7 +1,6 @@
 // The bytes are a `Summary`, for each shard the number of samples up to its end, the entries, and then texts that each
 // end in a zero: the first fault, and the classes' names.
 #include <algorithm>
-#include <cstring>
 
 #include <tessera/core/threads.h>
 #include <tessera/train/data/sets/labels.h>
@@ -33,7 +32,7 @@ template <class T>
 T take(std::string_view& bytes) {
   require_sound(bytes.size() >= sizeof(T));
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return value;
 }
