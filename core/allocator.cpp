@@ -8,7 +8,6 @@
 #include <set>
 #include <tuple>
 
-#include <unistd.h>
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #endif
@@ -16,6 +15,7 @@
 #include <tessera/core/allocator.h>
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
+#include <tessera/core/host_memory.h>
 #include <tessera/core/stream.h>
 
 namespace tessera {
@@ -23,6 +23,7 @@ namespace {
 
 constexpr int64_t alignment = 256;
 constexpr int64_t host_cache_limit = int64_t{2} << 30;
+constexpr int64_t large_host_block = 64 << 20;  // to fill one takes far longer than to ask if there is room
 constexpr int64_t shared_pool = 0;
 
 thread_local const MemoryPool* active_pool = nullptr;
@@ -101,9 +102,7 @@ class Cache {
 #endif
   }
 
-  int64_t system_free_bytes() const {
-    return device_.is_cuda() ? driver(device_).free_bytes() : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  }
+  int64_t system_free_bytes() const { return device_.is_cuda() ? driver(device_).free_bytes() : own_host_memory(); }
 
   /// The smallest cached block that wastes at most a quarter of the request. `key` gets its size.
   Block take_cached(BlockKey& key) {
@@ -115,6 +114,7 @@ class Cache {
 
   std::shared_ptr<void> ask_system(int64_t bytes) const {
     if (device_.is_cuda()) return driver(device_).allocate(bytes, Driver::Memory::device);
+    if (bytes >= large_host_block && !host_can_supply(bytes)) return nullptr;
     return {std::aligned_alloc(alignment, bytes), std::free};
   }
 

@@ -1,3 +1,4 @@
+#include <tessera/core/host_memory.h>
 #include <tessera/core/log.h>
 #include <tessera/distributed/collectively.h>
 #include <tessera/distributed/job.h>
@@ -60,6 +61,7 @@ TensorOptions join_ranks(const RunConfig& config, const Group& group) {
   require_agreement(group, "configs", common_keys(config.resolved));
   group.set_timeout(config.distributed.timeout.seconds);
   warn_of_tight_binding(group);
+  share_host_memory(group.split_by_host().size());
 
   TensorOptions compute = run_collectively(group, [&] { return choose_compute(config); });
   require_agreement(group, "hardware", {{"the usable device", compute.device.is_cuda() ? "a GPU" : "the CPU"}});
