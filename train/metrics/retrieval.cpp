@@ -1,6 +1,7 @@
 // Neither metric needs a ranking of the gallery. Both follow from how many images score at least as high as each
 // match, so a query's scores are counted and never sorted.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <span>
@@ -58,6 +59,8 @@ Tensor unit_rows(const LabelledEmbeddings& set) {
   return normalize(set.embeddings.detach().to(DType::float32));
 }
 
+bool is_all_finite(const Tensor& unit_rows) { return std::isfinite(sum(unit_rows).item()); }
+
 class Search {
  public:
   /// Without a `gallery` the queries are their own.
@@ -80,6 +83,13 @@ class Search {
   Retrieval run() const {
     const Group& group = options_.group;
     const int64_t count = std::ssize(counted_);
+    Retrieval result{.queries = count, .left_out = std::ssize(labels_) - count};
+    if (!is_all_finite(queries_) ||
+        !is_all_finite(gallery_)) {  // a NaN loses no comparison, and would pass for a match
+      for (const int64_t k : options_.ks) result.recall[k] = NAN;
+      if (options_.map) result.map = NAN;
+      return result;
+    }
     const int64_t begin = count * group.rank() / group.size();
     std::vector<int64_t> hits(options_.ks.size());
     std::vector<double> precisions(count);  // added up in order, so that the rank count changes no bit
@@ -91,7 +101,6 @@ class Search {
     hits = sum_over_ranks(group, hits);
     precisions = group.all_reduce(from_values(precisions)).to_vector<double>();
 
-    Retrieval result{.queries = count, .left_out = std::ssize(labels_) - count};
     const auto queries = static_cast<double>(count);
     for (size_t i = 0; i < hits.size(); ++i) result.recall[options_.ks[i]] = static_cast<double>(hits[i]) / queries;
     if (options_.map) result.map = std::accumulate(precisions.begin(), precisions.end(), 0.0) / queries;
@@ -169,6 +178,11 @@ double top_k_accuracy(const Tensor& guesses, const Tensor& labels, int64_t k) {
   }
   require<InputError>(counted > 0, "top-{} accuracy needs a sample with a label, but there is none", k);
   return static_cast<double>(hits) / counted;
+}
+
+Tensor count_correct(const Tensor& scores, const Tensor& labels) {
+  const Tensor zero_or_nan = sum(scores.detach() * 0).to(DType::float64);
+  return sum(argmax(scores.detach()) == labels).to(DType::float64) + zero_or_nan;
 }
 
 }  // namespace tessera

@@ -11,7 +11,7 @@
 namespace tessera {
 
 struct LabelledEmbeddings {
-  Tensor embeddings;  ///< [N, D], finite and of any length.
+  Tensor embeddings;  ///< [N, D], of any length.
   Tensor labels;      ///< int64 [N]. A sample with a negative label matches nothing.
 };
 
@@ -25,7 +25,7 @@ struct RetrievalOptions {
   std::function<void(int64_t done, int64_t total)> progress;  ///< Told of this rank's queries after each block.
 };
 
-/// The means are over the queries that have a match, and NaN if none has.
+/// The means are over the queries that have a match, and NaN if none has, or if some embedding is not finite.
 struct Retrieval {
   std::map<int64_t, double> recall;  ///< By k: the share with a match among their first k images.
   double map = 0;                    ///< The mean of scikit-learn's average precision, if it was asked for.
@@ -41,5 +41,8 @@ Retrieval measure_retrieval(const LabelledEmbeddings& queries, const LabelledEmb
 /// The share of samples whose label is among their first `k` guesses, or among all of them if there are fewer.
 /// `guesses` is int64 [N, K], best first, and `labels` int64 [N]. Samples with a negative label are left out.
 double top_k_accuracy(const Tensor& guesses, const Tensor& labels, int64_t k);
+
+/// How many rows of `scores` [N, C] are highest at their label, as one float64: NaN if some score is not finite.
+Tensor count_correct(const Tensor& scores, const Tensor& labels);
 
 }  // namespace tessera

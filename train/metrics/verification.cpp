@@ -23,6 +23,10 @@ Hits count_hits(std::span<const ScoredPair> pairs) {
   return hits;
 }
 
+bool can_be_judged(std::span<const ScoredPair> pairs) {
+  return std::ranges::all_of(pairs, [](const ScoredPair& pair) { return std::isfinite(pair.distance); });
+}
+
 }  // namespace
 
 std::vector<ScoredPair> score_pairs(const Tensor& embeddings, std::span<const ImagePair> pairs) {
@@ -48,6 +52,7 @@ std::vector<ScoredPair> score_pairs(const Tensor& embeddings, std::span<const Im
 FoldAccuracy fold_accuracy(std::span<const ScoredPair> pairs) {
   const int64_t count = std::ssize(pairs);
   require(count >= verification_folds, "fold_accuracy: {} pairs do not fill {} folds", count, verification_folds);
+  if (!can_be_judged(pairs)) return {NAN, NAN, NAN};
   const Hits overall = count_hits(pairs);
   std::array<double, verification_folds> accuracies{};
   FoldAccuracy result{};
@@ -72,6 +77,7 @@ std::vector<RocPoint> roc_curve(std::vector<ScoredPair> pairs) {
   const auto same = static_cast<double>(std::ranges::count(pairs, true, &ScoredPair::same));
   const double different = static_cast<double>(pairs.size()) - same;
   require(same > 0 && different > 0, "roc_curve: needs pairs of both kinds, but {} of {} are same", same, pairs.size());
+  if (!can_be_judged(pairs)) return {{0, NAN}, {1, NAN}};
   std::ranges::sort(pairs, {}, &ScoredPair::distance);
   std::vector<RocPoint> curve{{0, 0}};
   double true_accepts = 0;

@@ -21,7 +21,8 @@ struct ScoredPair {
   bool same;
 };
 
-/// From finite `embeddings` [N, D], of any length.
+/// From `embeddings` [N, D], of any length. One that is not finite gives its pairs the distance NaN, and one such pair
+/// makes every figure below NaN.
 std::vector<ScoredPair> score_pairs(const Tensor& embeddings, std::span<const ImagePair> pairs);
 
 inline constexpr int64_t verification_folds = 10;

@@ -128,5 +128,30 @@ TEST(Retrieval, WithoutAMatchThereIsNoFigure) {
   EXPECT_EQ(found.left_out, 3);
 }
 
+TEST(Metrics, OneValueThatIsNotFiniteLeavesNoFigure) {
+  for (const double bad : {NAN, INFINITY, -INFINITY}) {
+    const Tensor rows = doubles({1, 0, 1, 0.1, 0, 1, 0.1, bad}, {4, 2});
+    const Tensor labels = from_values<int64_t>({0, 0, 1, 1});
+    const LabelledEmbeddings broken{rows, labels};
+    const LabelledEmbeddings sound{ones({4, 2}), labels};
+    for (const Retrieval& found :
+         {measure_retrieval(broken, {.map = true}), measure_retrieval(broken, sound, {.map = true}),
+          measure_retrieval(sound, broken, {.map = true})}) {
+      EXPECT_TRUE(std::isnan(found.recall.at(1)) && std::isnan(found.map)) << bad;
+    }
+
+    std::vector<ImagePair> pairs(10, {0, 1, true});
+    pairs.back() = {0, 3, false};
+    const std::vector<ScoredPair> scored = score_pairs(rows, pairs);
+    const FoldAccuracy accuracy = fold_accuracy(scored);
+    const std::vector<RocPoint> curve = roc_curve(scored);
+    for (const double figure : {accuracy.mean, accuracy.deviation, accuracy.threshold, area_under(curve),
+                                tar_at_far(curve, 0.1), count_correct(rows, labels).item()}) {
+      EXPECT_TRUE(std::isnan(figure)) << bad;
+    }
+  }
+  EXPECT_EQ(count_correct(doubles({1, 0, 1, 0}, {2, 2}), from_values<int64_t>({0, 1})).item(), 1);
+}
+
 }  // namespace
 }  // namespace tessera

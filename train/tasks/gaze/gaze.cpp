@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <cmath>
 
+#include <tessera/distributed/collectively.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
 #include <tessera/train/evaluation/options.h>
+#include <tessera/train/metrics/retrieval.h>
 #include <tessera/train/recipe/run_config.h>
 #include <tessera/train/recipe/task.h>
 #include <tessera/train/report/figures.h>
@@ -88,20 +91,23 @@ class GazeTask : public Task {
                   evaluation_loading(*evaluation_[set], config.evaluation_options(), context_.compute.device, group));
     Meters meters;
     for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
-      const Batch batch = loader.next();
+      const Batch batch = run_collectively(group, [&] { return loader.next(); });
       const Tensor embeddings = network_.embed(normalized(batch));
       const Tensor labelled = sum(batch.labels >= 0);
       const Gazing chosen = chosen_patches(embeddings);
-      meters.add("top1", sum(is_correct(embeddings, chosen, batch)), labelled);
+      meters.add("top1", count_correct(network_.classify(embeddings, chosen), batch.labels), labelled);
       meters.add("patches", sum(!chosen.padded), full({}, batch.size(), {DType::int64, labelled.device()}));
 
       // Drawn by sample, and so the same in every evaluation.
       const Tensor lots = empty({batch.size(), grid_.count()}, on_device());
       fill_normal(lots, 1, {static_cast<uint64_t>(config.seed), purpose("random patches")},
                   loader.position() * grid_.count());
-      meters.add("top1_random", sum(is_correct(embeddings, random_patches(lots), batch)), labelled);
+      meters.add("top1_random", count_correct(network_.classify(embeddings, random_patches(lots)), batch.labels),
+                 labelled);
     }
-    return meters.take(group);
+    Metrics metrics = meters.take(group);
+    if (metrics.contains("top1") && std::isnan(metrics["top1"])) metrics["patches"] = NAN;  // they were chosen blindly
+    return metrics;
   }
 
   void draw(Figures& figures) override {

@@ -1,3 +1,4 @@
+#include <tessera/distributed/collectively.h>
 #include <tessera/nn/router.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/config/section.h>
@@ -5,6 +6,7 @@
 #include <tessera/train/data/sets/sequences/text.h>
 #include <tessera/train/data/sets/sequences/tokens.h>
 #include <tessera/train/evaluation/options.h>
+#include <tessera/train/metrics/retrieval.h>
 #include <tessera/train/recipe/run_config.h>
 #include <tessera/train/recipe/task.h>
 #include <tessera/train/tasks/sequence/sequence.h>
@@ -73,7 +75,9 @@ class SequenceTask : public Task, nn::Module {
     Loader loader(evaluation_[set], evaluation_loading(*evaluation_[set], config_.evaluation_options(),
                                                        compute_options().device, group_));
     Meters meters;
-    for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) score(loader.next(), meters);
+    for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
+      score(run_collectively(group_, [&] { return loader.next(); }), meters);
+    }
     return meters.take(group_);
   }
 
@@ -93,7 +97,7 @@ class SequenceTask : public Task, nn::Module {
 
   Tensor score(const Batch& batch, Meters& meters) {
     Tensor logits = head_(network_(batch.inputs).to(wide(compute_options().dtype)));
-    meters.add("top1", sum(argmax(logits.detach()) == batch.labels), sum(batch.labels >= 0));
+    meters.add("top1", count_correct(logits, batch.labels), sum(batch.labels >= 0));
     return logits;
   }
 
