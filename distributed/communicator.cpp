@@ -3,6 +3,7 @@
 #include <tessera/core/copy.h>
 #include <tessera/core/graph.h>
 #include <tessera/distributed/communicator.h>
+#include <tessera/distributed/job.h>
 
 namespace tessera {
 
@@ -52,8 +53,8 @@ void Communicator::agree_on(const std::string& action) {
   run_on_host({Collective::Kind::all_gather, own, all}, action);
   const auto of_rank = [&](int rank) { return std::string_view(static_cast<const char*>(all.raw()) + rank * width); };
   for (int other = 1; other < size(); ++other) {
-    require(of_rank(other) == of_rank(0), "the ranks disagree: rank 0 is at {}, but rank {} at {}", of_rank(0), other,
-            of_rank(other));
+    require<RanksDisagree>(of_rank(other) == of_rank(0), "the ranks disagree: rank 0 is at {}, but rank {} at {}",
+                           of_rank(0), other, of_rank(other));
   }
 }
 

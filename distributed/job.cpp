@@ -80,6 +80,33 @@ std::shared_ptr<Communicator> find_world() {
   return world;
 }
 
+std::exception_ptr share_failure(const Group& group, const std::exception_ptr& error) {
+  constexpr double patience_seconds = 30;
+  const auto rethrow_if_a_cause = [&] {
+    try {
+      std::rethrow_exception(error);
+    } catch (const RanksDisagree&) {
+      return;  // it only follows from another rank's failure
+    } catch (const std::exception&) {
+      try {
+        group.all_reduce(zeros({0, 1, 2, 3}));  // of a shape that no other rank is waiting with
+      } catch (const Error&) {                  // NOLINT(bugprone-empty-catch): to disagree is its purpose
+      }
+      throw;
+    }
+  };
+  const double timeout = group.timeout();
+  group.set_timeout(std::min(timeout, patience_seconds));
+  std::exception_ptr result = error;
+  try {
+    run_collectively(group, rethrow_if_a_cause);
+  } catch (const std::exception&) {
+    result = std::current_exception();
+  }
+  group.set_timeout(timeout);
+  return result;
+}
+
 GpuChoice choose_gpu(const Group& group) {
   require(cuda_available(), "choose_gpu: {}", cuda_support().obstacle);
   const Group host = group.split_by_host();

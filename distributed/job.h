@@ -4,12 +4,24 @@
 // wait for the other ranks, so the launcher ends them: to end a job, one rank need only return from `main`.
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <string>
 
 #include <tessera/distributed/group.h>
 
 namespace tessera {
+
+/// What every rank throws when they call different collectives. The group can still be used.
+class RanksDisagree : public Error {
+ public:
+  using Error::Error;
+};
+
+/// For a rank that has caught `error` while the others may be on their way to a collective on the CPU. That collective
+/// fails, so that they call this too. All then get the first true cause, as a `SharedFailure`. A rank that the others
+/// do not join within half a minute gets its own `error` back.
+std::exception_ptr share_failure(const Group& group, const std::exception_ptr& error);
 
 struct GpuChoice {
   Device device;

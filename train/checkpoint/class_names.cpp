@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <charconv>
+
+#include <tessera/core/escape.h>
 #include <tessera/train/checkpoint/class_names.h>
 
 namespace tessera {
@@ -9,6 +13,11 @@ std::vector<std::string> parse_names(std::string_view lines) {
   for (size_t i = 0; i < lines.size(); ++i) {
     if (lines[i] == '\n') {
       names.push_back(std::exchange(name, {}));
+    } else if (lines.substr(i).starts_with("\\x") && i + 3 < lines.size()) {
+      uint8_t byte = 0;
+      std::from_chars(&lines[i + 2], &lines[i + 3] + 1, byte, 16);
+      name += static_cast<char>(byte);
+      i += 3;
     } else if (lines[i] == '\\' && i + 1 < lines.size()) {
       name += lines[++i] == 'n' ? '\n' : lines[i];
     } else {
@@ -18,14 +27,22 @@ std::vector<std::string> parse_names(std::string_view lines) {
   return names;
 }
 
+std::string as_line(std::string name) {
+  const auto is_plain = [](char letter) { return ' ' <= letter && letter <= '~' && letter != '\\'; };
+  if (std::ranges::all_of(name, is_plain)) return name;  // every save writes millions
+  std::string line;
+  for (const char letter : name) {
+    if (letter == '\n' || letter == '\\') line += '\\';
+    line += letter == '\n' ? 'n' : letter;
+  }
+  return escape_controls(line, "\t");
+}
+
 void write_names(int64_t count, const auto& name_of, const std::function<void(std::string_view)>& write) {
   constexpr size_t piece_bytes = 1 << 20;
   std::string piece;
   for (int64_t number = 0; number < count; ++number) {
-    for (const char letter : name_of(number)) {
-      if (letter == '\n' || letter == '\\') piece += '\\';
-      piece += letter == '\n' ? 'n' : letter;
-    }
+    piece += as_line(name_of(number));
     piece += '\n';
     if (piece.size() >= piece_bytes) write(std::exchange(piece, {}));
   }

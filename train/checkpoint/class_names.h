@@ -10,7 +10,8 @@ namespace tessera {
 /// Whether some class has a name other than its number.
 bool has_class_names(const Dataset& dataset);
 
-/// Hands `write` a line for each class, in pieces. In a name, a backslash is written `\\` and a line end `\n`.
+/// Hands `write` a line for each class, in pieces. In a name, a backslash is written `\\`, a line end `\n`, and
+/// another control or a byte that is not UTF-8 as in `\x0d`.
 void write_class_names(const Dataset& dataset, const std::function<void(std::string_view)>& write);
 
 /// The same for each token of the set's vocabulary.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <tessera/distributed/collectively.h>
 #include <tessera/train/checkpoint/resume_point.h>
 #include <tessera/train/config/spelling.h>
@@ -15,6 +17,7 @@ std::string way_out(const ResumeOptions& run) {
 void require_same_recipe(const Manifest& saved, const ResumeOptions& run) {
   std::vector<std::string> differences;
   for (const auto& [key, before, after] : config::changes_since(saved.recipe, run.config)) {
+    if (std::ranges::count(run.free_keys, key) > 0) continue;
     differences.push_back(text("{} was {} and is now {}", key, before, after));
   }
   require<InputError>(differences.empty(), "cannot resume the run in '{}': {}. {}", run.output,

@@ -8,7 +8,8 @@ namespace tessera {
 struct ResumeOptions {
   const config::Node& config;  ///< Written with every key, and with its defaults noted.
   std::filesystem::path output;
-  config::Place data_place;  ///< Where the config names the training set.
+  config::Place data_place;            ///< Where the config names the training set.
+  std::vector<std::string> free_keys;  ///< Keys of the recipe that may differ all the same.
 };
 
 /// The checkpoint that a run on `training` continues from; none if it starts afresh. Throws `InputError`, naming what

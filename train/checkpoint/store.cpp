@@ -65,14 +65,16 @@ void make_folder(const fs::path& folder) {
   require(!error, "cannot create the folder '{}': {}", folder, error.message());
 }
 
-void require_free_space(const fs::path& folder, int64_t tensor_bytes) {
+/// At least `spare` checkpoints would go if only the last and the best were kept.
+void require_free_space(const fs::path& folder, int64_t tensor_bytes, int64_t spare) {
   const int64_t needed = tensor_bytes + tensor_bytes / 64 + (1 << 20);  // with headers, names and the manifest
   std::error_code unknown;
   const fs::space_info space = fs::space(folder, unknown);
   if (unknown || space.capacity == 0) return;  // some network file systems do not say
-  require(std::cmp_greater_equal(space.available, needed),
-          "it needs {}, but '{}' has {} free. Make room, or lower train.keep_checkpoints", format_bytes(needed), folder,
-          format_bytes(static_cast<int64_t>(space.available)));
+  if (std::cmp_greater_equal(space.available, needed)) return;
+  const auto available = static_cast<int64_t>(space.available);
+  fail("it needs {}, but '{}' has {} free. Make room{}", format_bytes(needed), folder, format_bytes(available),
+       available + spare * tensor_bytes >= needed ? ", or set train.keep_checkpoints=1" : "");
 }
 
 }  // namespace
@@ -153,7 +155,8 @@ void CheckpointStore::save(const Manifest& manifest, const TrainingState& state,
     stage(leads, [&] {
       make_folder(folder_);
       discard_partial_saves();
-      require_free_space(folder_, state.bytes(group_.size()));
+      const int64_t spare = std::ssize(steps()) - (fs::exists(best_file()) ? 2 : 1);
+      require_free_space(folder_, state.bytes(group_.size()), std::max<int64_t>(spare, 0));
       make_folder(partial);
     });
     FileRecord own;
@@ -179,11 +182,10 @@ void CheckpointStore::keep_last(int64_t count) const {
   }
 }
 
-void CheckpointStore::continue_from(int64_t step) const {
+void CheckpointStore::continue_from(int64_t step, std::optional<int64_t> keep) const {
   const std::optional<BestRecord> record = best();
   on_first_rank(group_, [&] {
     if (!fs::exists(folder_)) return;
-    make_folder(partial_of(folder_of(step)));  // if no save can succeed, it is better known before the work than after
     discard_partial_saves();
     if (!record || record->step > step) fs::remove(best_file());  // or it would vouch for that step's next checkpoint
     for (const int64_t later : steps()) {
@@ -192,6 +194,12 @@ void CheckpointStore::continue_from(int64_t step) const {
       while (fs::exists(aside)) aside += ".damaged";
       fs::rename(folder_of(later), aside);
     }
+  });
+  if (keep) keep_last(*keep);
+  on_first_rank(group_, [&] {
+    if (!fs::exists(folder_)) return;
+    make_folder(partial_of(folder_of(step)));  // if no save can succeed, it is better known before the work than after
+    discard_partial_saves();
   });
 }
 

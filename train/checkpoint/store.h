@@ -65,7 +65,8 @@ class CheckpointStore {
   void keep_last(int64_t count) const;
   /// Readies the folder for a run that starts at `step`, or throws if it cannot be written. What a killed run left
   /// goes, and later checkpoints become `step-N.damaged`, so that their steps can be saved again.
-  void continue_from(int64_t step) const;
+  /// Of the others it keeps the newest `keep`, before it writes anything: so a lower `keep` makes room on a full disk.
+  void continue_from(int64_t step, std::optional<int64_t> keep = std::nullopt) const;
 
  private:
   std::vector<int64_t> agreed_steps() const;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -7,6 +8,8 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <tessera/core/escape.h>
 #include <tessera/core/log.h>
@@ -16,11 +19,27 @@
 #include <tessera/train/cli/commands/builtin.h>
 #include <tessera/train/config/reference.h>
 #include <tessera/train/config/spelling.h>
+#include <tessera/train/files/mappings.h>
 #include <tessera/train/logging/quiet.h>
 #include <tessera/train/recipe/run_config.h>
 
 namespace tessera {
 namespace {
+
+/// Whoever read standard output has seen enough, as `head` does.
+struct OutputUnread : Error {
+  using Error::Error;
+};
+
+/// A write to a broken pipe or past `ulimit -f` then fails with a reason, instead of ending the process. And no file
+/// gets the number of a closed stream, and with it the lines that were meant for that.
+void survive_broken_streams() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);  // the lowest free number; writes still fail
+  }
+}
 
 Command reference_command(const Registry& registry) {
   const auto define = [&registry](CommandLine& line) {
@@ -134,25 +153,31 @@ void CommandLine::on_run(std::function<void()> work) { app_.callback(std::move(w
 
 void print_result(std::string_view result) {
   if (print_suppressed()) return;
-  require(std::fputs(escape_controls(result, "\n\t").c_str(), stdout) >= 0 && std::fflush(stdout) == 0,
-          "cannot write to standard output");
+  if (std::fputs(escape_controls(result, "\n\t").c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return;
+  const int cause = errno;
+  const std::string message = "cannot write to standard output: " + std::generic_category().message(cause);
+  if (cause == EPIPE) throw OutputUnread(message);
+  throw Error(message);
 }
 
 int run_cli(int argc, const char* const* argv, const Registry& registry, const std::vector<Command>& extra_commands) {
-  std::signal(SIGXFSZ, SIG_IGN);  // a write past `ulimit -f` then fails with a reason, instead of ending the process
+  survive_broken_streams();
   Group world;
   try {
     world = Group::world();
     end_process_on_stall(world);
+    const MappingWatch mapping_watch;  // after MPI, which takes the same signal
     bool interrupted = false;
     std::vector<Command> commands = builtin_commands(registry, interrupted);
     commands.insert(commands.end(), extra_commands.begin(), extra_commands.end());
     run_command(argc, argv, commands);
     return interrupted ? exit_interrupted : exit_done;
+  } catch (const OutputUnread&) {
+    return 128 + SIGPIPE;  // quietly, and with the status that other filters have then
   } catch (const InputError& error) {
     return report(world, exit_bad_input, error);
   } catch (const std::bad_alloc&) {
-    return report(world, exit_failed, OutOfMemory("out of host memory. Lower data.batch_size or data.workers."));
+    return report(world, exit_failed, OutOfMemory("out of host memory"));
   } catch (const std::exception& error) {
     return report(world, exit_failed, error);
   }

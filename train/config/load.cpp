@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 
 #include <tessera/core/log.h>
+#include <tessera/core/utf8.h>
 #include <tessera/train/config/load.h>
 #include <tessera/train/config/values.h>
 #include <tessera/train/config/yaml.h>
@@ -29,19 +31,41 @@ std::string read_file(const fs::path& path, const Place& named_at) {
   return bytes;
 }
 
+/// What `name` stands for between "${" and "}": "env:HOME", say, or "byte:e9".
+std::string value_of_variable(std::string_view name, const Node& node) {
+  constexpr std::string_view byte_prefix = "byte:";
+  constexpr std::string_view env_prefix = "env:";
+  if (name.starts_with(byte_prefix)) {
+    uint8_t byte = 0;
+    const char* const end = name.data() + name.size();
+    const bool is_number = std::from_chars(name.data() + byte_prefix.size(), end, byte, 16).ptr == end;
+    node.place.require(is_number && byte != 0, "has {}, but a byte is written ${{byte:01}} to ${{byte:ff}}",
+                       summary(node));
+    return {static_cast<char>(byte)};
+  }
+  node.place.require(name.starts_with(env_prefix), "has {}, but a variable is written ${{env:NAME}}", summary(node));
+  name.remove_prefix(env_prefix.size());
+  const char* value = std::getenv(std::string(name).c_str());
+  if (value == nullptr) node.place.fail("the environment variable {} is not set", name);
+  return value;
+}
+
 void expand_variables(Node& node) {
-  constexpr std::string_view opening = "${env:";
   for (size_t at = node.value.find("${"); at != std::string::npos; at = node.value.find("${", at)) {
     const size_t end = node.value.find('}', at);
-    node.place.require(node.value.compare(at, opening.size(), opening) == 0 && end != std::string::npos,
-                       "has {}, but a variable is written ${{env:NAME}}", summary(node));
-    const std::string name = node.value.substr(at + opening.size(), end - at - opening.size());
-    const char* value = std::getenv(name.c_str());
-    if (value == nullptr) node.place.fail("the environment variable {} is not set", name);
+    const std::string value =
+        value_of_variable(end == std::string::npos ? "" : node.value.substr(at + 2, end - at - 2), node);
     node.value.replace(at, end + 1 - at, value);
-    at += std::strlen(value);
+    at += value.size();
   }
   for (Node& child : node.children) expand_variables(child);
+}
+
+/// Not so controls, what passes for a blank or a line end, private use, and what Unicode rules out of texts.
+bool survives_yaml(char32_t code) {
+  const auto within = [code](char32_t first, char32_t last) { return first <= code && code <= last; };
+  return code >= ' ' && !within(0x7F, 0xA0) && !within(0x2028, 0x2029) && !within(0xE000, 0xF8FF) &&
+         !within(0xFDD0, 0xFDEF) && code != 0xFEFF && (code & 0xFFFE) != 0xFFFE;
 }
 
 bool changes_type(const Node& under, const Node& over) {
@@ -122,6 +146,19 @@ void merge(Node& under, Node over) {
     }
   }
   under.replaces = cleared;
+}
+
+Node with_bytes_spelled(Node node) {
+  const std::string value = std::exchange(node.value, {});
+  for (std::string_view rest = value; !rest.empty();) {
+    const auto [code, bytes] = first_character(rest);
+    const bool plain = bytes > 0 && survives_yaml(code) && !rest.starts_with("${");
+    node.value +=
+        plain ? std::string(rest.substr(0, bytes)) : text("${{byte:{:02x}}}", static_cast<uint8_t>(rest.front()));
+    rest.remove_prefix(plain ? bytes : 1);
+  }
+  for (Node& child : node.children) child = with_bytes_spelled(std::move(child));
+  return node;
 }
 
 Node parse_overrides(std::span<const std::string> overrides) {

@@ -20,4 +20,7 @@ Node load(const std::filesystem::path& path, std::span<const std::string> overri
 /// The same with overrides that are parsed already.
 Node load_changed(const std::filesystem::path& path, Node changes);
 
+/// `node` with `${byte:e9}` and the like for whatever `load` would not read back from a YAML file as it is.
+Node with_bytes_spelled(Node node);
+
 }  // namespace tessera::config

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <tessera/core/escape.h>
 #include <tessera/train/config/recipe.h>
 #include <tessera/train/config/section.h>
 #include <tessera/train/config/yaml.h>
@@ -12,8 +13,10 @@ void drop_operational(Node& node) {
   for (Node& child : node.children) drop_operational(child);
 }
 
-/// A section has a value of its own, since an optional one may come or go.
-std::string value_of(const Node& entry) { return entry.kind == Node::Kind::map ? "{...}" : to_yaml(entry); }
+/// A section has a value of its own, since an optional one may come or go. A manifest holds only UTF-8.
+std::string value_of(const Node& entry) {
+  return entry.kind == Node::Kind::map ? "{...}" : escape_controls(to_yaml(entry), "\n\t");
+}
 
 void flatten(const Node& section, const std::string& prefix, Recipe& recipe) {
   for (const Node& entry : section.children) {

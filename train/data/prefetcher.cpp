@@ -1,10 +1,13 @@
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include <tessera/core/kernel/geometry.h>
 #include <tessera/core/threads.h>
 #include <tessera/train/data/permutation.h>
 #include <tessera/train/data/prefetcher.h>
+#include <tessera/train/files/mappings.h>
+#include <tessera/train/utilities/memory_advice.h>
 #include <tessera/train/utilities/seed.h>
 
 namespace tessera {
@@ -60,7 +63,12 @@ Prefetcher::Prefetcher(DatasetPointer dataset, const LoaderOptions& options)
     slot.errors.resize(pieces_);
   }
   for (int64_t worker = 0; worker < pieces_; ++worker) {
-    workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    try {
+      workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    } catch (const std::system_error& error) {
+      fail("cannot start reading thread {} of {}: {}.{}", worker + 1, pieces_, error.code().message(),
+           worker > 0 ? " Lower data.workers." : "");
+    }
   }
 }
 
@@ -99,12 +107,16 @@ std::optional<int64_t> Prefetcher::claim_piece(const std::stop_token& stop) {
 }
 
 void Prefetcher::work(const std::stop_token& stop) {
+  read_lost_bytes_as_zeros();
+  const std::string_view advice =
+      pieces_ > 1 ? "A sample cannot be prepared: lower data.workers or data.size. data.max_pixels refuses huge images."
+                  : "A sample cannot be prepared: lower data.size. data.max_pixels refuses huge images.";
   while (const std::optional<int64_t> number = claim_piece(stop)) {
     const int64_t batch = *number / pieces_;
     const int64_t piece = *number % pieces_;
     std::exception_ptr error;
     try {
-      read_piece(batch, piece);
+      with_memory_advice(advice, [&] { read_piece(batch, piece); });
     } catch (...) {
       error = std::current_exception();
     }
@@ -121,6 +133,7 @@ Prefetcher::Filled Prefetcher::front() {
     std::unique_lock lock(mutex_);
     has_batch_.wait(lock, [&] { return slot.finished_pieces == pieces_; });
   }
+  require_whole_mappings();
   const auto failed =
       std::ranges::find_if(slot.errors, [](const std::exception_ptr& error) { return error != nullptr; });
   const Share share = share_of(popped_batches_);

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include <tessera/core/log.h>
+#include <tessera/distributed/collectively.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/data/sets/pairs/pair_set.h>
@@ -11,6 +12,7 @@
 #include <tessera/train/files/strings.h>
 #include <tessera/train/logging/progress.h>
 #include <tessera/train/metrics/retrieval.h>
+#include <tessera/train/utilities/memory_advice.h>
 
 namespace tessera {
 namespace {
@@ -99,11 +101,13 @@ void Evaluator::choose(const std::string& metric) {
 
 void Evaluator::require_seen_classes(const std::string& metric) const {
   if (set_.samples->classes() <= training_->classes()) return;
-  set_.metrics_place.fail("{} needs the training set's classes, but {}. Use {}.metrics=recall_at_1.", metric,
+  const std::string key = text("{}.metrics", set_.name.empty() && shares_metrics(set_) ? "eval" : set_.place.key);
+  const bool has_recall = std::ranges::count(set_.metrics, recall_name(1)) > 0;
+  set_.metrics_place.fail("{} needs the training set's classes, but {}. {}.", metric,
                           training_->classes() == 0 ? "outside weights have none"
                                                     : text("{} also has '{}'", set_.place.key,
                                                            set_.samples->class_name(training_->classes())),
-                          set_.name.empty() && shares_metrics(set_) ? "eval" : set_.place.key);
+                          has_recall ? text("Leave it out of {}", key) : text("Use {}=recall_at_1", key));
 }
 
 void Evaluator::require_a_match() const {
@@ -137,9 +141,12 @@ std::vector<std::string> Evaluator::figures() const {
 Metrics Evaluator::measure(nn::Layer& network, const nn::DistributedClassifier* head) {
   const Outputs outputs = run(set_.samples, set_.place.key, network, needs_head() ? head : nullptr);
   Metrics metrics;
-  if (!pairs_.empty()) metrics = verify(outputs);
-  if (retrieves()) metrics = retrieve(outputs, network);
-  for (const int64_t k : tops_) metrics[top_name(k)] = top_k_accuracy(outputs.guesses, outputs.labels, k);
+  roc_.clear();
+  if (is_finite(outputs)) {
+    if (!pairs_.empty()) metrics = verify(outputs);
+    if (retrieves()) metrics = retrieve(outputs, network);
+    for (const int64_t k : tops_) metrics[top_name(k)] = top_k_accuracy(outputs.guesses, outputs.labels, k);
+  }
   for (const std::string& name : figures()) metrics.emplace(name, NAN);  // those that could not be measured
   return metrics;
 }
@@ -149,19 +156,21 @@ Evaluator::Outputs Evaluator::run(const DatasetPointer& samples, const std::stri
   const int64_t total = samples->size();
   Loader loader(samples, evaluation_loading(*samples, options_, network.compute_options().device, group_));
   ProgressLog progress("Embedding " + key);
+  const std::string advice = text("{} has too many samples, {}, for their embeddings to be kept.", key, total);
   Outputs outputs;
   for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
-    const int64_t count = loader.next().size();
+    const int64_t count = run_collectively(group_, [&] { return loader.next(); }).size();
     const auto keep = [&](Tensor& all, const Tensor& rows) {
       Shape shape = rows.shape();
       shape[0] = total;
-      if (!all.defined()) all = zeros(shape, rows.options());
+      if (!all.defined()) all = with_memory_advice(advice, [&] { return zeros(shape, rows.options()); });
       slice(all, 0, loader.position(), loader.position() + count).copy_from(slice(rows, 0, 0, count));
     };
     // A short share runs with the stale rows behind it: the head needs equally many from each rank, and a new shape
     // would need new convolution plans.
     const Tensor features = wide_features_of(network, loader.batch().inputs, options_.data, options_.flip);
     keep(outputs.labels, loader.batch().labels);
+    keep(outputs.faults, sum(!isfinite(features), {1}));
     if (head != nullptr) {
       keep(outputs.guesses,
            head->predict(features, std::min(std::ranges::max(tops_), head->options().classes)).indices);
@@ -170,7 +179,7 @@ Evaluator::Outputs Evaluator::run(const DatasetPointer& samples, const std::stri
     progress(loader.position() + count, total);
   }
   // Each row was filled by one rank, and is 0 on the others.
-  for (const Tensor& all : {outputs.labels, outputs.guesses, outputs.embeddings}) {
+  for (const Tensor& all : {outputs.labels, outputs.guesses, outputs.embeddings, outputs.faults}) {
     if (all.defined()) group_.all_reduce(all, ReduceOp::sum, all);
   }
   return outputs;
@@ -178,14 +187,14 @@ Evaluator::Outputs Evaluator::run(const DatasetPointer& samples, const std::stri
 
 /// A NaN loses no comparison, so it would pass for a perfect score.
 bool Evaluator::is_finite(const Outputs& outputs) const {
-  if (std::isfinite(sum(outputs.embeddings).item())) return true;
+  if (sum(outputs.faults).item<int64_t>() == 0) return true;
   log_warning("{} cannot be judged: some embeddings are not finite", set_.place.key);
   return false;
 }
 
 Metrics Evaluator::retrieve(const Outputs& queries, nn::Layer& network) const {
   const Outputs gallery = set_.gallery ? run(set_.gallery, set_.place.key + ".gallery", network, nullptr) : queries;
-  if (!is_finite(queries) || !is_finite(gallery)) return {};
+  if (!is_finite(gallery)) return {};
   RetrievalOptions options = retrieval_;
   options.group = group_;
   options.progress = ProgressLog("Searching " + set_.place.key);
@@ -198,8 +207,6 @@ Metrics Evaluator::retrieve(const Outputs& queries, nn::Layer& network) const {
 }
 
 Metrics Evaluator::verify(const Outputs& outputs) {
-  roc_.clear();
-  if (!is_finite(outputs)) return {};
   const std::vector<ScoredPair> scored = score_pairs(outputs.embeddings, pairs_);
   const FoldAccuracy accuracy = fold_accuracy(scored);
   roc_ = roc_curve(scored);

@@ -30,6 +30,7 @@ class Evaluator {
   /// A row for each sample, on every rank's device. What no metric needs is undefined.
   struct Outputs : LabelledEmbeddings {
     Tensor guesses;
+    Tensor faults;  ///< How many of its features are not finite.
   };
 
   void choose(const std::string& metric);

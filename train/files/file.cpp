@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <tessera/core/log.h>
@@ -14,11 +15,20 @@ namespace {
 /// No other program would choose the name, so it is ours to overwrite.
 std::filesystem::path draft_of(const std::filesystem::path& path) { return path.string() + ".tessera-draft"; }
 
+bool is_named(int descriptor, const std::filesystem::path& path) {
+  struct stat held{};
+  struct stat named{};
+  return ::fstat(descriptor, &held) == 0 && ::stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
+}
+
 }  // namespace
 
-File::File(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
-  const int access = mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT | (mode == Mode::append ? O_APPEND : O_TRUNC);
-  descriptor_ = ::open(path_.c_str(), access | O_CLOEXEC, 0666);
+File::File(std::filesystem::path path, Mode mode) : path_(std::move(path)) { open(mode); }
+
+void File::open(Mode mode) {
+  const int writing =
+      O_WRONLY | O_CREAT | (mode == Mode::append ? O_APPEND : 0) | (mode == Mode::replace ? O_TRUNC : 0);
+  descriptor_ = ::open(path_.c_str(), (mode == Mode::read ? O_RDONLY : writing) | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_to(mode == Mode::read ? "open" : "write");
 }
 
@@ -62,6 +72,21 @@ bool File::try_lock() const {
   return true;
 }
 
+bool File::claim(bool waits) {
+  while (true) {
+    if (::flock(descriptor_, waits ? LOCK_EX : LOCK_EX | LOCK_NB) != 0) {
+      if (errno == EWOULDBLOCK) return false;
+      if (errno != EINTR) break;  // the file system has no locks
+    } else if (is_named(descriptor_, path_)) {
+      break;
+    }
+    ::close(descriptor_);  // its last holder has renamed or removed it
+    open(Mode::overwrite);
+  }
+  if (::ftruncate(descriptor_, 0) != 0) fail_to("write");
+  return true;
+}
+
 std::string read_whole_file(const std::filesystem::path& path) {
   const File file(path, File::Mode::read);
   std::string bytes(std::filesystem::file_size(path), '\0');
@@ -69,7 +94,11 @@ std::string read_whole_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-DraftFile::DraftFile(const std::filesystem::path& target) : File(draft_of(target), Mode::replace), target_(target) {}
+DraftFile::DraftFile(const std::filesystem::path& target, IfBusy if_busy)
+    : File(draft_of(target), Mode::overwrite), target_(target) {
+  require<InputError>(claim(if_busy == IfBusy::wait),
+                      "another command is writing '{}'. Wait for it, or choose another output.", target);
+}
 
 DraftFile::~DraftFile() {
   if (!placed_) ::unlink(draft_of(target_).c_str());
@@ -85,7 +114,7 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes) {
 }
 
 void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write) {
-  DraftFile draft(path);
+  DraftFile draft(path, DraftFile::IfBusy::wait);
   write(draft);
   draft.sync();
   draft.put_in_place();

@@ -11,7 +11,7 @@ namespace tessera {
 /// An open file or folder, with what streams lack: flushing to the disk, locks, and errors that say why.
 class File {
  public:
-  enum class Mode { read, replace, append };
+  enum class Mode { read, replace, append, overwrite };  ///< The last keeps the bytes that it does not write over.
 
   File(std::filesystem::path path, Mode mode);
   ~File();
@@ -28,7 +28,12 @@ class File {
   /// Takes a lock that lasts until the file is closed or the process dies; false if another holds it.
   bool try_lock() const;
 
+ protected:
+  /// Locks the file that has the name by the time that the lock is had, and empties it. False if another holds it.
+  bool claim(bool waits);
+
  private:
+  void open(Mode mode);
   [[noreturn]] void fail_to(std::string_view action) const;
 
   std::filesystem::path path_;
@@ -40,7 +45,10 @@ std::string read_whole_file(const std::filesystem::path& path);
 /// The next contents of a file, written aside. The draft goes with this object, unless it has taken the file's place.
 class DraftFile : public File {
  public:
-  explicit DraftFile(const std::filesystem::path& target);
+  /// A file has one draft at a time. While there is another, this throws `InputError`, or waits for it to end.
+  enum class IfBusy { refuse, wait };
+
+  explicit DraftFile(const std::filesystem::path& target, IfBusy if_busy = IfBusy::refuse);
   ~DraftFile();
 
   /// Call `sync` first, or a power cut may leave neither the old contents nor the new.
@@ -51,7 +59,7 @@ class DraftFile : public File {
   bool placed_ = false;
 };
 
-/// Gives `path` the contents `bytes` at one stroke: a crash leaves the old file or the new one.
+/// Gives `path` the contents `bytes` at one stroke: a crash leaves the old file or the new one. Writers take turns.
 void replace_file(const std::filesystem::path& path, std::string_view bytes);
 /// The same for contents that `write` gives in pieces.
 void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <tessera/train/files/mapped_file.h>
+#include <tessera/train/files/mappings.h>
 
 namespace tessera {
 
@@ -23,10 +24,15 @@ MappedFile::MappedFile(const fs::path& path, const config::Place& named_at) {
   const off_t size = ::lseek(descriptor, 0, SEEK_END);
   void* start = size == 0 ? nullptr : ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   const int reason = errno;
+  const Bytes mapped(static_cast<const uint8_t*>(start), size);
+  if (size > 0 && start != MAP_FAILED) note_mapping(mapped, descriptor, path);
   ::close(descriptor);
   if (start == MAP_FAILED) refuse(std::generic_category().message(reason));
   if (size == 0) return;
-  start_.reset(static_cast<const uint8_t*>(start), [start, size](const uint8_t*) { ::munmap(start, size); });
+  start_.reset(mapped.data(), [start, mapped](const uint8_t*) {
+    forget_mapping(mapped);
+    ::munmap(start, mapped.size());
+  });
   size_ = size;
 }
 

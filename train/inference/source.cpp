@@ -78,8 +78,9 @@ std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& pat
     log_info("Using the best checkpoint, of step {}: {} {:.4f}", record->step, record->metric, record->value);
     return store.open(record->step);
   }
-  require<InputError>(choice.kind != best,
-                      "the run in '{}' has no best checkpoint. Training keeps one if eval.best names a metric.", path);
+  require<InputError>(
+      choice.kind != best,
+      "the run in '{}' has no best checkpoint. Training keeps one from its first evaluation by eval.best on.", path);
   std::optional<Checkpoint> newest = store.open_last();
   require<InputError>(newest.has_value(), "the run in '{}' has no checkpoint yet", path);
   log_info("Using the last checkpoint, of step {}", newest->manifest().step);

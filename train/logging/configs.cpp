@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include <tessera/train/config/load.h>
 #include <tessera/train/config/yaml.h>
 #include <tessera/train/logging/configs.h>
 #include <tessera/train/logging/run_folder.h>
@@ -22,7 +23,7 @@ void dump_config(const config::Node& config, const std::filesystem::path& folder
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   require(!error, "dump_config: cannot create the folder '{}': {}", folder, error.message());
-  replace_file(RunPaths{folder}.config(), text("{}{}\n", heading, config::to_yaml(config)));
+  replace_file(RunPaths{folder}.config(), text("{}{}\n", heading, config::to_yaml(config::with_bytes_spelled(config))));
 }
 
 bool has_dumped_config(const std::filesystem::path& folder) {

@@ -46,7 +46,7 @@ std::string to_json(const MetricsRecord& record) {
   for (const auto& [name, value] : record.values) {
     object[name] = counts_left_out(name) && std::isfinite(value) ? Json(std::llround(value)) : Json(value);
   }
-  return object.dump();
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void append_record(const std::filesystem::path& path, const MetricsRecord& record) {

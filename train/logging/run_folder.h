@@ -17,6 +17,7 @@ struct RunPaths {
   std::filesystem::path metrics() const { return folder / "metrics.jsonl"; }
   std::filesystem::path report() const { return folder / "report.html"; }
   std::filesystem::path figures() const { return folder / ".report-figures"; }
+  std::filesystem::path roster() const { return folder / ".roster"; }
   std::filesystem::path checkpoints() const { return folder / "checkpoints"; }
   std::filesystem::path lock() const { return folder / ".tessera-lock"; }
 };

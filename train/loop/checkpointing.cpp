@@ -8,11 +8,42 @@
 #include <tessera/train/loop/checkpointing.h>
 
 namespace tessera {
+namespace {
+
+void require_length_fits(const RunConfig& config, int64_t step, int64_t total_steps) {
+  require<InputError>(total_steps >= step, "cannot shorten the run in '{}' to {} steps: it has made {}",
+                      config.output.path, total_steps, step);
+  require<InputError>(config.schedule.warmup >= 1 || config.schedule.factor(step, total_steps) == 1,
+                      "cannot give the run in '{}' {} steps: schedule.warmup is a share of them, so the rate would "
+                      "change. Add schedule.warmup=0 to go on at the full rate.",
+                      config.output.path, total_steps);
+}
+
+}  // namespace
+
+int64_t total_steps_of(const RunConfig& config, const Dataset& training) {
+  return config.train.steps.value_or(config.train.epochs * (training.size() / config.data.shared.batch_size));
+}
 
 std::optional<Checkpoint> find_resume_point(const CheckpointStore& store, const RunConfig& config,
                                             const Dataset& training) {
-  return find_resume_point(store, ResumeOptions{config.resolved, config.output.path, config.data.train.place},
-                           training);
+  const ResumeOptions strictly{config.resolved, config.output.path, config.data.train.place};
+  if (config.schedule.decay.type != "constant") return find_resume_point(store, strictly, training);
+
+  ResumeOptions of_any_length = strictly;
+  of_any_length.free_keys = {"train.steps", "train.epochs"};
+  if (config.schedule.warmup == 0) of_any_length.free_keys.emplace_back("schedule.warmup");
+  std::optional<Checkpoint> checkpoint = find_resume_point(store, of_any_length, training);
+  if (!checkpoint) return std::nullopt;
+  const std::vector<config::RecipeChange> changes =
+      config::changes_since(checkpoint->manifest().recipe, config.resolved);
+  if (changes.empty()) return checkpoint;
+  // The warm-up may be dropped for the sake of a new length, and not by itself.
+  if (changes.size() == 1 && changes.front().key == "schedule.warmup")
+    return find_resume_point(store, strictly, training);
+  run_collectively(store.group(),
+                   [&] { require_length_fits(config, checkpoint->manifest().step, total_steps_of(config, training)); });
+  return checkpoint;
 }
 
 void load_first_weights(const nn::Module& module, const TaskContext& context) {

@@ -6,7 +6,11 @@
 
 namespace tessera {
 
-/// The checkpoint that a run of `config` continues from, if any. It must have the same recipe and data.
+/// How many steps a run of `config` has.
+int64_t total_steps_of(const RunConfig& config, const Dataset& training);
+
+/// The checkpoint that a run of `config` continues from, if any. It must have the same recipe and data, but under a
+/// constant schedule the run's length may differ.
 std::optional<Checkpoint> find_resume_point(const CheckpointStore& store, const RunConfig& config,
                                             const Dataset& training);
 

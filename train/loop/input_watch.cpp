@@ -20,11 +20,14 @@ void WaitWatch::note(double seconds, double share) {
 
 std::string WaitWatch::remedies() const {
   const int cores = usable_cores();
-  return text("{}. {}Images that are stored near data.size, in RecordIO on a local disk, load fastest.",
-              0 < data_.workers && data_.workers < cores
-                  ? text("Raise data.workers, which is {} on {} cores", data_.workers, cores)
-                  : text("Give this process more than its {} cores, or raise data.workers if the disk is slow", cores),
-              data_.preload ? "" : "Set data.preload=true if the set fits in memory. ");
+  std::string advice = 0 < data_.workers && data_.workers < cores
+                           ? text("Raise data.workers, which is {} on {} cores.", data_.workers, cores)
+                           : text("Give this process more than its {} cores.", cores);
+  if (data_.preload || type_ == "synthetic" || type_ == "idx") return advice;  // no disk is read
+  advice += " More data.workers help if the disk is slow. Set data.preload=true if the set fits in memory.";
+  if (type_ == "folder" || type_ == "list")
+    advice += " Images that are stored near data.size, in RecordIO, load fastest.";
+  return advice;
 }
 
 void report_skipped(const Dataset& dataset, const Group& group) {

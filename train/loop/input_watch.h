@@ -10,7 +10,8 @@ namespace tessera {
 /// Warns once if the device spends much of its time waiting for batches.
 class WaitWatch {
  public:
-  explicit WaitWatch(DataOptions data) : data_(std::move(data)) {}
+  /// `type` is that of the training set.
+  explicit WaitWatch(DataOptions data, std::string type = "folder") : data_(std::move(data)), type_(std::move(type)) {}
 
   /// The last `seconds` of training, of which `share` went into waiting.
   void note(double seconds, double share);
@@ -19,6 +20,7 @@ class WaitWatch {
   std::string remedies() const;
 
   DataOptions data_;
+  std::string type_;
   double seconds_ = 0;
   double waited_ = 0;
   bool warned_ = false;

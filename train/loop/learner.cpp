@@ -24,6 +24,14 @@ Batch micro_batch_of(const Batch& batch, int64_t index, int64_t parts) {
   return part;
 }
 
+bool mostly_class_rows(const nn::Module& module) {
+  int64_t surplus = 0;
+  for (const nn::Parameter& parameter : module.parameters()) {
+    surplus += (parameter.options().sharded ? 1 : -1) * parameter.master().numel();
+  }
+  return surplus > 0;
+}
+
 }  // namespace
 
 Learner::Learner(const TaskContext& context)
@@ -34,8 +42,9 @@ Learner::Learner(const TaskContext& context)
       replicas_({task_, &task_->module()}, group_) {
   const RunConfig& config = context.config;
   run_collectively(group_, [&] {
-    optimizer_ = with_memory_advice(
-        model_advice, [&] { return config.optimizer.rule(group_parameters(module(), config.optimizer)); });
+    optimizer_ =
+        with_memory_advice(mostly_class_rows(module()) ? class_rows_advice(context.training->classes()) : model_advice,
+                           [&] { return config.optimizer.rule(group_parameters(module(), config.optimizer)); });
   });
   optimizer_->set_clip_norm(config.train.clip_norm);
 }
@@ -44,8 +53,10 @@ void Learner::learn_from(const Batch& batch) {
   for (int64_t index = 0; index + 1 < parts_; ++index) objective_of(micro_batch_of(batch, index, parts_)).backward();
   replicas_.backward(objective_of(micro_batch_of(batch, parts_ - 1, parts_)));
   if (logs_grad_norms_) log_grad_norms(module(), grad_norms_, "grad_norm/", group_);
+  updating_ = true;
   optimizer_->step();
   optimizer_->zero_grad();
+  updating_ = false;
 }
 
 Tensor Learner::objective_of(const Batch& micro_batch) {
@@ -58,7 +69,7 @@ Tensor Learner::objective_of(const Batch& micro_batch) {
 
 std::vector<Metrics> Learner::evaluate(std::span<const EvaluationSet> sets) {
   replicas_.broadcast_buffers();
-  return tessera::evaluate(*task_, sets);
+  return run_collectively(group_, [&] { return tessera::evaluate(*task_, sets); });
 }
 
 Figures Learner::draw() {

@@ -22,6 +22,8 @@ class Learner {
   /// What the task has to show of the last evaluation. Only rank 0 gets any.
   Figures draw();
 
+  /// Whether `learn_from` has failed in the midst of changing the weights.
+  bool half_updated() const { return updating_; }
   const nn::Module& module() const { return task_->module(); }
   const nn::Optimizer& optimizer() const { return *optimizer_; }
   TrainingState state() const { return training_state(module(), optimizer_->state()); }
@@ -42,6 +44,7 @@ class Learner {
   std::unique_ptr<nn::Optimizer> optimizer_;
   Meters meters_;
   Meters grad_norms_;
+  bool updating_ = false;
 };
 
 }  // namespace tessera

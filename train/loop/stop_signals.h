@@ -5,8 +5,8 @@
 
 namespace tessera {
 
-/// While it lives, SIGUSR1, SIGTERM and SIGINT are noted, and do not end the process. A second SIGINT does. Signals
-/// belong to the whole program, so only its command line makes one of these.
+/// While it lives, SIGUSR1, SIGTERM, SIGINT and SIGHUP are noted, and do not end the process. A second SIGINT does.
+/// Signals belong to the whole program, so only its command line makes one of these.
 class StopSignals {
  public:
   StopSignals();
@@ -17,7 +17,7 @@ class StopSignals {
   static bool received();
 
  private:
-  static constexpr std::array numbers{SIGUSR1, SIGTERM, SIGINT};
+  static constexpr std::array numbers{SIGUSR1, SIGTERM, SIGINT, SIGHUP};
   std::array<struct sigaction, numbers.size()> outer_{};
 };
 

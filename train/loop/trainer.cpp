@@ -2,12 +2,16 @@
 #include <tessera/core/log.h>
 #include <tessera/core/random.h>
 #include <tessera/distributed/collectively.h>
+#include <tessera/distributed/job.h>
 #include <tessera/train/data/loader.h>
+#include <tessera/train/evaluation/overlap.h>
 #include <tessera/train/logging/stopwatch.h>
+#include <tessera/train/loop/advice.h>
 #include <tessera/train/loop/checkpointing.h>
 #include <tessera/train/loop/input_watch.h>
 #include <tessera/train/loop/journal.h>
 #include <tessera/train/loop/learner.h>
+#include <tessera/train/loop/step_undo.h>
 #include <tessera/train/loop/throughput.h>
 #include <tessera/train/loop/trainer.h>
 #include <tessera/train/recipe/devices.h>
@@ -28,39 +32,34 @@ class Trainer {
         store_(journal.paths().checkpoints(), group_),
         resumed_(find_resume_point(store_, config_, *context.training)),
         step_(resumed_ ? resumed_->manifest().step : 0),
-        batch_advice_(
-            text("Lower data.batch_size, which is {}. Or raise train.accumulate.", config_.data.shared.batch_size)),
+        step_advice_(step_memory_advice(context)),
         learner_(context),
         peak_lr_(learner_.optimizer().lr().item()),
-        loader_(with_memory_advice(batch_advice_, [&] { return Loader(context.training, loader_options()); })),
-        total_steps_(config_.train.steps.value_or(config_.train.epochs * loader_.steps_per_epoch())) {}
+        loader_(with_memory_advice(batch_memory_advice(context),
+                                   [&] { return Loader(context.training, loader_options()); })),
+        total_steps_(total_steps_of(config_, *context.training)) {
+    if (!context.compute.device.is_cuda()) undo_.emplace(learner_.module());
+  }
 
   TrainResult run() {
     start();
-    const int64_t last_step = std::min(total_steps_, config_.train.stop_at.value_or(total_steps_));
-    Graph graph(context_.compute.device, [this] { learner_.learn_from(loader_.batch()); },
-                {.capture = config_.train.graph});
-    bool interrupted = false;
-    while (step_ < last_step && !interrupted) {
-      learner_.begin_step(step_, total_steps_);
-      ++step_;
-      loader_.next();
-      const Duties due = agree_on_duties();
-      learner_.optimizer().set_lr(learning_rate());
-      with_memory_advice(batch_advice_, [&] { graph.run(); });
-
-      interrupted = due.stop && step_ < last_step;
-      const bool leaving = interrupted || step_ == last_step;
-      if (leaving || due.report) report();
-      if (leaving || due.save) save();  // first, so that a bad evaluation file costs no work
-      if (due.evaluate && step_ < total_steps_ && !interrupted) evaluate_now();
+    try {
+      return train_to_the_end();
+    } catch (const SharedFailure&) {
+      save_what_is_sound();
+      throw;
+    } catch (const std::exception&) {
+      if (group_.size() == 1) {
+        save_what_is_sound();
+      } else if (!context_.compute.device.is_cuda()) {  // GPUs that wait for this rank cannot be called back
+        fail_with_the_other_ranks();
+      }
+      throw;
     }
-    finish(interrupted);
-    return {latest_, interrupted};
   }
 
  private:
-  /// What follows the present step.
+  /// What follows a step.
   struct Duties {
     bool report;
     bool save;
@@ -68,15 +67,95 @@ class Trainer {
     bool stop;
   };
 
+  TrainResult train_to_the_end() {
+    const int64_t last_step = std::min(total_steps_, config_.train.stop_at.value_or(total_steps_));
+    Graph graph(context_.compute.device, [this] { learner_.learn_from(loader_.batch()); },
+                {.capture = config_.train.graph});
+    bool interrupted = false;
+    while (step_ < last_step && !interrupted) {
+      const Duties due = prepare_step();
+      make_step(graph);
+      interrupted = due.stop && step_ < last_step;
+      const bool leaving = interrupted || step_ == last_step;
+      if (leaving || due.report) report();
+      if (leaving || due.save) save();  // first, so that a kill during the evaluation costs no work
+      if (due.evaluate && step_ < total_steps_ && !interrupted) evaluate_now();
+    }
+    finish(interrupted);
+    return {latest_, interrupted};
+  }
+
   /// Clocks and signals differ between ranks, so what is due on one is done by all. They meet before the step, when
   /// each has its batch: a rank that fails or stalls in reading then leaves no GPU waiting for it.
-  Duties agree_on_duties() const {
-    const std::vector<int64_t> votes =
-        sum_over_ranks(group_, {reports_.due(step_), saves_.due(step_), evaluations_.due(step_), stop_requested_()});
+  Duties prepare_step() {
+    bool stop = false;
+    std::exception_ptr failure;
+    try {
+      learner_.begin_step(step_, total_steps_);
+      load_batch();
+      stop = stop_requested_();
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    const int64_t next = step_ + 1;
+    const std::vector<int64_t> votes = sum_over_ranks(
+        group_, {reports_.due(next), saves_.due(next), evaluations_.due(next), stop, failure != nullptr});
+    if (votes[4] > 0) {
+      run_collectively(group_, [&] {
+        if (failure) std::rethrow_exception(failure);
+      });
+    }
     return {votes[0] > 0, votes[1] > 0, votes[2] > 0, votes[3] > 0};
   }
 
-  double learning_rate() const { return peak_lr_ * config_.schedule.factor(step_, total_steps_); }
+  void load_batch() {
+    try {
+      loader_.next();
+    } catch (const InputError& fault) {
+      const std::string advice = bad_sample_advice(context_);
+      if (advice.empty()) throw;
+      const std::string_view cause = fault.what();
+      fail<InputError>("{}{} {}", cause, cause.ends_with('.') ? "" : ".", advice);
+    }
+  }
+
+  void make_step(Graph& graph) {
+    learner_.optimizer().set_lr(learning_rate(step_ + 1));
+    if (undo_) undo_->mark();
+    within_step_ = true;
+    with_memory_advice(step_advice_, [&] { graph.run(); });
+    within_step_ = false;
+    ++step_;
+  }
+
+  /// Follows a failure that perhaps only this rank knows of.
+  void fail_with_the_other_ranks() {
+    try {
+      std::rethrow_exception(share_failure(group_, std::current_exception()));
+    } catch (const SharedFailure&) {
+      save_what_is_sound();
+      throw;
+    }
+  }
+
+  /// Follows a failure that every rank knows of. That failure is the one to report, whatever happens here.
+  void save_what_is_sound() {
+    try {
+      const bool diverged = learner_.optimizer().failed_step().item<int64_t>() != 0;
+      const bool spoilt = diverged || (within_step_ && (!undo_ || learner_.half_updated()));
+      const std::vector<int64_t> votes = sum_over_ranks(group_, {spoilt || saved_step_ == step_, within_step_});
+      const bool at_one_step = votes[1] == 0 || votes[1] == group_.size();
+      if (votes[0] > 0 || !at_one_step) return;
+      if (within_step_) undo_->undo();
+      if (key_before_evaluation_) seed_generators(*key_before_evaluation_);
+      save();
+      log_info("The run has failed, but will resume from step {}", step_);
+    } catch (const std::exception& error) {
+      log_warning("{}", error.what());
+    }
+  }
+
+  double learning_rate(int64_t step) const { return peak_lr_ * config_.schedule.factor(step, total_steps_); }
 
   LoaderOptions loader_options() const {
     return {.batch_size = config_.data.shared.batch_size,
@@ -98,7 +177,7 @@ class Trainer {
     } else {
       load_first_weights(learner_.module(), context_);
     }
-    store_.continue_from(step_);
+    store_.continue_from(step_, step_ < total_steps_ ? std::optional(config_.train.keep_checkpoints) : std::nullopt);
     // An evaluation follows its step's save, so the run may have ended between the two.
     const bool owes_evaluation = resumed_ && step_ < total_steps_ && evaluations_.falls_on(step_);
     latest_ = journal_.begin({.config = config_.resolved,
@@ -108,6 +187,10 @@ class Trainer {
                               .step = step_,
                               .total_steps = total_steps_,
                               .evaluates_again = owes_evaluation || step_ == total_steps_});
+    on_first_rank(group_, [&] {
+      keep_roster(config_, *context_.training, resumed_.has_value());
+      warn_of_overlap(*context_.training, context_.evaluation, Effort::quick);
+    });
     if (resumed_) log_info("Resuming from step {}", step_);
     if (owes_evaluation) evaluate_now();
     throughput_ = ThroughputMeter(step_);
@@ -133,18 +216,16 @@ class Trainer {
     run_collectively(group_, [&] {
       if (failed == 0) return;
       const std::vector<int64_t> saved = store_.steps();
-      fail(
-          "the loss or a gradient is not finite at step {}. {}. A lower optimizer.lr, a longer schedule.warmup or "
-          "train.clip_norm may help.",
-          failed,
-          saved.empty() ? "Nothing was saved before it"
-                        : text("The last good checkpoint is {}", store_.folder_of(saved.back())));
+      fail("the loss or a gradient is not finite at step {}. {}. {}", failed,
+           saved.empty() ? "Nothing was saved before it"
+                         : text("The last good checkpoint is {}", store_.folder_of(saved.back())),
+           divergence_advice(config_));
     });
   }
 
   void record(Split split, Metrics values) {
     latest_ = {step_, split, std::move(values)};
-    journal_.record(latest_);
+    run_collectively(group_, [&] { journal_.record(latest_); });
   }
 
   void report() {
@@ -155,26 +236,26 @@ class Trainer {
                             .total_steps = total_steps_,
                             .epoch = static_cast<double>(step_) / loader_.steps_per_epoch(),
                             .meters = learner_.take_meters(),
-                            .lr = learning_rate(),
+                            .lr = learning_rate(step_),
                             .samples_per_second = config_.data.shared.batch_size / lap.seconds_per_step,
                             .data_wait = lap.data_wait,
                             .seconds_left = throughput_.seconds_for(total_steps_ - step_)};
     Metrics values = progress.figures();
     values.merge(learner_.take_grad_norms());
     record(Split::train, std::move(values));
-    journal_.show(progress);
+    run_collectively(group_, [&] { journal_.show(progress); });
     reports_.done();
   }
 
   void save() {
     require_finite();
     const Stopwatch watch;
+    saved_step_ = step_;
     store_.save({.step = step_,
                  .recipe = config::recipe_of(config_.resolved),
                  .generator = generator_key(context_.compute.device),
                  .conv_plans = conv_plans()},
                 learner_.state(), *context_.training);
-    saved_step_ = step_;
     store_.keep_last(config_.train.keep_checkpoints);
     log_info("Saved {}", store_.folder_of(step_));
     throughput_.exclude(watch.seconds());
@@ -185,7 +266,7 @@ class Trainer {
     if (context_.evaluation.empty()) return;
     require_finite();
     const Stopwatch watch;
-    const RandomKey key = generator_key(context_.compute.device);
+    key_before_evaluation_ = generator_key(context_.compute.device);
     Metrics all;
     for (Metrics& metrics : learner_.evaluate(context_.evaluation)) {
       record(Split::eval, metrics);
@@ -194,7 +275,8 @@ class Trainer {
     }
     latest_.values = std::move(all);
     journal_.show(learner_.draw());
-    seed_generators(key);  // when evaluations happen is no part of the recipe, even if they draw numbers
+    // When evaluations happen is no part of the recipe, even if they draw numbers.
+    seed_generators(*std::exchange(key_before_evaluation_, std::nullopt));
     throughput_.exclude(watch.seconds());
     keep_if_best(latest_, context_, store_, [this] {
       if (saved_step_ != step_) save();
@@ -209,15 +291,18 @@ class Trainer {
   std::function<bool()> stop_requested_;
   CheckpointStore store_;
   std::optional<Checkpoint> resumed_;
-  int64_t step_;  // how many are done, or queued on the device
-  int64_t saved_step_ = step_;
-  std::string batch_advice_;
+  int64_t step_;                // how many are done, or queued on the device
+  int64_t saved_step_ = step_;  // or that of a save that failed, which is not tried again
+  bool within_step_ = false;
+  std::optional<StepUndo> undo_;
+  std::optional<RandomKey> key_before_evaluation_;  // while one runs
+  std::string step_advice_;
   Learner learner_;
   double peak_lr_;
   Loader loader_;
   int64_t total_steps_;
   ThroughputMeter throughput_;
-  WaitWatch wait_watch_{config_.data.shared};
+  WaitWatch wait_watch_{config_.data.shared, config_.data.train.type};
   Cadence reports_{config_.train.log_every};
   Cadence saves_{config_.train.checkpoint_every};
   Cadence evaluations_{config_.eval.every};

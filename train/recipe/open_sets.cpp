@@ -2,8 +2,12 @@
 
 #include <tessera/core/log.h>
 #include <tessera/distributed/collectively.h>
+#include <tessera/train/checkpoint/store.h>
 #include <tessera/train/config/spelling.h>
+#include <tessera/train/data/sets/roster.h>
+#include <tessera/train/logging/run_folder.h>
 #include <tessera/train/recipe/open_sets.h>
+#include <tessera/train/utilities/memory_advice.h>
 
 namespace tessera {
 namespace {
@@ -16,6 +20,27 @@ DatasetContext context_of(const RunConfig& run, const std::string& key, bool tra
           .run_folder = run.output.path};
 }
 
+DatasetPointer open_set(const config::Component<DatasetMaker>& open, const DatasetContext& context) {
+  const std::string advice =
+      text("{} does not fit{}.", context.key, context.data.preload ? ": set data.preload=false" : "");
+  return with_memory_advice(advice, [&] { return open(context); });
+}
+
+/// Other types name their samples, so a lost one keeps its place by itself.
+bool needs_roster(const RunConfig& run) { return run.data.train.type == "folder"; }
+
+/// All of `data.train`, with the samples that it had when the run began.
+DatasetPointer open_whole(const RunConfig& run, bool augmented) {
+  DatasetContext context = context_of(run, "data.train", true);
+  context.data.augmented = augmented;
+  DatasetPointer set = open_set(run.data.train, context);
+  const RunPaths paths{run.output.path};
+  std::error_code absent;
+  const bool has_roster = needs_roster(run) && !run.output.empty() && std::filesystem::exists(paths.roster(), absent);
+  if (!has_roster || CheckpointStore(paths.checkpoints()).steps().empty()) return set;
+  return with_lost_samples(set, paths.roster(), context.data, run.data.train.place);
+}
+
 /// `data.train`, parted into what is trained on and what each evaluation set holds out, by the set's name.
 struct TrainingParts {
   DatasetPointer kept;
@@ -23,9 +48,7 @@ struct TrainingParts {
 };
 
 TrainingParts open_parts(const RunConfig& run, bool augmented) {
-  DatasetContext context = context_of(run, "data.train", true);
-  context.data.augmented = augmented;
-  TrainingParts parts{.kept = run.data.train(context)};
+  TrainingParts parts{.kept = open_whole(run, augmented)};
   // Whole classes go first, so that the samples held out after them are all of classes that are trained.
   for (const SplitBy by : {SplitBy::classes, SplitBy::samples}) {
     for (const EvaluationSetConfig& set : run.data.eval) {
@@ -72,10 +95,10 @@ std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& traini
                                "Keep the run's own data.train and split, or name another set.");
     }
     const DatasetPointer samples =
-        set.split ? parts.held_out.at(set.name) : set.open(context_of(*this, set.place.key, false));
+        set.split ? parts.held_out.at(set.name) : open_set(set.open, context_of(*this, set.place.key, false));
     set.place.require(samples->size() > 0, "'{}' has no samples", samples->source());
     const DatasetPointer gallery =
-        set.gallery ? (*set.gallery)(context_of(*this, set.gallery->place.key, false)) : nullptr;
+        set.gallery ? open_set(*set.gallery, context_of(*this, set.gallery->place.key, false)) : nullptr;
     const bool own = !set.metrics.empty();
     sets.push_back({.name = set.name,
                     .samples = samples,
@@ -108,6 +131,15 @@ std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const D
   }
   require_agreement(group, "data", {{"data.eval", sets.empty() ? "absent" : all}});
   return sets;
+}
+
+void keep_roster(const RunConfig& config, const Dataset& training, bool resumes) {
+  const std::filesystem::path path = RunPaths{config.output.path}.roster();
+  if (!needs_roster(config) || (resumes && std::filesystem::exists(path))) return;
+  const bool is_split = std::ranges::any_of(config.data.eval, [](const auto& set) { return set.split.has_value(); });
+  DatasetContext context = context_of(config, "data.train", true);
+  context.data.preload = false;
+  write_roster(is_split ? *config.data.train(context) : training, path);
 }
 
 }  // namespace tessera

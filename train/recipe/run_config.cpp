@@ -1,6 +1,9 @@
+#include <tessera/core/log.h>
 #include <tessera/train/config/load.h>
 #include <tessera/train/config/recipe.h>
 #include <tessera/train/config/reference.h>
+#include <tessera/train/logging/configs.h>
+#include <tessera/train/logging/run_folder.h>
 #include <tessera/train/recipe/run_config.h>
 
 namespace tessera {
@@ -123,9 +126,28 @@ RunConfig read_run_config(const config::Node& tree, const std::filesystem::path&
   return run;
 }
 
+/// A run's own `config.yaml` means the run that it lies in, wherever that was when it was written.
+static void follow_moved_run(config::Node& output) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  const fs::path file = output.place.line > 0 ? fs::canonical(output.place.source, absent) : "";
+  const RunPaths run{file.parent_path()};
+  const bool is_of_a_run = file == run.config() && has_dumped_config(run.folder) &&
+                           (fs::exists(run.checkpoints(), absent) || fs::exists(run.lock(), absent));
+  if (!is_of_a_run || output.kind != config::Node::Kind::scalar || fs::equivalent(run.folder, output.value, absent))
+    return;
+  log_warning(
+      "{}output is '{}', but this config belongs to the run in '{}', which is used. To write elsewhere, give "
+      "output=FOLDER on the command line.",
+      output.place.origin(), output.value, run.folder);
+  output.value = run.folder;
+}
+
 RunConfig load_run_config(const std::filesystem::path& path, std::span<const std::string> overrides,
                           const Registry& registry) {
-  return read_run_config(config::load(path, overrides), path, registry);
+  config::Node tree = config::load(path, overrides);
+  if (config::Node* output = tree.find("output")) follow_moved_run(*output);
+  return read_run_config(tree, path, registry);
 }
 
 std::string config_reference(const Registry& registry) {

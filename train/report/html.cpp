@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <tessera/core/error.h>
+#include <tessera/core/utf8.h>
 #include <tessera/train/data/image/codec.h>
 #include <tessera/train/report/html.h>
 
@@ -20,24 +21,22 @@ std::string base64(std::string_view bytes) {
   return result;
 }
 
-bool continues_a_character(char byte) { return (byte & 0xc0) == 0x80; }
-
 }  // namespace
 
 std::string escaped(std::string_view input, size_t longest) {
-  size_t end = std::min(input.size(), longest);
-  while (0 < end && end < input.size() && continues_a_character(input[end])) --end;
   std::string result;
-  for (const char byte : input.substr(0, end)) {
-    if (std::string_view("<>&\"'").find(byte) != std::string_view::npos) {
-      result += text("&#{};", static_cast<int>(byte));
-    } else if (static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t') {
-      result += "\ufffd";
+  for (size_t at = 0; at < input.size();) {
+    const auto [code, bytes] = first_character(input.substr(at));
+    const std::string_view character = input.substr(at, std::max<size_t>(bytes, 1));
+    at += character.size();
+    if (at > longest) return result + "…";
+    if (character.find_first_of("<>&\"'") == 0) {
+      result += text("&#{};", static_cast<int>(code));
     } else {
-      result += byte;
+      result += bytes == 0 || (code < ' ' && code != '\n' && code != '\t') ? "\ufffd" : character;
     }
   }
-  return end < input.size() ? result + "…" : result;
+  return result;
 }
 
 std::string grouped(int64_t number) {

@@ -6,6 +6,7 @@
 #include <tessera/train/recipe/run_config.h>
 #include <tessera/train/report/figures.h>
 #include <tessera/train/tasks/classify.h>
+#include <tessera/train/utilities/memory_advice.h>
 
 namespace tessera {
 namespace {
@@ -34,7 +35,8 @@ class Classifier : public nn::Module {
     options.features = model.features;
     options.seed = context.config.seed;
     options.compute = context.compute;
-    return std::make_shared<nn::DistributedClassifier>(std::move(options), context.group);
+    return with_memory_advice(class_rows_advice(options.classes),
+                              [&] { return std::make_shared<nn::DistributedClassifier>(options, context.group); });
   }
 
   std::string type_;

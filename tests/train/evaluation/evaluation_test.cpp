@@ -16,6 +16,7 @@ using test::json_number;
 using test::Pictures;
 using test::SmallRun;
 using test::succeeded;
+using test::Words;
 
 /// The same pairs of `pictures` in each format, beside them.
 struct PairFiles {
@@ -139,6 +140,25 @@ TEST(Protocols, OfferTheirCurvesAndGiveNoFigureForBrokenEmbeddings) {
   const std::vector<Metrics> broken = evaluate(*task, context.evaluation);
   EXPECT_TRUE(std::isnan(broken.back().at("seen/map")));
   EXPECT_TRUE(std::isnan(broken.front().at("list/accuracy")));
+}
+
+TEST(Protocols, NoTaskHasAFigureForABrokenNetwork) {
+  const Words recipes[] = {{"eval.metrics=[top1, top5, recall_at_1, map]"},
+                           {"task={type: gaze, patch: 4, glimpses: 2, width: 8}"},
+                           {"task=sequence", "model={type: router}", "data.train={type: lookup, depths: 1}",
+                            "data.eval={type: lookup, depths: 1}"}};
+  for (const Words& recipe : recipes) {
+    const RunConfig config = load_run_config(SmallRun().config(), recipe);
+    const DatasetPointer training = config.open_training_set();
+    const TaskContext context{config, training, config.open_evaluation_sets(*training)};
+    const std::unique_ptr<Task> task = make_task(context);
+    for (const nn::Parameter& parameter : task->module().parameters()) {
+      if (!parameter.options().sharded) parameter.master().fill(NAN);
+    }
+    const Metrics broken = evaluate(*task, context.evaluation).front();
+    EXPECT_TRUE(broken.contains("top1"));
+    for (const auto& [name, value] : broken) EXPECT_TRUE(std::isnan(value)) << recipe.front() << ": " << name;
+  }
 }
 
 TEST(Protocols, RefuseWhatCannotBeMeasuredBeforeTraining) {

@@ -1,4 +1,5 @@
 #include <tessera/train/files/charsets.h>
+#include <tessera/train/files/mappings.h>
 #include <tessera/train/files/rows.h>
 
 #include "support/support.h"
@@ -26,6 +27,15 @@ Words rows_of(const std::string& content, char separator) {
     for (const std::string& field : reader.fields()) rows.back() += '|' + field;
   }
   return rows;
+}
+
+TEST(MappedFileDeathTest, ReadingWhatWasCutOffNamesTheFile) {
+  const test::TemporaryFolder folder;
+  const std::filesystem::path path = folder.write("long.txt", std::string(1 << 20, 'x'));
+  const MappedFile file(path);
+  const MappingWatch watch;
+  std::filesystem::resize_file(path, 1);
+  EXPECT_EXIT(std::putchar(file.bytes().back()), ::testing::ExitedWithCode(1), "long.txt: the file was cut short");
 }
 
 TEST(MappedFile, HoldsTheBytesAndNamesWhatItCannotOpen) {

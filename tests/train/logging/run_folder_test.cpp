@@ -80,5 +80,54 @@ TEST(TrainingAgain, PrintsTheLastFigures) {
   }
 }
 
+TEST(RunFolder, ACopiedOrMovedOneGoesOnWhereItLies) {
+  const SmallRun run;
+  ASSERT_TRUE(succeeded(run.train({"train.stop_at=5"})));
+  const fs::path copy = run.scratch().path() / "copy";
+  const fs::path moved = run.scratch().path() / "moved";
+  fs::copy(run.output(), copy, fs::copy_options::recursive);
+  const auto expect_to_go_on = [&](const fs::path& folder, const fs::path& config) {
+    const Outcome outcome = run_command({"train", config, "train.stop_at=null"});
+    EXPECT_TRUE(contains(outcome.log, "this config belongs to the run in"));
+    EXPECT_TRUE(contains(outcome.log, "Resuming from step 5"));
+    EXPECT_TRUE(fs::exists(folder / "checkpoints/step-12"));
+  };
+  expect_to_go_on(copy, copy / "config.yaml");
+  EXPECT_EQ(run.saved_steps(), std::vector<int64_t>{5});
+  fs::rename(run.output(), moved);
+  expect_to_go_on(moved, run.scratch().write("derived.yaml", "base: moved/config.yaml"));
+  EXPECT_FALSE(fs::exists(run.output()));
+
+  EXPECT_FALSE(contains(run_command({"train", copy / "config.yaml"}).log, "warning"));
+  ASSERT_TRUE(succeeded(run_command({"train", copy / "config.yaml", text("output={}", run.output())})));
+  EXPECT_EQ(run.saved_steps(), std::vector<int64_t>{12});
+}
+
+TEST(TrainingAgain, GivesAConstantScheduleMoreSteps) {
+  const SmallRun unbroken;
+  const SmallRun run;
+  const Words constant{"schedule={type: constant, warmup: 4}"};
+  ASSERT_TRUE(succeeded(unbroken.train(constant + Words{"train.steps=32"})));
+  for (const char* length : {"train.epochs=2", "train.epochs=4", "train.steps=32"}) {
+    ASSERT_TRUE(succeeded(run.train(constant + Words{length})));
+  }
+  EXPECT_TRUE(run.saved_tensors(32) == unbroken.saved_tensors(32));
+  EXPECT_EQ(run.logged("step", Split::eval), (std::vector<double>{8, 16, 32}));
+  EXPECT_TRUE(failed(run.train(constant), 2, "to 12 steps: it has made 32"));
+  EXPECT_TRUE(failed(run.train(constant + Words{"train.steps=40", "seed=1"}), 2, "seed was 0 and is now 1"));
+  EXPECT_TRUE(failed(run.train({"schedule=constant", "train.steps=32"}), 2, "schedule.warmup was 4"));
+}
+
+TEST(TrainingAgain, DoesNotWarmUpASecondTime) {
+  const SmallRun run;
+  const Words constant{"schedule={type: constant, warmup: 0.5}"};
+  ASSERT_TRUE(succeeded(run.train(constant)));
+  ASSERT_TRUE(succeeded(run.train(constant + Words{"train.steps=14"})));
+  EXPECT_TRUE(failed(run.train(constant + Words{"train.steps=30"}), 2, "Add schedule.warmup=0"));
+  ASSERT_TRUE(succeeded(run.train(constant + Words{"train.steps=30", "schedule.warmup=0"})));
+  const std::vector<double> rates = run.logged("lr");
+  EXPECT_EQ(std::vector(rates.begin() + 12, rates.end()), std::vector(18, 0.05));
+}
+
 }  // namespace
 }  // namespace tessera::test

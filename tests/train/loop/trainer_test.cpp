@@ -190,6 +190,26 @@ TEST_P(Training, RunningOutOfMemoryNamesTheAmountAndTheSetting) {
   EXPECT_TRUE(failed(run.train({"data.train.classes=1e13", "data.eval=null"}), 1, "lower model.embedding"));
 }
 
+TEST(Advice, NamesWhatIsAtFaultAndNothingThatIsAlreadyDone) {
+  const SmallRun run;
+  EXPECT_TRUE(
+      failed(run.train({"data.train.classes=1e13", "data.eval=null"}), 1, "the 10000000000000 classes of data.train"));
+  const Words hoarding{"task=probe", "task.hoard=512TiB"};
+  EXPECT_TRUE(failed(run.train(hoarding + Words{"train.log_grad_norms=true"}, with_probe()), 1,
+                     "Or raise train.accumulate. Or set train.log_grad_norms=false."));
+  const Outcome single = run.train(hoarding + Words{"data.batch_size=1"}, with_probe());
+  EXPECT_TRUE(failed(single, 1, "A data.size below 8 x 8"));
+  EXPECT_FALSE(contains(single.log, "data.batch_size") || contains(single.log, "train.accumulate"));
+  EXPECT_TRUE(failed(run.train({"task=probe", "task.nan_at=1"}, with_probe()), 1, "or a lower train.clip_norm"));
+  EXPECT_TRUE(failed(run.train({"data.eval.classes=7", "eval.metrics=[top1, recall_at_1]"}), 2,
+                     "Leave it out of eval.metrics"));
+
+  const Words damaged{"check", run.config(), "data.train=" + run.write_images("images", {"0", "1"}), "data.eval=null"};
+  run.scratch().write("images/0/0.pgm", "P5");
+  EXPECT_TRUE(
+      failed(run_command(damaged + Words{"data.on_error=skip", "data.max_skipped=0"}), 2, "raise data.max_skipped"));
+}
+
 TEST_P(Training, AStepMayNotReadTheHost) {
   const SmallRun run(device());
   EXPECT_TRUE(failed(run.train({"task=probe", "task.reads_host=true"}, with_probe()), 1, "could not replay it"));

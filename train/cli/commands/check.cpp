@@ -4,6 +4,7 @@
 #include <tessera/train/cli/check/dry_run.h>
 #include <tessera/train/cli/check/samples.h>
 #include <tessera/train/cli/commands/builtin.h>
+#include <tessera/train/evaluation/overlap.h>
 #include <tessera/train/recipe/devices.h>
 
 namespace tessera {
@@ -63,7 +64,8 @@ void check(const CheckArguments& arguments, const Registry& registry) {
   RunConfig config = load_run_config(arguments.config.path, arguments.config.overrides, registry);
   config.require_even_shares(1);
   DataOptions& data = config.data.shared;
-  const int64_t tolerated = std::exchange(data.on_error, OnError::stop) == OnError::skip ? data.max_skipped : 0;
+  const bool skips = std::exchange(data.on_error, OnError::stop) == OnError::skip;
+  const int64_t tolerated = skips ? data.max_skipped : 0;
   data.preload = false;
   config.output = {};  // so that nothing is written
 
@@ -72,6 +74,7 @@ void check(const CheckArguments& arguments, const Registry& registry) {
   const TensorOptions compute = intended_compute(config);
   print_dry_run(dry_run(config, training, evaluation, compute.dtype), config, compute);
 
+  warn_of_overlap(*training, evaluation, arguments.quick ? Effort::quick : Effort::thorough);
   int64_t worst = check_set("data.train", *training, arguments.quick);
   for (const EvaluationSet& set : evaluation) {
     const int64_t faults = check_set(set.place.key, *set.samples, arguments.quick);
@@ -83,7 +86,7 @@ void check(const CheckArguments& arguments, const Registry& registry) {
   }
   require<InputError>(worst <= tolerated, "a set has {} that cannot be used. Repair or remove what is listed, or {}.",
                       worst == 1 ? "a sample" : text("{} samples", worst),
-                      tolerated > 0 ? "raise data.max_skipped" : "set data.on_error=skip");
+                      skips ? "raise data.max_skipped" : "set data.on_error=skip");
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <cstdio>
 
+#include <tessera/core/log.h>
 #include <tessera/distributed/collectively.h>
 #include <tessera/train/cli/arguments.h>
 #include <tessera/train/cli/commands/builtin.h>
@@ -21,7 +22,11 @@ TrainResult run_training(const ConfigArguments& arguments, const Registry& regis
   const RunConfig config =
       run_collectively(world, [&] { return load_run_config(arguments.path, arguments.overrides, registry); });
   TrainResult result = train_with_status_line(config, world);
-  print_result(to_json(result.latest) + '\n');
+  try {
+    print_result(to_json(result.latest) + '\n');
+  } catch (const Error& error) {
+    log_warning("{}. The figures are in metrics.jsonl.", error.what());
+  }
   world.barrier();  // the first rank to exit with a status other than 0 makes the launcher end the rest
   return result;
 }

@@ -22,7 +22,7 @@ class Skipping final : public DatasetView {
     } catch (const InputError& fault) {
       note(index, fault.what());
     }
-    std::ranges::fill(input, layout().dtype == DType::uint8 ? 128 : 0);  // mid-grey disturbs batch norm least
+    make_blank(layout(), input);
     return no_label;
   }
 
@@ -87,6 +87,10 @@ DatasetPointer with_error_policy(DatasetPointer dataset, const DataOptions& data
   return std::make_shared<Skipping>(std::move(dataset), data.max_skipped);
 }
 
+void make_blank(const SampleLayout& layout, std::span<uint8_t> input) {
+  std::ranges::fill(input, layout.dtype == DType::uint8 ? 128 : 0);  // mid-grey disturbs batch norm least
+}
+
 DatasetPointer as_configured(const std::shared_ptr<ImageDataset>& images, const DatasetContext& context) {
   if (context.data.preload) preload(*images, context);
   return with_error_policy(images, context.data);
@@ -95,8 +99,8 @@ DatasetPointer as_configured(const std::shared_ptr<ImageDataset>& images, const 
 void require_room_to_preload(const std::string& key, int64_t bytes) {
   const int64_t available = available_memory(Device::cpu());
   require<InputError>(bytes <= available / 10 * 9,
-                      "{} needs about {} of memory, but {} is free. Set data.preload=false.", key, format_bytes(bytes),
-                      format_bytes(available));
+                      "{} needs about {} of memory, but {} is free for this process. Set data.preload=false.", key,
+                      format_bytes(bytes), format_bytes(available));
 }
 
 }  // namespace tessera

@@ -9,7 +9,10 @@ namespace tessera {
 /// no label, so that no loss or metric counts it and no other sample moves. One too many is an error again.
 DatasetPointer with_error_policy(DatasetPointer dataset, const DataOptions& data);
 
-/// The same, for images that are also kept in memory if `data.preload` says so.
+/// Makes `input` that of a sample that is skipped.
+void make_blank(const SampleLayout& layout, std::span<uint8_t> input);
+
+/// `with_error_policy`, for images that are also kept in memory if `data.preload` says so.
 DatasetPointer as_configured(const std::shared_ptr<ImageDataset>& images, const DatasetContext& context);
 
 /// Throws `InputError` unless the host has `bytes` to spare for the set at `key`.

@@ -82,6 +82,9 @@ std::vector<fs::path> export_run(const SavedRun& run, const fs::path& path, cons
                       "export works with device=cpu and precision=fp32, but the run was opened in {} on {}",
                       run.compute().dtype, run.compute().device);
   if (options.classes) run.class_rows();  // so that damage to them shows before anything is written
+  const fs::path names = fs::path(path).replace_extension(".classes.txt");
+  std::optional<DraftFile> names_draft;  // begun first and placed last, so that two exports cannot mix their files
+  if (options.classes) names_draft.emplace(names);
   if (path.extension() == ".onnx") {
     write_onnx(run, path, options.normalize);
   } else {
@@ -90,11 +93,10 @@ std::vector<fs::path> export_run(const SavedRun& run, const fs::path& path, cons
   if (!options.classes) return {path};
 
   const fs::path rows = fs::path(path).replace_extension(".classes.safetensors");
-  const fs::path names = fs::path(path).replace_extension(".classes.txt");
   write_class_rows(run, rows);
-  replace_file(names, [&](const File& file) {
-    write_class_names(run.training_outline(), [&](std::string_view lines) { file.write(lines); });
-  });
+  write_class_names(run.training_outline(), [&](std::string_view lines) { names_draft->write(lines); });
+  names_draft->sync();
+  names_draft->put_in_place();
   return {path, rows, names};
 }
 

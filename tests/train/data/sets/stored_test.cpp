@@ -50,6 +50,9 @@ TEST_F(StoredSet, OnlyALongAndHighWaitIsWarnedOfAndOnlyOnce) {
   EXPECT_TRUE(contains(std::exchange(logged, ""), "Set data.preload=true"));
   watch.note(100, 1);
   EXPECT_EQ(logged, "");
+  WaitWatch({}, "recordio").note(100, 1);
+  EXPECT_TRUE(contains(logged, "Set data.preload=true"));
+  EXPECT_FALSE(contains(logged, "RecordIO"));
 }
 
 }  // namespace
