@@ -20,8 +20,11 @@ dependencies:
   - spdlog>=1.12 # earlier builds carry their own fmt
   - yaml-cpp
   - zlib
-  # Optional: WebP images, accents in file names, DLPack, and the tests.
+  # Optional: WebP, GIF, TIFF and AVIF images, accents in file names, DLPack, and the tests.
   - libwebp-base
+  - giflib
+  - libtiff>=4.5
+  - libavif
   - libutf8proc
   - dlpack
   - gtest

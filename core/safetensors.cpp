@@ -9,6 +9,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <tessera/core/allocator.h>
 #include <tessera/core/copy.h>
 #include <tessera/core/float16.h>
 #include <tessera/core/safetensors.h>
@@ -43,6 +44,17 @@ std::ifstream open_for_reading(const std::filesystem::path& path) {
   require<InputError>(file.is_open(), "{}: cannot open it: {}", path, std::strerror(errno));
   require<InputError>(std::filesystem::is_regular_file(path), "{}: not a file", path);
   return file;
+}
+
+/// Why a file that begins with these 8 bytes has no header.
+std::string_view explain_start(std::string_view start) {
+  if (start.starts_with("PK\3\4")) return "it is a zip archive, as torch.save and numpy.savez write";
+  if (start.starts_with("\x80\x02\x8A\x0A")) return "it is a pickle, as torch.save wrote before PyTorch 1.6";
+  if (start.starts_with("\x89HDF")) return "it is an HDF5 file";
+  if (start.starts_with("GGUF")) return "it is a GGUF file";
+  if (start.starts_with("\x93NUMPY")) return "it is a NumPy array";
+  if (start == "version ") return "it is a Git LFS pointer";
+  return "it does not start with the length of a header that it holds";
 }
 
 int64_t parse_count(const Json& value) {
@@ -117,8 +129,8 @@ SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(p
     std::array<char, 8> prefix{};
     require(file.read(prefix.data(), prefix.size()).good(), "it has only {} bytes", file_size);
     const auto length = std::bit_cast<uint64_t>(prefix);
-    require(length <= header_limit && length + 8 <= static_cast<uint64_t>(file_size),
-            "it does not start with the length of a header that it holds");
+    require(length <= header_limit && length + 8 <= static_cast<uint64_t>(file_size), "{}",
+            explain_start({prefix.data(), prefix.size()}));
     std::string json(length, ' ');
     file.read(json.data(), std::ssize(json));
     const Json header = Json::parse(json, [](int depth, Json::parse_event_t, Json&) {
@@ -160,7 +172,14 @@ DType SafetensorsFile::dtype(const std::string& name) const {
 }
 
 Tensor SafetensorsFile::read(const std::string& name) const {
-  const Tensor tensor = empty(entry(name).shape, {.dtype = dtype(name)});
+  const DType type = dtype(name);
+  const int64_t bytes = element_count(entry(name).shape) * size_of(type);
+  if (bytes > piece_bytes) {
+    const int64_t available = available_memory(Device::cpu());
+    require<InputError>(bytes <= available, "{}: '{}' needs {} of memory, but {} is available", path_, name,
+                        format_bytes(bytes), format_bytes(available));
+  }
+  const Tensor tensor = empty(entry(name).shape, {.dtype = type});
   read_into(name, tensor);
   return tensor;
 }

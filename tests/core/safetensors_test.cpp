@@ -73,7 +73,17 @@ TEST(SafetensorsFile, DamageIsNamed) {
   EXPECT_TRUE(refused(R"({"a":{"dtype":"F32","shape":[-2],"data_offsets":[0,8]}})", "not a count"));
   EXPECT_TRUE(refused(R"({"a":{"dtype":"C64","shape":[1],"data_offsets":[0,8]}})", "the type C64"));
   EXPECT_TRUE(throws<InputError>([&] { load_safetensors(folder.write("text", "not a header")); }, "not a safetensors"));
+  EXPECT_TRUE(throws<InputError>([&] { load_safetensors(folder.write("zip", "PK\3\4 and so on")); }, "a zip archive"));
   EXPECT_TRUE(throws<InputError>([&] { load_safetensors(folder.path() / "none"); }, "none: cannot open it"));
+}
+
+TEST(SafetensorsFile, RefusesMoreThanTheMemoryHoldsByTheFilesName) {
+  const TemporaryFolder folder;
+  const std::string header = R"({"a":{"dtype":"U8","shape":[4398046511104],"data_offsets":[0,4398046511104]}})";
+  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+  const auto sparse = folder.write("huge", std::string(length.data(), 8) + header);
+  std::filesystem::resize_file(sparse, 8 + header.size() + (uintmax_t{1} << 42));
+  EXPECT_TRUE(throws<InputError>([&] { load_safetensors(sparse); }, "huge: 'a' needs 4.00 TiB of memory"));
 }
 
 }  // namespace

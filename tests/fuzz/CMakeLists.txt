@@ -32,4 +32,7 @@ target_precompile_headers(fuzz PRIVATE <algorithm> <deque> <filesystem> <functio
 target_link_libraries(fuzz PRIVATE fmt::fmt JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG Threads::Threads ZLIB::ZLIB
                       $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 tessera_link_optional(fuzz UTF8PROC utf8proc.h utf8proc ${root}train/files/charsets.cpp)
-tessera_link_optional(fuzz WEBP webp/decode.h webp ${root}train/data/image/formats/webp.cpp)
+tessera_link_optional(fuzz WEBP webp/decode.h "webpdemux;webp" ${root}train/data/image/formats/webp.cpp)
+tessera_link_optional(fuzz GIF gif_lib.h gif ${root}train/data/image/formats/gif.cpp)
+tessera_link_optional(fuzz TIFF tiffio.h tiff ${root}train/data/image/formats/tiff.cpp)
+tessera_link_optional(fuzz AVIF avif/avif.h avif ${root}train/data/image/formats/avif.cpp)

@@ -9,7 +9,7 @@
 #include <tessera/train/config/yaml.h>
 #include <tessera/train/data/image/formats/formats.h>
 #include <tessera/train/data/sets/features.h>
-#include <tessera/train/data/sets/list/list.h>
+#include <tessera/train/data/sets/list/path_list.h>
 #include <tessera/train/data/sets/pairs/formats.h>
 #include <tessera/train/data/sets/recordio/recordio.h>
 #include <tessera/train/data/sets/sequences/text.h>
@@ -75,6 +75,21 @@ void image_list(const Input& input) {
   ListOptions options{.path = {next_file(rest, "input.lst")}, .root = {input.folder}};
   if (!rest.bytes.empty()) options.label_column.name = rest.bytes;
   look_at_labels(*open_list(options, small_context()));
+}
+
+/// A list, and then the keys that choose its rows.
+void selection(const Input& input) {
+  std::ofstream(input.folder / "a.jpg").close();
+  Input rest = input;
+  ListOptions options{.path = {next_file(rest, "input.csv")}};
+  list::read_scalar(config::parse_yaml(std::string(rest.bytes), {.source = "input"}), {}, options.select);
+  options.ignore_labels = {"-1"};
+  look_at_labels(*open_list(options, small_context()));
+}
+
+void path_list(const Input& input) {
+  std::ofstream(input.folder / "a.jpg").close();
+  list::images_on_lines({.path = {file_of(input)}});
 }
 
 void features(const Input& input) {
@@ -143,6 +158,16 @@ void bmp(const Input& input) {
   image(input);
 }
 
+void gif(const Input& input) {
+  require<InputError>(input.bytes.starts_with("GIF"), "another format");
+  image(input);
+}
+
+void tiff(const Input& input) {
+  require<InputError>(input.bytes.starts_with("II") || input.bytes.starts_with("MM"), "another format");
+  image(input);
+}
+
 void netpbm(const Input& input) {
   require<InputError>(input.bytes.starts_with('P'), "another format");
   image(input);
@@ -208,6 +233,7 @@ constexpr Target all[] = {
     {"class_names", class_names},
     {"exif", exif},
     {"features", features},
+    {"gif", gif},
     {"idx", idx},
     {"image", image},
     {"list", image_list},
@@ -218,11 +244,14 @@ constexpr Target all[] = {
     {"overrides", overrides},
     {"pair_archive", pair_archive},
     {"pair_list", pair_list},
+    {"path_list", path_list},
     {"recordio", record_io},
     {"rows", rows},
     {"safetensors", safetensors},
+    {"selection", selection},
     {"tar", tar_shard},
     {"tar_index", tar_index},
+    {"tiff", tiff},
     {"tokens", tokens},
     {"yaml", yaml},
 };

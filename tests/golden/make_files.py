@@ -1,6 +1,6 @@
 """Writes the small files in files/ with the programs whose formats Tessera reads.
 
-It needs mxnet 1.9 (and so numpy<1.24), opencv-python-headless for im2rec, Pillow, and webdataset 1.0.
+It needs mxnet 1.9 (and so numpy<1.24), opencv-python-headless for im2rec, Pillow 11.3 or later, and webdataset 1.0.
 """
 
 import shutil
@@ -87,6 +87,8 @@ def write_images() -> None:
     source = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 5, 4), dtype=np.uint8))
     turned = Image.Exif()
     turned[0x0112] = 6
+    animated: dict[str, object] = {"save_all": True, "append_images": [Image.new("RGBA", source.size, "red")]}
+    exact: dict[str, object] = {"quality": 100, "subsampling": "4:4:4"}
     cases: list[tuple[str, str, dict[str, object]]] = [
         ("one_bit.bmp", "1", {}),
         ("grey.bmp", "L", {}),
@@ -97,6 +99,22 @@ def write_images() -> None:
         ("transparent.webp", "RGBA", {"lossless": True}),
         ("turned.webp", "RGB", {"lossless": True, "exif": turned}),
         ("inks.jpg", "CMYK", {}),
+        ("animated.webp", "RGBA", {"lossless": True, **animated}),
+        ("animated.png", "RGBA", animated),
+        ("palette.gif", "P", {}),
+        ("transparent.gif", "P", {"transparency": 3}),
+        ("animated.gif", "P", animated),
+        ("one_bit.tif", "1", {"compression": "group4"}),
+        ("grey.tif", "L", {"compression": "tiff_lzw"}),
+        ("palette.tif", "P", {}),
+        ("inks.tif", "CMYK", {}),
+        ("transparent.tif", "RGBA", {"compression": "tiff_adobe_deflate"}),
+        ("transparent_grey.tif", "LA", {}),
+        ("turned.tif", "RGB", {"exif": turned, "compression": "packbits"}),
+        ("pages.tif", "RGB", {"big_tiff": True, **animated}),
+        ("transparent.avif", "RGBA", exact),
+        ("turned.avif", "RGB", {"exif": turned, **exact}),
+        ("animated.avif", "RGB", {**exact, **animated}),
     ]
     for name, mode, options in cases:
         (source.convert("RGB").quantize(16) if mode == "P" else source.convert(mode)).save(folder / name, **options)

@@ -13,7 +13,7 @@ snapshot add CMakeLists.txt README.md tessera.h cmake configs core distributed d
 snapshot commit --quiet --no-verify --message=Snapshot
 
 try_outside_project -DTESSERA_URL="file://$scratch/tessera.git" -DCMAKE_CXX_FLAGS=-O0 -DTESSERA_WERROR=ON \
-  -DTESSERA_{CUDA,MPI,DLPACK,ONNX,UTF8PROC,WEBP}=OFF
+  -DTESSERA_{CUDA,MPI,DLPACK,ONNX,UTF8PROC,WEBP,GIF,TIFF,AVIF}=OFF
 
 program=build/extension/extension
 config=$root/configs/synthetic_arcface.yaml

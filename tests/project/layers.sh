@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.." || exit 2
 train_order=(files config logging metrics utilities data finetune checkpoint evaluation report recipe tasks loop
   inference cli released)
 private='cuda|cublas|cudnn|nccl|mpi\.h|spdlog|yaml-cpp|nlohmann|CLI/|jpeglib|png\.h|zlib\.h|cblas|dlpack/'
-private+='|onnx/|google/|webp/|utf8proc|tessera/.*\.cuh'
+private+='|onnx/|google/|webp/|gif_lib|tiffio|avif/|utf8proc|tessera/.*\.cuh'
 
 status=0
 refuse() { # REASON, with the offending lines as input

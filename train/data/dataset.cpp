@@ -1,43 +1,17 @@
-#include <charconv>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include <tessera/core/error.h>
+#include <tessera/train/data/class_matching.h>
 #include <tessera/train/data/dataset.h>
 
 namespace tessera {
 namespace {
 
-/// The label of the class `name` among `classes` numbered ones, or `no_label`. "007" is not "7".
-int64_t numbered_label(const std::string& name, int64_t classes) {
-  int64_t label = Dataset::no_label;
-  std::from_chars(name.data(), name.data() + name.size(), label);
-  return 0 <= label && label < classes && std::to_string(label) == name ? label : Dataset::no_label;
-}
-
-/// For each class of `samples`, the label of its name in `training`, or `no_label`.
-std::vector<int64_t> match_names(const Dataset& training, const Dataset& samples) {
-  std::vector<int64_t> labels(samples.classes(), Dataset::no_label);
-  if (training.has_numbered_classes()) {
-    for (int64_t own = 0; own < samples.classes(); ++own) {
-      labels[own] = numbered_label(samples.class_name(own), training.classes());
-    }
-    return labels;
-  }
-  std::unordered_map<std::string, int64_t> by_name;
-  for (int64_t own = 0; own < samples.classes(); ++own) by_name.emplace(samples.class_name(own), own);
-  for (int64_t label = 0; label < training.classes(); ++label) {
-    const auto found = by_name.find(training.class_name(label));
-    if (found != by_name.end()) labels[found->second] = label;
-  }
-  return labels;
-}
-
 class Relabelled final : public DatasetView {
  public:
   Relabelled(DatasetPointer training, DatasetPointer samples)
-      : DatasetView(std::move(samples)), training_(std::move(training)), labels_(match_names(*training_, inner())) {
+      : DatasetView(std::move(samples)), training_(std::move(training)), labels_(match_classes(*training_, inner())) {
     for (int64_t own = 0; own < inner().classes(); ++own) {
       if (labels_[own] != no_label) continue;
       labels_[own] = training_->classes() + std::ssize(unseen_);

@@ -1,5 +1,6 @@
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/options.h>
+#include <tessera/train/data/sets/labels.h>
 
 namespace tessera {
 
@@ -42,6 +43,10 @@ void describe(config::Section& section, DataOptions& options) {
   section.key("max_pixels", options.max_pixels, "An image file with more pixels is refused.")
       .at_least(1)
       .at_most(1e12)
+      .operational();
+  section
+      .key("all_formats", options.all_formats,
+           "Whether a `folder` set takes GIF, TIFF and AVIF files. It does, unless its run began without them.")
       .operational();
   section
       .choice("on_error", options.on_error, {{"stop", OnError::stop}, {"skip", OnError::skip}},
@@ -97,6 +102,12 @@ void describe(config::Section& section, IdxOptions& options) {
 
 void describe(config::Section& section, FolderOptions& options) {
   section.key("path", options.path, "The folder of class folders.").required().operational();
+  section
+      .key("class_depth", options.class_depth,
+           "How many levels of folders name a class: 1 for `CLASS/images/`. By default, all.")
+      .at_least(1)
+      .operational();
+  describe_ignored_labels(section, options.ignore_labels);
   describe_augment(section, options.augment);
 }
 

@@ -8,6 +8,7 @@
 #include <tessera/core/float16.h>
 #include <tessera/train/files/charsets.h>
 #include <tessera/train/files/npy.h>
+#include <tessera/train/files/refusals.h>
 #include <tessera/train/files/strings.h>
 
 namespace tessera {
@@ -69,7 +70,7 @@ NpyFile::NpyFile(const std::filesystem::path& path, const config::Place& named_a
 void NpyFile::parse(std::string_view bytes) {
   require<InputError>(!bytes.starts_with("PK"),
                       "it is an archive, as numpy.savez and torch.save write. Use numpy.save.");
-  require<InputError>(bytes.starts_with(npy_magic), "it is not a .npy file");
+  require<InputError>(bytes.starts_with(npy_magic), "{}", other_form(bytes, "a .npy file"));
   require<InputError>(bytes.size() >= 12, "it is cut short");
   const int version = static_cast<uint8_t>(bytes[6]);
   require<InputError>(1 <= version && version <= 3, "it has version {} of the format, but 1 to 3 are known", version);

@@ -55,6 +55,7 @@ bool RowReader::take_quoted(std::string_view& rest, std::string& field) {
     const size_t quote = inside.find('"');
     field += inside.substr(0, quote);
     if (quote == std::string_view::npos) {
+      if (line().starts_with("# ")) return false;  // a comment ends with its line
       if (!lines_.next() || lines_.line().data() - line().data() > static_cast<int64_t>(max_line_bytes)) {
         place().fail("a quote opens in this row and is not closed");
       }

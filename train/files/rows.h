@@ -14,7 +14,7 @@ inline constexpr char blanks = ' ';
 /// The rows of a delimited text that outlives this. A copy reads on by itself.
 ///
 /// Fields lose the blanks around them. One in double quotes may hold separators, line breaks, and "" for a quote, as
-/// in RFC 4180; a quote anywhere else is a plain letter.
+/// in RFC 4180; a quote anywhere else is a plain letter, as is one that a line beginning with "# " leaves open.
 class RowReader {
  public:
   RowReader(const TextFile& file, char separator) : lines_(file), separator_(separator) {}

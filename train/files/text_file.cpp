@@ -4,6 +4,7 @@
 
 #include <tessera/core/log.h>
 #include <tessera/train/files/charsets.h>
+#include <tessera/train/files/refusals.h>
 #include <tessera/train/files/text_file.h>
 
 namespace tessera {
@@ -21,10 +22,12 @@ struct Signature {
 constexpr Signature wide_marks[] = {
     {"\xFF\xFE\0\0"sv, "UTF-32LE"}, {"\0\0\xFE\xFF"sv, "UTF-32BE"}, {"\xFF\xFE", "UTF-16LE"}, {"\xFE\xFF", "UTF-16BE"}};
 
-constexpr Signature containers[] = {{"PK\3\4", "a spreadsheet or a zip archive. Save it as CSV, or unpack it."},
-                                    {"\xD0\xCF\x11\xE0", "an Excel workbook. Save it as CSV."},
-                                    {"\x1F\x8B", "compressed by gzip. Unpack it."},
-                                    {"{\\rtf", "rich text. Save it as plain text."}};
+constexpr Signature containers[] = {
+    {"PK\3\4", "a spreadsheet or a zip archive. Save it as CSV, or unpack it."},
+    {"\xD0\xCF\x11\xE0", "an Excel workbook. Save it as CSV."},
+    {"\x1F\x8B", "compressed by gzip. Unpack it."},
+    {"{\\rtf", "rich text. Save it as plain text."},
+    {"version https://git-lfs", "a Git LFS pointer. Fetch the file with `git lfs pull`."}};
 
 /// UTF-16 or UTF-32 by name, or null. In unmarked UTF-16, most bytes on one side of each pair are zero.
 const char* wide_encoding(std::string_view bytes) {
@@ -64,9 +67,15 @@ void TextFile::decode(const TextOptions& options) {
   for (const Signature& kind : containers) {
     require<InputError>(!stored().starts_with(kind.start), "{}: not a text file: it is {}", source_, kind.name);
   }
-  const std::string remedy =
-      options.encoding_key.empty() ? "Save it as UTF-8." : text("Save it as UTF-8, or set {}.", options.encoding_key);
+  if (const std::string_view form = known_form(stored()); !form.empty()) {
+    require<InputError>(stored().find('\0') == std::string_view::npos,
+                        "{}: not a text file: it is {}, which is not supported here", source_, form);
+  }
   const bool marked = stored().starts_with(utf8_mark);
+  const std::string remedy =
+      options.encoding_key.empty() || marked
+          ? "Save it as UTF-8."
+          : text("Save it as UTF-8, or {} {}.", options.encoding.empty() ? "set" : "correct", options.encoding_key);
   if (const char* wide = wide_encoding(stored())) {
     convert_from(wide, "Save it as UTF-8.");
   } else if (!marked && !options.encoding.empty()) {

@@ -116,10 +116,20 @@ void RunConfig::require_even_shares(int ranks) const {
       ranks * parts);
 }
 
+/// A run keeps the samples that it began with, and one whose config.yaml lacks `data.all_formats` began without them.
+/// If `path` is such a file, the run may since have been moved from its `output`.
+static bool takes_all_formats(const std::filesystem::path& path, const std::filesystem::path& output) {
+  const RunPaths beside{path.parent_path()};
+  const RunPaths run = path == beside.config() && has_dumped_config(beside.folder) ? beside : RunPaths{output};
+  return !has_dumped_config(run.folder) ||
+         read_whole_file(run.config()).find("\n  all_formats: true") != std::string::npos;
+}
+
 RunConfig read_run_config(const config::Node& tree, const std::filesystem::path& path, const Registry& registry) {
   RunConfig run;
   config::read(tree, run, registry);
   if (run.output.empty()) run.output.path = "runs" / path.stem();
+  if (!run.data.shared.all_formats) run.data.shared.all_formats = takes_all_formats(path, run.output.path);
   run.resolved = config::write(run, registry);
   RunConfig defaults;
   config::note_defaults(run.resolved, config::Codec<RunConfig>::bind(defaults, registry));

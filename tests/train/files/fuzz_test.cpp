@@ -17,7 +17,7 @@ TEST(Fuzz, SeedsAreAcceptedAndFindingsGetAtMostAnInputError) {
       try {
         target.run({read_file(path), folder.path()});
       } catch (const InputError& error) {
-        const bool optional_format = std::string_view(error.what()).find("no libwebp") != std::string_view::npos;
+        const bool optional_format = std::string_view(error.what()).find("this build has no") != std::string_view::npos;
         EXPECT_TRUE(path.filename().string().starts_with("finding") || optional_format) << path << ": " << error.what();
       } catch (const std::exception& error) {
         ADD_FAILURE() << path << ": " << error.what();

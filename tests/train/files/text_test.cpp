@@ -76,12 +76,16 @@ TEST(TextFile, NamesTheLineOfAFault) {
       {"a\n\x81", "a.txt:2: not valid Windows-1252. Save it as UTF-8, or set x.encoding."},
       {"\xFF\xFEz\0\n\0z"s, "a.txt:2: not valid UTF-16LE"},
       {"one\ntwo\0"s, "a.txt:2: not a text file"},
+      {"PAR1\x15\0"s, "a.txt: not a text file: it is a Parquet table, which is not supported"},
+      {"version https://git-lfs.github.com/spec/v1\n", "it is a Git LFS pointer"},
       {"PK\3\4", "a spreadsheet or a zip archive. Save it as CSV"},
       {"a\n" + std::string(max_line_bytes + 1, 'b'), "a.txt:2: the line is longer than the limit of 1.00 MiB"},
   };
   for (const auto& fault : cases) {
     EXPECT_TRUE(throws<InputError>([&] { lines_of(fault.first, {.encoding_key = "x.encoding"}); }, fault.second));
   }
+  EXPECT_TRUE(throws<InputError>([] { lines_of("\xE9", {.encoding = "ascii", .encoding_key = "x.encoding"}); },
+                                 "or correct x.encoding."));
   EXPECT_TRUE(throws<InputError>([] { lines_of("a", {.encoding = "klingon"}); }, "the encoding 'klingon' is unknown"));
 }
 

@@ -10,6 +10,7 @@
 #include <tessera/train/data/image/codec.h>
 #include <tessera/train/data/image/formats/formats.h>
 #include <tessera/train/files/charsets.h>
+#include <tessera/train/files/refusals.h>
 
 namespace tessera {
 namespace {
@@ -18,12 +19,16 @@ using Decoder = Image (*)(Bytes, const DecodeOptions&);
 
 using formats::begins_with;
 
-constexpr size_t signature_bytes = 18;
+constexpr size_t signature_bytes = 64;
 constexpr uintmax_t max_file_bytes = 1 << 30;
 constexpr std::string_view extensions[] = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".pgm", ".ppm", ".pnm"};
+constexpr std::string_view further_extensions[] = {".gif", ".tif", ".tiff", ".avif"};
+/// Cameras' raw files begin as TIFF files do.
+constexpr std::string_view raw_extensions[] = {".3fr", ".arw", ".cr2", ".dcr", ".dng", ".erf", ".iiq", ".kdc",
+                                               ".mos", ".nef", ".nrw", ".pef", ".sr2", ".srf", ".srw"};
 
-/// Null if no format begins so.
-Decoder decoder_for(Bytes bytes) {
+/// Null if no such format begins so.
+Decoder basic_decoder_for(Bytes bytes) {
   if (begins_with(bytes, "\xFF\xD8\xFF")) return formats::decode_jpeg;
   if (begins_with(bytes, "\x89PNG")) return formats::decode_png;
   if (begins_with(bytes, "RIFF") && begins_with(bytes, "WEBP", 8)) return formats::decode_webp;
@@ -34,13 +39,21 @@ Decoder decoder_for(Bytes bytes) {
   return nullptr;
 }
 
-/// What else is often found under an image's name, or null.
-const char* other_content(Bytes bytes) {
-  if (begins_with(bytes, "GIF8")) return "a GIF image";
-  if (begins_with(bytes, "II*") || begins_with(bytes, {"MM\0*", 4})) return "a TIFF image";
-  if (begins_with(bytes, "ftyp", 4)) return "a HEIC or AVIF image, or a video";
-  if (begins_with(bytes, "version https://git-lfs")) return "a Git LFS pointer";
-  return begins_with(bytes, "<!") || begins_with(bytes, "<html") ? "a web page" : nullptr;
+/// Its first box, of at most 255 bytes, lists the brands that the file conforms to.
+bool begins_as_avif(Bytes bytes) {
+  if (!begins_with(bytes, "ftyp", 4)) return false;
+  for (size_t at = 8; at < bytes[3]; at += 4) {
+    if (begins_with(bytes, "avif", at) || begins_with(bytes, "avis", at)) return true;
+  }
+  return false;
+}
+
+Decoder further_decoder_for(Bytes bytes) {
+  if (begins_with(bytes, "GIF87a") || begins_with(bytes, "GIF89a")) return formats::decode_gif;
+  for (const char* magic : {"II*\0", "MM\0*", "II+\0", "MM\0+"}) {
+    if (begins_with(bytes, {magic, 4})) return formats::decode_tiff;
+  }
+  return begins_as_avif(bytes) ? formats::decode_avif : nullptr;
 }
 
 struct CloseFile {
@@ -65,6 +78,12 @@ void formats::require_usable_size(int64_t height, int64_t width, const DecodeOpt
   require<InputError>(height > 0 && width > 0, "it has no pixels");
   require<InputError>(height <= options.max_pixels / width, "its {} x {} pixels are more than data.max_pixels, {}",
                       width, height, options.max_pixels);
+  constexpr int64_t working_bytes = 8;  // four channels, and a copy of them or the decoder's own
+  require_memory_for(height * width, working_bytes, "pixels");
+}
+
+void formats::refuse_without_library(std::string_view format, std::string_view library) {
+  fail<InputError>("it is {0}, and this build has no {1}. Install {1}-dev, and build again.", format, library);
 }
 
 Image formats::laid_over(const Image& transparent, Colour background) {
@@ -81,11 +100,9 @@ Image formats::laid_over(const Image& transparent, Colour background) {
 
 Image decode_image(Bytes bytes, const DecodeOptions& options) {
   require<InputError>(!bytes.empty(), "it is empty");
-  const Decoder decoder = decoder_for(bytes);
-  if (decoder != nullptr) return decoder(bytes, options);
-  const char* other = other_content(bytes);
-  fail<InputError>("it is {}not a {} image", other != nullptr ? text("{}, ", std::string_view(other)) : "",
-                   image_formats);
+  if (const Decoder decoder = basic_decoder_for(bytes)) return decoder(bytes, options);
+  if (const Decoder decoder = further_decoder_for(bytes)) return decoder(bytes, options);
+  throw InputError(other_form(to_letters(bytes), text("a {} image", image_formats)));
 }
 
 Image read_image(const std::filesystem::path& path, const DecodeOptions& options) {
@@ -100,14 +117,21 @@ Image read_image(const std::filesystem::path& path, const DecodeOptions& options
 }
 
 bool has_image_extension(const std::filesystem::path& name) {
-  return std::ranges::count(extensions, lowercase(name.extension().string())) > 0;
+  const std::string extension = lowercase(name.extension().string());
+  return std::ranges::count(extensions, extension) + std::ranges::count(further_extensions, extension) > 0;
 }
 
-bool is_image_file(const std::filesystem::path& path) {
-  if (has_image_extension(path)) return true;
-  std::error_code error;
-  const std::vector<uint8_t> start = read_start(path, signature_bytes, error);
-  return !error && decoder_for(start) != nullptr;
+ImageKind image_kind(const std::filesystem::path& path) {
+  const std::string extension = lowercase(path.extension().string());
+  if (std::ranges::count(extensions, extension) > 0) return ImageKind::basic;
+  std::error_code unreadable;
+  const std::vector<uint8_t> start = read_start(path, signature_bytes, unreadable);
+  if (basic_decoder_for(start) != nullptr) return ImageKind::basic;
+  const bool further = std::ranges::count(further_extensions, extension) > 0 ||
+                       (further_decoder_for(start) != nullptr && std::ranges::count(raw_extensions, extension) == 0);
+  return further ? ImageKind::further : ImageKind::none;
 }
+
+bool is_image_file(const std::filesystem::path& path) { return image_kind(path) != ImageKind::none; }
 
 }  // namespace tessera

@@ -6,14 +6,25 @@
 #include <tessera/train/data/sets/list/label_file.h>
 #include <tessera/train/data/sets/stored.h>
 #include <tessera/train/files/npy.h>
+#include <tessera/train/files/refusals.h>
 
 namespace tessera {
 namespace {
+
+/// `require_memory_for`, by the name of the file whose header promises so much.
+void require_room_in(const config::Path& path, int64_t count, int64_t bytes_each, std::string_view what) {
+  try {
+    require_memory_for(count, bytes_each, what);
+  } catch (const InputError& reason) {
+    path.place.fail("cannot read '{}': {}", path.path, reason.what());
+  }
+}
 
 TextLabels read_label_array(const config::Path& path) {
   const NpyFile array(path.path, path.place);
   path.place.require(!array.shape().empty() && array.size() == array.shape().front(),
                      "'{}' must have one label in each row, but is {}", path.path, array.summary());
+  require_room_in(path, array.size(), sizeof(int32_t), "labels");
   TextLabels labels;
   for (int64_t row = 0; row < array.size(); ++row) {
     const std::string name = array.spelled(row);
@@ -47,7 +58,11 @@ class FeaturesDataset final : public Dataset {
     options.labels.place.require(labels_.size() == shape.front(), "'{}' has {} labels, but '{}' has {} rows",
                                  options.labels.path, labels_.size(), path_, shape.front());
     width_ = matrix_.size() / size();
+    require_room_in(options.path, width_, sizeof(float), "numbers to a row");
+    if (!options.ignore_labels.empty()) rows_ = labels_.leave_out(options.ignore_labels);
+    options.labels.place.require(size() > 0, "'{}' has only labels that ignore_labels leaves out", options.labels.path);
     labels_.finish(options.labels.path.string());
+    warn_of_marker_label(*this, context.key);
     take_fingerprint();
     if (context.data.preload) hold_in_memory(context.key);
   }
@@ -60,28 +75,31 @@ class FeaturesDataset final : public Dataset {
   bool has_numbered_classes() const override { return labels_.numbered(); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return labels_[index]; }
-  SampleOrigin origin(int64_t index) const override { return {path_, index}; }
+  SampleOrigin origin(int64_t index) const override { return {path_, row_of(index)}; }
 
   int64_t read(int64_t index, RandomStream&, std::span<uint8_t> input) const override {
     const std::span row(reinterpret_cast<float*>(input.data()), width_);
     if (held_.empty()) {
-      matrix_.read(index * width_, row);
+      matrix_.read(row_of(index) * width_, row);
     } else {
-      std::copy_n(&held_[index * width_], width_, row.begin());
+      std::copy_n(&held_[row_of(index) * width_], width_, row.begin());
     }
     const auto bad = std::ranges::find_if(row, [](float value) { return !std::isfinite(value); });
-    if (bad != row.end()) fail<InputError>("{}: row {} has {} in column {}", path_, index, *bad, bad - row.begin());
+    if (bad != row.end())
+      fail<InputError>("{}: row {} has {} in column {}", path_, row_of(index), *bad, bad - row.begin());
     return label(index);
   }
 
  private:
+  int64_t row_of(int64_t index) const { return rows_.empty() ? index : rows_[index]; }
+
   /// Covers the labels and some of the rows, since the matrix may be too large to read at each start.
   void take_fingerprint() {
     labels_.add_to(fingerprint_);
     const int64_t probes = std::min<int64_t>(size(), 64);
     std::vector<float> row(width_);
     for (int64_t probe = 0; probe < probes; ++probe) {
-      matrix_.read(probe * size() / probes * width_, row);
+      matrix_.read(row_of(probe * size() / probes) * width_, row);
       fingerprint_.add(std::span(reinterpret_cast<const uint8_t*>(row.data()), row.size() * sizeof(float)));
     }
   }
@@ -95,6 +113,7 @@ class FeaturesDataset final : public Dataset {
   std::filesystem::path path_;
   NpyFile matrix_;
   TextLabels labels_;
+  std::vector<int64_t> rows_;  ///< Of the matrix, by sample. Empty if no label is ignored.
   int64_t width_ = 0;
   std::vector<float> held_;
   Fingerprint fingerprint_;
@@ -114,6 +133,7 @@ void describe(config::Section& section, FeaturesOptions& options) {
   section.key("label_column", options.label_column.name, "That text's column of labels, by heading or number from 1.")
       .operational()
       .locate(options.label_column.place);
+  describe_ignored_labels(section, options.ignore_labels);
 }
 
 }  // namespace tessera

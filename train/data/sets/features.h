@@ -9,6 +9,7 @@ struct FeaturesOptions {
   config::Path path;    ///< A `.npy` matrix with a row for each sample.
   config::Path labels;  ///< A `.npy` vector, or a text with a row for each sample.
   list::ColumnChoice label_column;
+  std::vector<std::string> ignore_labels;
 };
 
 /// Vectors that another network has made, as float32 inputs.

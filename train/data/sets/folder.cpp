@@ -3,8 +3,10 @@
 #include <utility>
 
 #include <tessera/core/log.h>
+#include <tessera/train/data/class_matching.h>
 #include <tessera/train/data/fingerprint.h>
 #include <tessera/train/data/sets/folder.h>
+#include <tessera/train/data/sets/labels.h>
 #include <tessera/train/data/sets/names.h>
 #include <tessera/train/data/sets/stored.h>
 #include <tessera/train/files/charsets.h>
@@ -20,7 +22,7 @@ constexpr std::string_view litter[] = {"thumbs.db", "desktop.ini", "__macosx", "
 /// A folder that holds images.
 struct ClassFolder {
   std::string path;    ///< Below the root.
-  std::string name;    ///< The same, with accents spelled as in any other set.
+  std::string name;    ///< Of its class: that path or its start, with accents spelled as in any other set.
   int64_t first_file;  ///< In the name table.
   int64_t files;
   int64_t first_sample = 0;
@@ -32,14 +34,29 @@ struct Listing {
   NameTable files;
   int64_t skipped = 0;  ///< Files that are not hidden, and are no images or in no class folder.
   fs::path first_skipped;
+  int64_t other_formats = 0;  ///< The images that `all_formats` would add.
 };
 
-/// What becomes of images that lie in the root itself.
-enum class Loose { skipped, kept };
+/// Which images are taken, and how their classes are named.
+struct FolderRules {
+  bool keeps_loose = false;  ///< Images that lie in the root itself.
+  bool all_formats = true;
+  std::optional<int64_t> class_depth;
+};
+
+/// The first `depth` folders of `path`.
+std::string_view leading_folders(std::string_view path, int64_t depth) {
+  for (size_t at = 0; at < path.size(); ++at) {
+    if (path[at] == '/' && --depth == 0) return path.substr(0, at);
+  }
+  return path;
+}
 
 class Scanner {
  public:
-  Scanner(const fs::path& root, Loose loose) : root_(root), loose_(loose) { visit("", fs::canonical(root)); }
+  Scanner(const fs::path& root, const FolderRules& rules) : root_(root), rules_(rules) {
+    visit("", fs::canonical(root));
+  }
 
   Listing take() { return std::move(listing_); }
 
@@ -55,8 +72,13 @@ class Scanner {
       std::error_code broken_link;  // one named as an image is kept, so that reading it tells of the loss
       if (entry.is_directory(broken_link)) {
         visit(name.empty() ? leaf : name + '/' + leaf, entry.is_symlink() ? fs::canonical(entry) : real / leaf);
-      } else if ((!name.empty() || loose_ == Loose::kept) && is_image_file(entry)) {
+        continue;
+      }
+      const ImageKind kind = name.empty() && !rules_.keeps_loose ? ImageKind::none : image_kind(entry);
+      if (kind == ImageKind::basic || (kind == ImageKind::further && rules_.all_formats)) {
         images.push_back(std::move(leaf));
+      } else if (kind == ImageKind::further) {
+        ++listing_.other_formats;
       } else if (listing_.skipped++ == 0) {
         listing_.first_skipped = entry.path();
       }
@@ -64,7 +86,8 @@ class Scanner {
     open_.pop_back();
     if (images.empty()) return;
     std::ranges::sort(images);
-    listing_.folders.push_back({name, to_nfc(name), listing_.files.size(), std::ssize(images)});
+    const std::string_view class_name = leading_folders(name, rules_.class_depth.value_or(INT64_MAX));
+    listing_.folders.push_back({name, to_nfc(class_name), listing_.files.size(), std::ssize(images)});
     for (const std::string& image : images) listing_.files.add(image);
   }
 
@@ -76,12 +99,12 @@ class Scanner {
   }
 
   fs::path root_;
-  Loose loose_;
+  FolderRules rules_;
   std::vector<fs::path> open_;
   Listing listing_;
 };
 
-Listing list_images(const config::Path& root, Loose loose = Loose::skipped) {
+Listing list_images(const config::Path& root, const FolderRules& rules) {
   std::error_code absent;
   root.place.require(
       !fs::is_regular_file(root.path, absent),
@@ -89,41 +112,61 @@ Listing list_images(const config::Path& root, Loose loose = Loose::skipped) {
       root.path);
   Listing listing;
   try {
-    listing = Scanner(root.path, loose).take();
+    listing = Scanner(root.path, rules).take();
   } catch (const fs::filesystem_error& error) {
     root.place.fail("cannot read the folder '{}': {}", error.path1().empty() ? root.path : error.path1(),
                     error.code().message());
   }
-  root.place.require(!listing.folders.empty() || loose == Loose::skipped, "'{}' has no {} images", root.path,
-                     image_formats);
-  root.place.require(!listing.folders.empty(), "'{}' has no class folders with {} images, as in '{}'", root.path,
-                     image_formats, root.path / "cat" / "1.jpg");
+  if (listing.other_formats > 0) {
+    log_warning("Skipping {} GIF, TIFF or AVIF files in '{}', since data.all_formats is false for this run",
+                listing.other_formats, root.path);
+  }
+  if (listing.folders.empty()) {
+    root.place.require(listing.other_formats == 0, "'{}' has only GIF, TIFF or AVIF images. Set data.all_formats=true.",
+                       root.path);
+    root.place.require(!rules.keeps_loose, "'{}' has no {} images", root.path, image_formats);
+    root.place.fail("'{}' has no class folders with {} images. Each class needs a folder of its own.", root.path,
+                    image_formats);
+  }
   if (listing.skipped > 0) {
     log_warning("Skipping files that are not {} images{}: {} in all, such as '{}'", image_formats,
-                loose == Loose::kept ? "" : " in a class folder", listing.skipped, listing.first_skipped);
+                rules.keeps_loose ? "" : " in a class folder", listing.skipped, listing.first_skipped);
   }
   std::ranges::sort(listing.folders, {}, &ClassFolder::path);
   sort_classes(listing.folders, &ClassFolder::name);
   return listing;
 }
 
+Listing list_classes(const FolderOptions& options, const DataOptions& data) {
+  Listing listing =
+      list_images(options.path, {.all_formats = data.all_formats.value_or(true), .class_depth = options.class_depth});
+  std::erase_if(listing.folders, [&](const ClassFolder& one) { return is_ignored(one.name, options.ignore_labels); });
+  options.path.place.require(!listing.folders.empty(), "'{}' has only classes that ignore_labels leaves out",
+                             options.path.path);
+  sort_classes(listing.folders, &ClassFolder::name);  // without "-1" they may all be numerals
+  return listing;
+}
+
 class FolderDataset final : public ImageDataset {
  public:
   FolderDataset(const FolderOptions& options, const DatasetContext& context)
-      : ImageDataset(context.data, options.augment), root_(options.path.path), listing_(list_images(options.path)) {
-    int64_t samples = 0;
+      : ImageDataset(context.data, options.augment),
+        root_(options.path.path),
+        listing_(list_classes(options, context.data)) {
     for (ClassFolder& folder : listing_.folders) {
-      // Two folders that spell the accents of one name in different ways are one class.
+      // A class has several folders if they lie below it, or spell its accents in different ways.
       if (names_.empty() || names_.back() != folder.name) names_.emplace_back(folder.name);
       folder.label = std::ssize(names_) - 1;
-      folder.first_sample = std::exchange(samples, samples + folder.files);
+      folder.first_sample = std::exchange(samples_, samples_ + folder.files);
       fingerprint_.add(folder.name).add(folder.files);
       for (int64_t file = 0; file < folder.files; ++file) fingerprint_.add(listing_.files[folder.first_file + file]);
     }
+    warn_of_marker_label(*this, context.key);
+    if (!options.class_depth) warn_of_shared_ending(context.key);
   }
 
   std::string source() const override { return root_.string(); }
-  int64_t size() const override { return listing_.files.size(); }
+  int64_t size() const override { return samples_; }
   int64_t classes() const override { return std::ssize(names_); }
   std::string class_name(int64_t label) const override { return std::string(names_[label]); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
@@ -137,12 +180,21 @@ class FolderDataset final : public ImageDataset {
   }
 
  private:
+  void warn_of_shared_ending(const std::string& key) const {
+    const std::string ending = shared_subfolders(*this);
+    if (ending.empty()) return;
+    const std::string_view name = names_.front().substr(0, names_.front().size() - ending.size());
+    log_warning("{}: every class's name ends in {}. To name them as {}, set {}.class_depth={}.", root_, excerpt(ending),
+                excerpt(name), key, 1 + std::ranges::count(name, '/'));
+  }
+
   const ClassFolder& folder_of(int64_t index) const {
     return *std::prev(std::ranges::upper_bound(listing_.folders, index, {}, &ClassFolder::first_sample));
   }
 
   fs::path root_;
   Listing listing_;
+  int64_t samples_ = 0;
   std::vector<std::string_view> names_;  ///< By label. They lie in the listing.
   Fingerprint fingerprint_;
 };
@@ -150,7 +202,7 @@ class FolderDataset final : public ImageDataset {
 }  // namespace
 
 std::vector<ImageFile> images_in_folder(const fs::path& folder) {
-  const Listing listing = list_images({folder}, Loose::kept);
+  const Listing listing = list_images({folder}, {.keeps_loose = true});
   std::vector<ImageFile> images;
   for (const ClassFolder& one : listing.folders) {
     for (int64_t file = 0; file < one.files; ++file) {

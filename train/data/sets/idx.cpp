@@ -1,5 +1,6 @@
 // An IDX file is two zero bytes, a type, a count of axes, each axis's size, and the elements. Numbers are big-endian.
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -9,6 +10,7 @@
 #include <tessera/core/error.h>
 #include <tessera/train/data/fingerprint.h>
 #include <tessera/train/data/sets/image_dataset.h>
+#include <tessera/train/files/refusals.h>
 
 namespace tessera {
 namespace {
@@ -23,7 +25,7 @@ class IdxFile {
  public:
   explicit IdxFile(config::Path path) : path_(std::move(path)), file_(open(), gzclose) {
     const std::vector<uint8_t> magic = read(4);
-    if (magic[0] != 0 || magic[1] != 0 || magic[2] < byte_type || magic[3] == 0) refuse("it is not an IDX file");
+    if (magic[0] != 0 || magic[1] != 0 || magic[2] < byte_type || magic[3] == 0) refuse_other_form();
     type_ = magic[2];
     for (int axis = 0; axis < magic[3]; ++axis) shape_.push_back(unsigned_in(read(4), std::endian::big));
   }
@@ -42,6 +44,7 @@ class IdxFile {
       if (size > INT64_MAX / bytes) refuse(text("its shape {} is too large", shape_));
       bytes *= size;
     }
+    require_room_for(bytes);
     std::vector<uint8_t> elements = read(bytes);
     uint8_t extra = 0;  // reading past the end also makes zlib compare its checksum
     if (read_some(&extra, 1) > 0) refuse(text("it holds more than its shape {} accounts for", shape_));
@@ -67,12 +70,33 @@ class IdxFile {
     return got;
   }
 
-  /// Grows piece by piece, so that a wrong header cannot ask for more memory than the file fills.
+  [[noreturn]] void refuse_other_form() {
+    std::array<uint8_t, 512> start{};
+    gzrewind(file_.get());
+    refuse(other_form(to_letters({start.data(), static_cast<size_t>(read_some(start.data(), start.size()))}),
+                      "an IDX file"));
+  }
+
+  /// Refuses what the header promises, if the file or the memory cannot hold it.
+  void require_room_for(int64_t bytes) const {
+    constexpr int64_t best_compression = 1032;  // deflate's
+    std::error_code unknown;                    // of a pipe, whose size is then the largest number
+    const uintmax_t stored = fs::file_size(path_.path, unknown);
+    if (std::cmp_greater(bytes / (gzdirect(file_.get()) != 0 ? 1 : best_compression), stored))
+      refuse("it is cut short");
+    try {
+      require_memory_for(bytes, 1, "bytes");
+    } catch (const InputError& reason) {
+      refuse(reason.what());
+    }
+  }
+
+  /// Fills piece by piece, so that a wrong header touches no more memory than the file fills.
   std::vector<uint8_t> read(int64_t count) {
     std::vector<uint8_t> bytes;
+    bytes.reserve(count);
     while (std::ssize(bytes) < count) {
-      const int64_t piece =
-          std::min(count - std::ssize(bytes), std::clamp<int64_t>(std::ssize(bytes), 1 << 16, 1 << 26));
+      const int64_t piece = std::min<int64_t>(count - std::ssize(bytes), 1 << 20);
       bytes.resize(bytes.size() + piece);
       if (read_some(&*(bytes.end() - piece), piece) < piece) refuse("it is cut short");
     }

@@ -1,8 +1,10 @@
 #include <numeric>
 
 #include <tessera/core/log.h>
+#include <tessera/train/config/section.h>
 #include <tessera/train/data/dataset.h>
 #include <tessera/train/data/sets/labels.h>
+#include <tessera/train/data/sets/list/columns.h>
 #include <tessera/train/files/charsets.h>
 
 namespace tessera {
@@ -23,11 +25,45 @@ bool is_rounded_number(std::string_view name) {
 
 }  // namespace
 
+void describe_ignored_labels(config::Section& section, std::vector<std::string>& labels) {
+  section.key("ignore_labels", labels, "Leaves out the samples with these labels, such as `[-1]`.").operational();
+}
+
+bool is_ignored(std::string_view label, std::span<const std::string> ignored) {
+  return std::ranges::any_of(ignored, [&](const std::string& name) {
+    return name == list::without_zero_decimals(label) || to_nfc(name) == to_nfc(label);
+  });
+}
+
+void warn_of_marker_label(const Dataset& set, const std::string& key) {
+  constexpr int64_t fewest_classes = 4;  // -1, 0 and 1 are a scale
+  // Classes are sorted, and a minus comes before the digits.
+  if (set.classes() < fewest_classes || list::without_zero_decimals(set.class_name(0)) != "-1") return;
+  for (int64_t label = 1; label < set.classes(); ++label) {
+    if (!is_numeral(list::without_zero_decimals(set.class_name(label)))) return;
+  }
+  log_warning("{}: the label -1 is a class like the other {}. If it marks junk, set {}.ignore_labels=-1.", set.source(),
+              set.classes() - 1, key);
+}
+
 void TextLabels::add(std::string_view name) {
   labels_.push_back(is_ascii(name) ? names_.number_of(name) : names_.number_of(to_nfc(name)));
 }
 
 void TextLabels::add_unlabelled() { labels_.push_back(Dataset::no_label); }
+
+std::vector<int64_t> TextLabels::leave_out(std::span<const std::string> ignored) {
+  TextLabels kept;
+  std::vector<int64_t> samples;
+  for (int64_t sample = 0; sample < size(); ++sample) {
+    const bool unlabelled = labels_[sample] == Dataset::no_label;
+    if (is_ignored(unlabelled ? "-1" : names_[labels_[sample]], ignored)) continue;
+    kept.labels_.push_back(unlabelled ? labels_[sample] : kept.names_.number_of(names_[labels_[sample]]));
+    samples.push_back(sample);
+  }
+  *this = std::move(kept);
+  return samples;
+}
 
 void TextLabels::finish(const std::string& source) {
   order_.resize(classes());

@@ -163,24 +163,57 @@ TEST(Bmp, ReadsRunsMasksAndEitherDirection) {
   EXPECT_TRUE(throws<InputError>([] { decode(bmp(24, 4, {}, "")); }, "with the compression 4 is not supported"));
   EXPECT_TRUE(throws<InputError>([] { decode(bmp(24, 0, {}, "", INT32_MIN)); }, "more than data.max_pixels"));
   EXPECT_TRUE(throws<InputError>([] { decode("BMW and other makes of car"); }, "it is not a JPEG"));
-  EXPECT_TRUE(throws<InputError>([] { decode("GIF89a"); }, "it is a GIF image, not a JPEG"));
+}
+
+bool lacks_library_for(const std::string& file) {
+  return throws<InputError>([&] { decode(file); }, "this build has no");
 }
 
 TEST(Decode, GivesThePixelsThatPillowDoes) {
   int compared = 0;
   for (const std::filesystem::path& path :
        std::filesystem::directory_iterator(source_path("tests/golden/files/images"))) {
-    if (path.extension() == ".ppm") continue;
-    if (path.extension() == ".webp" && throws<InputError>([&] { read_image(path); }, "this build has no libwebp")) {
-      continue;
-    }
-    EXPECT_TRUE(alike(read_image(path), read_image(path.string() + ".ppm"), path.extension() == ".jpg" ? 1 : 0))
-        << path;
     const std::string bytes = read_file(path);
-    EXPECT_TRUE(throws<InputError>([&] { decode(bytes.substr(0, bytes.size() / 2)); }, "cut short")) << path;
+    if (path.extension() == ".ppm" || lacks_library_for(bytes)) continue;
+    const bool is_rounded = path.extension() == ".jpg" || path.extension() == ".avif" || path.filename() == "inks.tif";
+    EXPECT_TRUE(alike(decode(bytes), read_image(path.string() + ".ppm"), is_rounded ? 1 : 0)) << path;
+    EXPECT_TRUE(throws<InputError>([&] { decode(bytes, {.max_pixels = 29}); }, "more than data.max_pixels")) << path;
+    // The first half of an animation may hold all of its first frame.
+    const bool has_several = path.stem() == "animated" || path.stem() == "pages";
+    EXPECT_TRUE(throws<InputError>([&] { decode(bytes.substr(0, has_several ? 60 : bytes.size() / 2)); }, "cut short"))
+        << path;
     ++compared;
   }
   EXPECT_GE(compared, 6);
+}
+
+TEST(Gif, PlacesAnInterlacedFrameOnItsScreen) {
+  // A screen of 2 x 4 with four greys. The frame is its right column, whose rows are stored as 0, 2, 1, 3.
+  const std::string file =
+      "GIF89a\2\0\4\0\x81\0\0"
+      "\0\0\0\1\1\1\2\2\2\3\3\3"
+      ",\1\0\0\0\1\0\4\0\x40"
+      "\2\4\x1C\x43\x11\x05\0;"s;
+  if (lacks_library_for(file)) GTEST_SKIP() << "built without libgif";
+  EXPECT_TRUE(alike(with_channels(decode(file), 1), image_of(4, 2, 1, {0, 3, 0, 2, 0, 1, 0, 0})));
+}
+
+TEST(Jpeg, NeedsAllItsPixelsAndNothingAfterThem) {
+  for (const bool progressive : {false, true}) {
+    const std::string file = to_jpeg(gradient(40, 30, 3), {.progressive = progressive});
+    const std::string pixels = file.substr(0, file.size() - 2);
+    for (const std::string& tail : {""s, "\xFF"s, std::string(99, '\0'), "\xFF\xD8\xFF\xE0 more"s, "\xFF\x02 junk"s}) {
+      EXPECT_TRUE(alike(decode(pixels + tail), decode(file))) << progressive << tail;
+    }
+    for (size_t size = 4; size < pixels.size(); ++size) {
+      EXPECT_TRUE(throws<InputError>([&] { decode(pixels.substr(0, size)); }, "cut short")) << progressive << size;
+    }
+  }
+}
+
+TEST(Decode, RefusesAHeaderThatPromisesMoreThanTheMemory) {
+  EXPECT_TRUE(throws<InputError>([] { decode("P5 1000000 1000000 255\n", {.max_pixels = 1'000'000'000'000}); },
+                                 "its 1000000000000 pixels need"));
 }
 
 std::vector<std::string> one_file_of_each_format() {
@@ -211,7 +244,11 @@ TEST(Decode, NamesTheFileAndTheCause) {
   damaged[20] ^= 1;
   const std::pair<std::string, std::string> cases[] = {
       {"", "it is empty"},
-      {"<html>", "it is a web page, not a JPEG, PNG, BMP, WebP, PGM or PPM image"},
+      {"<html>", "it is a web page, not a JPEG, PNG, BMP, WebP, GIF, TIFF, AVIF, PGM or PPM image"},
+      {"\0\0\0\x18"
+       "ftypheic\0\0\0\0mif1heic"s,
+       "it is a HEIC image, not"},
+      {"\0\0\0\x0CjP  \r\n\x87\n"s, "it is a JPEG 2000 image, not"},
       {damaged, "bad PNG data"},
       {"\xFF\xD8\xFF\xD9", "bad JPEG data"},
       {"P5 0 0 255\n", "it has no pixels"},

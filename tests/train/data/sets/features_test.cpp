@@ -67,5 +67,29 @@ TEST_F(Features, NamesTheFault) {
   EXPECT_TRUE(throws<InputError>([&] { row(*open("a\nb"), 1); }, "nan.npy: row 1 has nan in column 1"));
 }
 
+TEST_F(Features, LeavesOutTheRowsOfIgnoredLabels) {
+  const DatasetPointer whole = open("a\n-1\nb");
+  for (const bool preload : {false, true}) {
+    context.data.preload = preload;
+    const DatasetPointer set = open_features({{matrix}, {folder.path() / "labels"}, {}, {"-1"}}, context);
+    EXPECT_EQ(class_names(*set), (Names{"a", "b"}));
+    ASSERT_EQ(set->size(), 2);
+    EXPECT_EQ(row(*set, 1), row(*whole, 2));
+  }
+}
+
+TEST_F(Features, RefusesMoreThanTheMemoryHoldsByTheFilesName) {
+  const auto sparse = [&](const std::string& name, const std::string& shape) {
+    const fs::path path = folder.write(name, to_npy("'|u1'", shape, ""));
+    fs::resize_file(path, fs::file_size(path) + (uintmax_t{1} << 42));
+    return path;
+  };
+  const fs::path labels = sparse("long.npy", "(4398046511104,)");
+  EXPECT_TRUE(throws<InputError>([&] { open_features({{matrix}, {labels}}, context); },
+                                 "long.npy': its 4398046511104 labels need"));
+  matrix = sparse("wide.npy", "(1, 4398046511104)");
+  EXPECT_TRUE(throws<InputError>([&] { open("a"); }, "wide.npy': its 4398046511104 numbers to a row need"));
+}
+
 }  // namespace
 }  // namespace tessera::test

@@ -96,5 +96,48 @@ TEST_F(Folder, EvaluationTakesTheTrainingLabelsByName) {
   EXPECT_EQ(sample(*subset, 0).label, 2);
 }
 
+TEST_F(Folder, FindsClassesAtAFixedDepth) {
+  for (const char* name : {"set/10/images", "set/9/images", "flat/9", "clips/a/1", "clips/a/2", "clips/b/1"})
+    add(name + "/1.pgm"s);
+  const DatasetPointer whole = open("set");
+  EXPECT_EQ(class_names(*whole), (Names{"10/images", "9/images"}));
+  EXPECT_NE(logged.find("ends in '/images'. To name them as '10', set data.train.class_depth=1."), std::string::npos)
+      << logged;
+  EXPECT_EQ(with_classes_of(whole, open("flat"))->label(0), 1);
+
+  logged.clear();
+  const auto open_shallow = [&](const std::string& name) {
+    return open_folder({.path = {at(name)}, .class_depth = 1}, grey_context(1, 1));
+  };
+  EXPECT_EQ(class_names(*open_shallow("set")), (Names{"9", "10"}));
+  const DatasetPointer clips = open_shallow("clips");
+  EXPECT_EQ(class_names(*clips), (Names{"a", "b"}));
+  EXPECT_EQ((std::vector{clips->label(0), clips->label(1), clips->label(2)}), (std::vector<int64_t>{0, 0, 1}));
+  EXPECT_EQ(logged, "");
+}
+
+TEST_F(Folder, LeavesOutIgnoredClasses) {
+  for (const int name : {-1, 2, 3, 10}) add(text("set/{}/1.pgm", name), static_cast<char>(name));
+  EXPECT_EQ(open("set")->size(), 4);
+  EXPECT_NE(logged.find("set data.train.ignore_labels=-1"), std::string::npos) << logged;
+  const DatasetPointer set = open_folder({.path = {at("set")}, .ignore_labels = {"-1"}}, grey_context(1, 1));
+  EXPECT_EQ(class_names(*set), (Names{"2", "3", "10"}));
+  ASSERT_EQ(set->size(), 3);
+  EXPECT_EQ(sample(*set, 2).input[0], 10);
+}
+
+TEST_F(Folder, TakesTheFurtherFormatsUnlessToldNotTo) {
+  add("set/a/1.pgm");
+  const uint64_t without = open("set")->fingerprint();
+  for (const char* name : {"set/a/2.GIF", "set/a/3.tif", "set/b/4.avif"}) folder.write(name, "");
+  folder.write("set/a/no extension", "GIF89a");
+  folder.write("set/a/raw.NEF", "II*\0"s);
+  EXPECT_EQ(open("set")->size(), 5);
+  DatasetContext context = grey_context(1, 1);
+  context.data.all_formats = false;
+  EXPECT_EQ(open_folder({{at("set")}}, context)->fingerprint(), without);
+  EXPECT_NE(logged.find("Skipping 4 GIF, TIFF or AVIF files"), std::string::npos) << logged;
+}
+
 }  // namespace
 }  // namespace tessera::test

@@ -74,6 +74,8 @@ TEST_F(Idx, NamesTheFileAndTheFault) {
   wrong_checksum[packed.size() - 6] ^= 1;
   const std::array<std::string, 3> cases[] = {
       {"label,pixel", three_labels, "x': it is not an IDX file"},
+      {"\x93NUMPY\1", three_labels, "x': it is a NumPy array, not an IDX file"},
+      {gzip(idx({1U << 30, 1U << 10, 1U << 10}, "\1")), three_labels, "x': it is cut short"},
       {three_images.substr(0, 20), three_labels, "x': it is cut short"},
       {packed.substr(0, packed.size() - 12), three_labels, "x': it is cut short"},
       {wrong_checksum, three_labels, "x': its gzip data is damaged"},
@@ -89,6 +91,12 @@ TEST_F(Idx, NamesTheFileAndTheFault) {
   EXPECT_TRUE(throws<InputError>([&] { open_idx({configured("absent")}, {}); },
                                  "run.yaml:3: data.train.path: cannot read 'absent': No such file"));
   EXPECT_TRUE(throws<InputError>([&] { open_idx({configured(folder.path())}, {}); }, "it is a folder"));
+}
+
+TEST_F(Idx, RefusesMoreThanTheMemoryHoldsByTheFilesName) {
+  const fs::path sparse = folder.write("huge", idx({1U << 23, 1U << 10, 1U << 10}, ""));
+  fs::resize_file(sparse, 16 + (uintmax_t{1} << 43));
+  EXPECT_TRUE(throws<InputError>([&] { open_idx({configured(sparse)}, {}); }, "huge': its 8796093022208 bytes need"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include <tessera/train/data/sets/list/list.h>
+#include <tessera/train/config/yaml.h>
+#include <tessera/train/data/sets/list/path_list.h>
 #include <tessera/train/files/charsets.h>
 
 #include "train/data/stored_sets.h"
@@ -53,6 +54,9 @@ TEST_F(List, GivesTheSameSetHoweverItWasSaved) {
            "Product photos\n" + rows("{0} {1}\n"),
            "24\nimage_name item_id status\n" + rows("{0} {1} train\n"),
            "# path label\n#images/gone.pgm x\n" + rows("{0} {1}\n# a note, on a.jpg\n"),
+           rows("# one\n# two, \"open\n#three\n  # four\n") + rows("{0},{1}\n  # \"five\n"),
+           "photo,wer,set\n# a note\n" + rows("{0},{1},train\n"),
+           "url,path,wer\n" + rows("https://example.org/{2}.jpg,{0},{1}\n"),
            ",path,label\n" + rows("{2},{0},{1}\n"),
            ",datei,wer\n" + rows("{2},{0},{1}\n"),
            "path,label,\n" + rows("{0},{1},a note\n"),
@@ -152,6 +156,10 @@ TEST_F(List, NamesTheLineAndTheCause) {
       {"path,class,label\n" + a + ",x,y", "a.csv:2: several columns could hold the labels: 2 ('class'), 3 ('label')"},
       {a + ",b.png,x", "a.csv:1: several columns hold paths"},
       {"\nshoes/0413.jpg,x", "a.csv:2: cannot open 'shoes/0413.jpg' (looked beside the list). Set data.train.root if"},
+      {"# see a.jpg\n" + a, "a.csv:2: '" + a + "' has no label beside its path"},
+      {"shoes/red one.jpg x", "a.csv:1: cannot open 'shoes/red one.jpg'"},
+      {"{\"images\": [{\"file_name\": \"a.jpg\"}]}", "a.csv: it is JSON, which is not supported"},
+      {"landmark_id,images\n1,0a 0b", "all of a class's images in one row, which is not supported"},
       {"\xEA.jpg,x", "If the name is misread, set data.train.encoding."},
   };
   for (const auto& fault : cases) EXPECT_TRUE(throws<InputError>([&] { open(fault.first); }, fault.second));
@@ -169,6 +177,88 @@ TEST_F(List, NamesTheLineAndTheCause) {
   const DatasetPointer set = open(good + "gone.png,x\n\nbad.png,x");
   EXPECT_TRUE(throws<InputError>([&] { sample(*set, 1); }, "a.csv:2: cannot open 'gone.png'"));
   EXPECT_TRUE(throws<InputError>([&] { sample(*set, 2); }, "a.csv:4: " + (folder.path() / "bad.png").string()));
+}
+
+TEST_F(List, FindsImagesByTheirIds) {
+  for (int index = 0; index < samples; ++index) {
+    folder.write(text("flat/ab{}.jpg", index), picture(index));
+    folder.write(text("nested/a/b/{}/ab{}.png", std::to_string(index)[0], index), picture(index));
+    folder.write(text("numbers/{}.jpg", index), picture(index));
+  }
+  for (const char* root : {"flat", "nested"}) {
+    const ListOptions options{.root = {folder.path() / root}};
+    for (const std::string& content : {"id,landmark_id\n" + rows("ab{2},{3}\n"), rows("{1} ab{2}\n"),
+                                       "id,landmark_id,notes\n" + rows("ab{2},{3},x\n"),
+                                       "id,url,landmark_id\n" + rows("ab{2},https://example.org/{2}.jpg,{3}\n")}) {
+      EXPECT_TRUE(holds_the_pictures(*open(content, options))) << content;
+    }
+    const DatasetPointer set = open("id,landmark_id\nab77,5\nab1,0\nab2,1\n", options);
+    ASSERT_EQ(set->size(), 3);
+    EXPECT_TRUE(throws<InputError>([&] { sample(*set, 0); }, "a.csv:2: found no image for 'ab77'"));
+  }
+  const ListOptions numbers{.root = {folder.path() / "numbers"}};
+  EXPECT_TRUE(holds_the_pictures(*open(rows("{3},{2}\n"), numbers)));
+  EXPECT_TRUE(throws<InputError>([&] { open("id,landmark_id\nab1,x", numbers); }, "Nor do its first rows have the id"));
+  folder.write("photo.jpg", picture(0));
+  EXPECT_TRUE(holds_the_pictures(*open("photo,label\n" + rows("{0},{1}\n"))));
+}
+
+TEST_F(List, SelectsRowsAndWarnsOfPartsUsedTogether) {
+  const std::string table = "label,path,split,is_query\n" + rows("{1},{0},train,\n,lost.jpg,test,0.0\nq,{0},val,1.0\n");
+  const auto select = [&](const std::string& content, const std::string& yaml) {
+    ListOptions options;
+    list::read_scalar(config::parse_yaml(yaml, {.source = "run.yaml"}), {}, options.select);
+    return open(content, options);
+  };
+  EXPECT_TRUE(holds_the_pictures(*select(table, "{split: train}")));
+  EXPECT_TRUE(holds_the_pictures(*select(rows("{0} {1} train\n{0} x query\n"), "{3: train}")));
+  EXPECT_EQ(select(table, "{Split: [Train, val]}")->size(), 2 * samples);
+  EXPECT_EQ(class_names(*select(table, "{split: [val, test], is_query: true}")), Names{"q"});
+  EXPECT_FALSE(contains(logged, "rows of all are used"));
+
+  EXPECT_TRUE(throws<InputError>([&] { select(table, "{split: trian}"); },
+                                 "has 'trian' there. The column has 'test', 'train', 'val'."));
+  EXPECT_TRUE(throws<InputError>([&] { select(table, "{fold: 1}"); }, "is 'fold', but the columns are"));
+  EXPECT_TRUE(throws<InputError>([&] { select(table, "{split: train, is_query: 1}"); }, "leave none of its 72 rows"));
+  EXPECT_TRUE(throws<InputError>([&] { select(table, "train"); }, "needs columns with their values"));
+  select(table, "{split: [train, vall]}");
+  EXPECT_TRUE(contains(logged, "has 'vall' there"));
+
+  EXPECT_EQ(open("48\nimage_name item_id evaluation_status\n" + rows("{0} {1} train\n{0} {1} query\n"))->size(), 48);
+  EXPECT_TRUE(contains(
+      logged,
+      "has 'query', 'train', and the rows of all are used. To take some, set data.train.select.evaluation_status="));
+  open(rows("{0} {1} train\n{0} {1} test\n"), {.label_column = {"2"}});
+  EXPECT_TRUE(contains(logged, "set data.train.select.3="));
+}
+
+TEST_F(List, LeavesOutIgnoredLabelsAndWarnsOfAMarker) {
+  const DatasetPointer set = open(rows("{0},{3}\nlost.jpg,-1\nlost.jpg,-1.0\n"), {.ignore_labels = {"-1"}});
+  EXPECT_TRUE(holds_the_pictures(*set));
+  EXPECT_EQ(set->fingerprint(), open(rows("{0},{3}\n"))->fingerprint());
+  open(rows("{0},-1\n{0},0\n{0},1\n"));
+  EXPECT_FALSE(contains(logged, "ignore_labels"));
+  EXPECT_EQ(open(rows("{0},{3}\n{0},-1\n"))->classes(), 13);
+  EXPECT_TRUE(contains(
+      logged, "the label -1 is a class like the other 12. If it marks junk, set data.train.ignore_labels=-1."));
+}
+
+TEST_F(List, OfPathsAloneMayHaveCommentsAndLostFiles) {
+  folder.write("#1.pgm", picture(1));
+  const auto names = [&](const std::string& content) {
+    Names found;
+    for (const ImageFile& image : list::images_on_lines({.path = {folder.write("a.txt", content)}})) {
+      found.push_back(std::filesystem::path(image.path).filename());
+    }
+    return found;
+  };
+  const std::string a = path_of(0);
+  EXPECT_EQ(names(rows("# a\n#b.jpg\n # c\n# d\n# e\n") + a + "\n# coats\n#1.pgm"), (Names{"0.pgm", "#1.pgm"}));
+  EXPECT_EQ(names("sep=,\nMy photos\npath,\nimages/lost one.pgm,\n" + a + ",\n"), (Names{"lost one.pgm", "0.pgm"}));
+  EXPECT_EQ(names("id\n07f\nimages/c00/1"), (Names{"07f", "1.pgm"}));
+  EXPECT_EQ(names("cat " + a + "\n" + a), Names{});
+  EXPECT_TRUE(
+      throws<InputError>([&] { names("# a\nimages/lost one.pgm"); }, "a.txt:2: cannot open 'images/lost one.pgm'"));
 }
 
 }  // namespace

@@ -77,6 +77,13 @@ TEST(PairList, ReadsListsAsPeopleSaveThem) {
   for (const char* content : {
            "a.jpg b/c.png 1\nb/c.png  a.jpg\t0",
            "\xEF\xBB\xBF# made by hand\r\n\r\na.jpg\tb/c.png\t1\r\nb/c.png\ta.jpg\t0\r\n",
+           "a.jpg;b/c.png;WAHR\n#later\nb/c.png;a.jpg;0,00;a note\n",
+           "no,left,right\nyes,a.jpg,b/c.png\nno,b/c.png,a.jpg\n",
+           "a.jpg b/c.png 1 0.93 Al\nb/c.png a.jpg 0 0.12 Bo\n",
+           "n,left,right,fold,Same\n0,a.jpg,b/c.png,0,TRUE\n1,b/c.png,a.jpg,1,FALSE\n",
+           "a.jpg 1\r\nb/c.png 1\r\n# others\r\nb/c.png 0\r\na.jpg 0\r\n",
+           "image,flag\na.jpg,7\nb/c.png,7\nb/c.png,0\na.jpg,0\n",
+           "1.00E+00;a.jpg\n1.00E+00;b/c.png\n0.00E+00;b/c.png\n0.00E+00;a.jpg\n",
            "1 a.jpg b/c.png\n0 b/c.png a.jpg\n",
            "first,second,same\na.jpg, b/c.png, True\n\"b/c.png\",a.jpg,False\n",
            "sep=;\nPairs for March;;\nfirst;second;same\na.jpg;b/c.png;1.0;\n;;\nb/c.png;a.jpg;0.0;\n",
@@ -98,11 +105,41 @@ TEST(PairList, NamesAFaultyLine) {
       {"a.jpg b.jpg 1\n\nmy a.jpg b.jpg 1", "pairs.txt:3: expected 'path path 0|1', but found 4 fields"},
       {"1 1\nAl 1\nAl 1 Bo 1", "pairs.txt:2: expected 'name i j' or 'name i name j', but found 'Al 1'"},
       {"10 300\nAl 1 2\n", "pairs.txt: its first line promises 6000 pairs, but it has 1"},
+      {"2 a.jpg b.jpg", "pairs.txt:1: expected 'path path 0|1', but found '2' in place"},
+      {"a.jpg 1\nb.jpg 1\nc.jpg 0", "pairs.txt:3: each pair takes two lines, but no line follows"},
+      {"a.jpg 1\nc.jpg 0\nd.jpg 0", "pairs.txt:1: this line and line 2 are a pair, but have the flags 1 and 0"},
+      {"a.jpg 1\nb.jpg", "pairs.txt:2: expected 'path 0|1', two lines to a pair"},
+      {"a.jpg,b.jpg,0,1\na.jpg,c.jpg,1,0", "several columns could say which pairs are the same: 3 ('0'), 4 ('1')"},
+      {"a,b,n,same\na.jpg,b.jpg,0,1\na.jpg,c.jpg,1,?", "pairs.txt:3: expected 0 or 1 in column 4"},
+      {"[{\"left\": \"a.jpg\"}]", "pairs.txt: it is JSON, which is not supported"},
       {"", "pairs.txt: it has no lines of"},
   };
   for (const auto& [content, message] : faults) {
     EXPECT_TRUE(throws<InputError>([&content = content] { read_pairs(content); }, message));
   }
+}
+
+TEST(PairList, MayBeginWithAnyNumberOfComments) {
+  std::string comments;
+  for (int line = 0; line < 200; ++line) comments += line % 2 == 0 ? "# a \"note\n" : "#note\n";
+  EXPECT_EQ(read_pairs(comments + "a.jpg,b.jpg,1"), "a.jpg b.jpg true; ");
+}
+
+TEST(PairList, DealsSortedPairsOfTwoLinesEvenlyAndKeepsOthersInOrder) {
+  std::string two_lines;
+  std::string one_line;
+  for (int pair = 0; pair < 50; ++pair) {
+    two_lines += text("{0}.jpg {1}\nb.jpg {1}\n", pair, pair < 20 ? 1 + pair / 2 : 0);
+    one_line += text("{}.jpg b.jpg {}\n", pair, pair < 20);
+  }
+  const PairList list = parse_pair_list(TextFile::from_bytes("pairs.txt", two_lines));
+  ASSERT_EQ(list.pairs.size(), 50);
+  for (int place = 0; place < 50; ++place) {
+    const int pair = std::stoi(list.images[list.pairs[place].first].path);
+    EXPECT_EQ(list.pairs[place].same, pair < 20);
+    EXPECT_EQ(place / 5, pair < 20 ? pair / 2 : (pair - 20) / 3) << "the fold of pair " << pair;
+  }
+  EXPECT_TRUE(is_sorted_by_kind(parse_pair_list(TextFile::from_bytes("pairs.txt", one_line)).pairs));
 }
 
 }  // namespace

@@ -27,8 +27,9 @@ uint32_t orientation(Bytes exif) {
 
 }  // namespace
 
-Image upright(Image image, Bytes exif) {
-  const uint32_t code = orientation(exif);
+Image upright(Image image, Bytes exif) { return oriented(std::move(image), orientation(exif)); }
+
+Image oriented(Image image, uint32_t code) {
   if (code < 2 || code > 8) return image;
   const bool transposed = code >= 5;
   const bool from_bottom = code == 3 || code == 4 || code == 6 || code == 7;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdio>
 #include <new>
 #include <utility>
@@ -18,7 +19,17 @@ constexpr int max_scans = 500;
 
 /// Where pixels are missing or garbled, libjpeg only warns, and guesses. Its other warnings are of harmless quirks.
 bool spoils_pixels(int code) {
-  return code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC;
+  return code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC;
+}
+
+/// Whether the scans so far have held every bit of every channel, and the last of them is read to its end.
+bool has_all_scans(const jpeg_decompress_struct& state) {
+  if (state.input_iMCU_row < state.total_iMCU_rows) return false;
+  for (int channel = 0; channel < state.num_components; ++channel) {
+    if (state.comp_info[channel].quant_table == nullptr) return false;  // its first scan sets that
+    if (state.progressive_mode != 0 && std::ranges::count(state.coef_bits[channel], 0) < DCTSIZE2) return false;
+  }
+  return true;
 }
 
 /// Owns libjpeg's state, and turns its errors into exceptions.
@@ -43,27 +54,39 @@ class Decompressor {
     if (completes(escape_, [&] { calls(&state_); })) return;
     if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();  // which is no fault of the file
     require<InputError>(state_.input_scan_number <= max_scans, "the JPEG data has more than {} scans", max_scans);
-    require<InputError>(errors_.msg_code != JWRN_JPEG_EOF, "the JPEG data is cut short");
+    require<InputError>(!ran_out_, "the JPEG data is cut short");
     char message[JMSG_LENGTH_MAX];
     errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message);
-    fail<InputError>("bad JPEG data ({})", std::string_view(message));
+    const bool unsupported = errors_.msg_code == JERR_SOF_UNSUPPORTED || errors_.msg_code == JERR_BAD_PRECISION;
+    fail<InputError>("{} ({})", unsupported ? "this kind of JPEG is not supported" : "bad JPEG data",
+                     std::string_view(message));
+  }
+
+  /// At the end of the file libjpeg makes up the closing marker, which is right if no more than that is missing.
+  /// Arithmetic coding does not show whether it is.
+  void require_all_pixels() const {
+    require<InputError>(!ran_out_ || (has_all_scans(state_) && state_.arith_code == 0), "the JPEG data is cut short");
   }
 
  private:
   static void escape(j_common_ptr state) { std::longjmp(static_cast<Decompressor*>(state->client_data)->escape_, 1); }
 
   static void on_message(j_common_ptr state, int /*level*/) {
+    if (state->err->msg_code == JWRN_JPEG_EOF) static_cast<Decompressor*>(state->client_data)->ran_out_ = true;
     if (spoils_pixels(state->err->msg_code)) escape(state);
   }
 
   static void on_progress(j_common_ptr state) {
-    if (static_cast<Decompressor*>(state->client_data)->state_.input_scan_number > max_scans) escape(state);
+    jpeg_decompress_struct& own = static_cast<Decompressor*>(state->client_data)->state_;
+    if (own.input_scan_number > max_scans) escape(state);
+    if (has_all_scans(own)) own.unread_marker = JPEG_EOI;  // whatever follows is then never looked at
   }
 
   jpeg_decompress_struct state_{};
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr monitor_{.progress_monitor = on_progress};
   std::jmp_buf escape_{};
+  bool ran_out_ = false;
 };
 
 Bytes find_exif(jpeg_saved_marker_ptr marker) {
@@ -105,6 +128,7 @@ Image decode_jpeg(Bytes bytes, const DecodeOptions& options) {
       jpeg_read_scanlines(state, &row, 1);
     }
   });
+  jpeg.require_all_pixels();
   if (jpeg->out_color_space == JCS_CMYK) image = from_inks(image);
   return upright(std::move(image), find_exif(jpeg->marker_list));
 }

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <memory>
 
 #if TESSERA_WITH_WEBP
 #include <webp/decode.h>
+#include <webp/demux.h>
 #endif
 
 #include <tessera/core/error.h>
@@ -23,26 +25,42 @@ Bytes find_exif(Bytes file) {
   return {};
 }
 
+void require_sound_webp(bool sound) { require<InputError>(sound, "the WebP data is damaged or cut short"); }
+
+Image still_image(Bytes bytes, const WebPBitstreamFeatures& features) {
+  Image image(features.height, features.width, features.has_alpha != 0 ? 4 : 3);
+  const auto decode_into = image.channels == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
+  const auto stride = static_cast<int>(image.width * image.channels);
+  require_sound_webp(decode_into(bytes.data(), bytes.size(), image.at(0), image.pixels.size(), stride) != nullptr);
+  return image;
+}
+
+Image first_frame(Bytes bytes) {
+  const WebPData data{bytes.data(), bytes.size()};
+  const std::unique_ptr<WebPAnimDecoder, void (*)(WebPAnimDecoder*)> decoder(WebPAnimDecoderNew(&data, nullptr),
+                                                                             WebPAnimDecoderDelete);
+  WebPAnimInfo animation{};
+  uint8_t* canvas = nullptr;
+  int time = 0;
+  require_sound_webp(decoder && WebPAnimDecoderGetInfo(decoder.get(), &animation) != 0 &&
+                     WebPAnimDecoderGetNext(decoder.get(), &canvas, &time) != 0);
+  Image image(animation.canvas_height, animation.canvas_width, 4);
+  std::copy_n(canvas, image.pixels.size(), image.at(0));
+  return image;
+}
+
 }  // namespace
 
 Image decode_webp(Bytes bytes, const DecodeOptions& options) {
   WebPBitstreamFeatures features{};
-  require<InputError>(WebPGetFeatures(bytes.data(), bytes.size(), &features) == VP8_STATUS_OK,
-                      "the WebP data is damaged or cut short");
-  require<InputError>(features.has_animation == 0, "it is an animated WebP, but a still image is needed");
+  require_sound_webp(WebPGetFeatures(bytes.data(), bytes.size(), &features) == VP8_STATUS_OK);
   require_usable_size(features.height, features.width, options);
-  Image image(features.height, features.width, features.has_alpha != 0 ? 4 : 3);
-  const auto decode_into = image.channels == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
-  const auto stride = static_cast<int>(image.width * image.channels);
-  require<InputError>(decode_into(bytes.data(), bytes.size(), image.at(0), image.pixels.size(), stride) != nullptr,
-                      "the WebP data is damaged or cut short");
+  Image image = features.has_animation != 0 ? first_frame(bytes) : still_image(bytes, features);
   if (image.channels == 4) image = laid_over(image, options.background);
   return upright(std::move(image), find_exif(bytes));
 }
 #else
-Image decode_webp(Bytes, const DecodeOptions&) {
-  fail<InputError>("it is WebP, and this build has no libwebp. Install libwebp-dev, and build again.");
-}
+Image decode_webp(Bytes, const DecodeOptions&) { refuse_without_library("WebP", "libwebp"); }
 #endif
 
 }  // namespace tessera::formats

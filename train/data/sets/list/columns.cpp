@@ -17,6 +17,11 @@ constexpr std::string_view usual_labels[] = {"label",    "labels",     "labelid"
                                              "classid",  "classname",  "target",  "category",  "categoryid",
                                              "identity", "identityid", "person",  "personid",  "pid",
                                              "subject",  "itemid",     "product", "productid", "sku"};
+constexpr std::string_view usual_splits[] = {
+    "split", "set",     "subset",       "partition", "evaluationstatus", "phase",
+    "usage", "isquery", "isgallery",    "istrain",   "istraining",       "istrainingimage",
+    "isval", "isvalid", "isvalidation", "istest",    "traintest",        "datasplit"};
+constexpr std::string_view usual_flags[] = {"same", "issame", "match", "ismatch", "label", "target", "flag", "genuine"};
 
 /// "Image Path", "image_path" and "# image-path" are one heading.
 std::string plain_heading(std::string_view heading) {
@@ -65,6 +70,8 @@ size_t ColumnChoice::find(const Fields& header, size_t columns) const {
 
 std::vector<size_t> path_headings(const Fields& header) { return headed(header, usual_paths); }
 std::vector<size_t> label_headings(const Fields& header) { return headed(header, usual_labels); }
+std::vector<size_t> split_headings(const Fields& header) { return headed(header, usual_splits); }
+std::vector<size_t> flag_headings(const Fields& header) { return headed(header, usual_flags); }
 
 std::string list_columns(const std::vector<size_t>& columns, const Fields& row) {
   constexpr size_t most = 12;
@@ -89,6 +96,38 @@ bool has_image_extension(std::string_view name) {
   const size_t dot = name.rfind('.');
   if (dot == std::string_view::npos || name.size() - dot > 5) return false;
   return std::ranges::find(extensions, lowercase(name.substr(dot + 1))) != std::end(extensions);
+}
+
+std::string_view without_zero_decimals(std::string_view field) {
+  const size_t mark = field.find_first_of(".,");
+  if (mark == std::string_view::npos || !to_integer(field.substr(0, mark))) return field;
+  std::string_view decimals = field.substr(mark + 1);
+  if (decimals.ends_with("e+00") || decimals.ends_with("E+00")) decimals.remove_suffix(4);  // as numpy.savetxt writes
+  return decimals.find_first_not_of('0') == std::string_view::npos ? field.substr(0, mark) : field;
+}
+
+bool is_web_address(std::string_view field) { return field.find("://") != std::string_view::npos; }
+
+std::optional<bool> to_flag(std::string_view field) {
+  constexpr std::pair<std::string_view, std::string_view> words[] = {{"1", "0"},
+                                                                     {"true", "false"},
+                                                                     {"yes", "no"},
+                                                                     {"y", "n"},
+                                                                     {"t", "f"},
+                                                                     {"same", "different"},
+                                                                     {"wahr", "falsch"},
+                                                                     {"vrai", "faux"},
+                                                                     {"verdadero", "falso"},
+                                                                     {"verdadeiro", "falso"},
+                                                                     {"vero", "falso"},
+                                                                     {"waar", "onwaar"},
+                                                                     {"prawda", "fałsz"},
+                                                                     {"истина", "ложь"}};
+  const std::string word = fold_case_nfkc(without_zero_decimals(label_in(field)));
+  for (const auto& [yes, no] : words) {
+    if (word == yes || word == no) return word == yes;
+  }
+  return std::nullopt;
 }
 
 std::string_view label_in(std::string_view field) {

@@ -27,6 +27,9 @@ struct ColumnChoice {
 /// The columns that are headed as those of paths, or of labels, usually are.
 std::vector<size_t> path_headings(const Fields& header);
 std::vector<size_t> label_headings(const Fields& header);
+/// Likewise those that say which part of a data set a row is in, and those that say whether a pair is the same.
+std::vector<size_t> split_headings(const Fields& header);
+std::vector<size_t> flag_headings(const Fields& header);
 
 /// Some columns for a message, as "2 ('brand'), 3 ('model')", with what `row` has in them.
 std::string list_columns(const std::vector<size_t>& columns, const Fields& row);
@@ -37,6 +40,14 @@ size_t only_label_column(const std::vector<size_t>& candidates, const Fields& ro
 
 /// Whether a name ends as that of an image does, in any format.
 bool has_image_extension(std::string_view name);
+
+/// "-1" for "-1.0" and "-1,00". Any other field stays as it is.
+std::string_view without_zero_decimals(std::string_view field);
+
+bool is_web_address(std::string_view field);
+
+/// Yes or no, as people and spreadsheets write it: `1`, `0.00`, `TRUE`, `FALSCH`, `yes`.
+std::optional<bool> to_flag(std::string_view field);
 
 /// The label that a field stands for: itself, unless it is `="007"` as Excel needs it, or `7.000000` as im2rec writes.
 std::string_view label_in(std::string_view field);

@@ -1,12 +1,15 @@
-// The paths are the one sure thing in a list: they end as images do, or name files that exist. So the separator is the
-// one that sets paths apart in most rows, the data begin at the first path, and what lies above is a header or a title.
+// The paths are the one sure thing in a list: they end as images do, or name files that exist, perhaps by an id. So the
+// separator is the one that sets paths apart in most rows, the data begin at the first path, and what lies above is a
+// header or a title.
 #include <algorithm>
+#include <map>
 #include <set>
 #include <span>
 
 #include <tessera/core/log.h>
 #include <tessera/train/data/sets/list/layout.h>
 #include <tessera/train/files/charsets.h>
+#include <tessera/train/files/refusals.h>
 
 namespace tessera::list {
 namespace {
@@ -20,35 +23,47 @@ struct Row {
   int number;
   std::vector<size_t> paths;  ///< The columns that hold one.
 
+  bool is_comment() const { return trimmed(line).starts_with('#') && paths.empty(); }
   bool is_data() const { return !paths.empty() && fields.size() > 1; }
   std::string_view operator[](size_t column) const {
     return column < fields.size() ? fields[column] : std::string_view();
   }
 };
 
+/// By the best evidence that the row has: an extension, a file on the disk, or else a web address.
 std::vector<size_t> paths_in(const Fields& fields, const Hints& hints) {
   std::vector<size_t> paths;
+  std::vector<size_t> addresses;
   for (size_t column = 0; column < fields.size(); ++column) {
-    if (has_image_extension(fields[column])) paths.push_back(column);
+    if (has_image_extension(fields[column])) (is_web_address(fields[column]) ? addresses : paths).push_back(column);
   }
-  for (size_t column = 0; paths.empty() && column < std::min(fields.size(), probed_columns); ++column) {
+  if (!paths.empty()) return paths;
+  for (size_t column = 0; column < std::min(fields.size(), probed_columns); ++column) {
     if (hints.exists(fields[column])) paths.push_back(column);
   }
-  return paths;
+  return paths.empty() ? addresses : paths;
 }
 
 /// The first rows, as one separator parts them.
 struct Sample {
   Sample(const TextFile& file, char separator, const Hints& hints) : separator(separator) {
     try {
-      for (RowReader reader(file, separator); rows.size() < sampled_rows && reader.next();) {
+      for (RowReader reader(file, separator); wants_more() && reader.next();) {
         Row& row = rows.emplace_back(Row{reader.fields(), reader.width(), reader.line(), reader.number()});
-        if (!row.line.starts_with("# ")) row.paths = paths_in(row.fields, hints);
+        if (!trimmed(row.line).starts_with("# ")) row.paths = paths_in(row.fields, hints);
       }
     } catch (const InputError&) {  // quotes may pair up only under the right separator
       fault = std::current_exception();
     }
     score = std::ranges::count_if(rows, &Row::is_data);
+  }
+
+  /// Rows that are mostly comments, and no data, are followed by as many again.
+  bool wants_more() const {
+    if (rows.empty() || rows.size() % sampled_rows != 0) return true;
+    const std::span last = std::span(rows).last(sampled_rows);
+    return std::ranges::none_of(last, &Row::is_data) &&
+           2 * std::ranges::count_if(last, &Row::is_comment) > std::ssize(last);
   }
 
   char separator;
@@ -72,17 +87,18 @@ Sample best_sample(const TextFile& file, const Hints& hints) {
 }
 
 [[noreturn]] void explain_absence(const TextFile& file, const Sample& sample, const Hints& hints) {
+  const std::string_view form = file.content().find_first_of("{[<") == 0 ? known_form(file.content()) : "";
+  require<InputError>(form.empty(), "{}: it is {}, which is not supported. A list has a path and a label in each row.",
+                      file.source(), form);
   if (sample.fault) std::rethrow_exception(sample.fault);
-  LineReader lines(file);
-  for (size_t count = 0; count < sampled_rows && lines.next_filled(); ++count) {
-    const std::string_view line = lines.line();
-    if (!has_image_extension(line.substr(0, line.find_last_not_of(" \t,;|\"") + 1))) continue;
-    lines.place().fail("{} has no label beside its path", excerpt(line));
+  for (const Row& row : sample.rows) {
+    const std::string_view line = row.line.substr(0, row.line.find_last_not_of(" \t,;|\"") + 1);
+    if (row.is_comment() || !has_image_extension(line)) continue;
+    config::Place{file.source(), row.number}.fail("{} has no label beside its path", excerpt(row.line));
   }
-  fail<InputError>(
-      "{}: found no row with an image's path and a label, such as 'cat/1.jpg,cat'. If the paths have no extension, set "
-      "{}.root to where they start.",
-      file.source(), hints.key);
+  fail<InputError>("{}: found no row with an image's path and a label. {}", file.source(),
+                   hints.root.empty() ? text("If it has ids, set {}.root to the folder of their images.", hints.key)
+                                      : text("Nor do its first rows have the id of an image in '{}'.", hints.root));
 }
 
 /// With blanks between the fields: where paths begin. Only the disk can tell "old photos/1.jpg" from a label and a
@@ -98,7 +114,11 @@ size_t start_of_paths(std::span<const Row> data, const Hints& hints) {
       if (hints.exists(fields[first])) return first;
     }
   }
-  return shortest;
+  // A bare name after a word with a folder in it is the end of that path.
+  const Fields& words = data.front().fields;
+  const auto has_folder = [](const std::string& word) { return word.find_first_of("/\\") != std::string::npos; };
+  const size_t first_folder = std::ranges::find_if(words, has_folder) - words.begin();
+  return first_folder < shortest && !has_folder(words[shortest]) ? first_folder : shortest;
 }
 
 class Inference {
@@ -110,6 +130,7 @@ class Inference {
     data_ = {first, sample_.rows.end()};
     layout_ = {.separator = sample_.separator, .first_line = first->number};
     if (layout_.separator == blanks) rejoin_paths();
+    if (hints_.has_ids) settle_ids();
     layout_.columns = data_.front().width;
     find_header();
     layout_.path_column = path_column();
@@ -137,15 +158,48 @@ class Inference {
     }
   }
 
+  /// A label may be some image's id too, and an id's image may be missing. So the ids are the column that finds the
+  /// most images, and the rows above the first that is found are samples if they have something like an id there.
+  void settle_ids() {
+    std::map<size_t, std::set<std::string_view>> found;
+    for (const Row& row : data_) {
+      for (const size_t column : row.paths) {
+        if (!is_web_address(row[column])) found[column].insert(row[column]);
+      }
+    }
+    std::vector<size_t> best;
+    size_t most = 0;
+    for (const auto& [column, ids] : found) {
+      if (ids.size() > most) best.clear();
+      most = std::max(most, ids.size());
+      if (ids.size() == most) best.push_back(column);
+    }
+    if (best.empty()) return;
+    const auto is_sample = [&](const Row& row) {
+      const std::string_view id = row[best.front()];
+      return row.fields.size() == data_.front().fields.size() && !row.is_comment() &&
+             id.find_first_of("0123456789") != std::string_view::npos && id.find(' ') == std::string_view::npos &&
+             path_headings(row.fields).empty() && label_headings(row.fields).empty();
+    };
+    while (!above_.empty() && is_sample(above_.back())) {
+      data_ = {&above_.back(), data_.size() + 1};
+      above_ = above_.first(above_.size() - 1);
+    }
+    data_.front().paths = best;
+    layout_.first_line = data_.front().number;
+  }
+
   /// A row with a familiar heading, or else the row above the data if it is as wide as they.
   void find_header() {
+    const auto nearest = std::find_if_not(above_.rbegin(), above_.rend(), std::mem_fn(&Row::is_comment));
     for (auto row = above_.rbegin(); row != above_.rend(); ++row) {
       const Fields& names = row->fields;
-      const bool chosen = hints_.path.named_in(names) || hints_.label.named_in(names);
+      const auto named = [&](const ColumnChoice& choice) { return choice.named_in(names); };
+      const bool chosen = named(hints_.path) || named(hints_.label) || std::ranges::any_of(hints_.selecting, named);
       const size_t familiar = path_headings(names).size() + label_headings(names).size();
       // A title such as "Product photos" is no header, though blanks make it look like one.
       const bool fits = layout_.separator != blanks
-                            ? row == above_.rbegin() || familiar > 1
+                            ? row == above_.rbegin() || row == nearest || familiar > 1
                             : names.size() == layout_.columns && (familiar > 1 || names.size() > 2);
       if (names.size() < 2 || (!chosen && (familiar == 0 || !fits))) continue;
       layout_.header = names;
@@ -153,14 +207,20 @@ class Inference {
       layout_.first_line = row->number + 1;
       return;
     }
-    if (!above_.empty() && above_.back().fields.size() > 1 && above_.back().width == layout_.columns) {
-      layout_.header = above_.back().fields;
+    for (const auto& row : {nearest, above_.rbegin()}) {
+      if (row == above_.rend() || row->fields.size() < 2 || row->width != layout_.columns) continue;
+      layout_.header = row->fields;
+      return;
     }
   }
 
   size_t path_column() const {
     if (hints_.path.name) return hints_.path.find(layout_.header, layout_.columns);
-    const std::vector<size_t>& paths = data_.front().paths;
+    std::vector<size_t> paths = data_.front().paths;
+    if (hints_.has_ids && paths.size() > 1) {
+      for (const size_t column : label_headings(layout_.header)) std::erase(paths, column);
+      if (hints_.label.name) std::erase(paths, hints_.label.find(layout_.header, layout_.columns));
+    }
     place().require(!paths.empty(), "cannot tell where the path is. Put it in quotes, or set {}.path_column.",
                     hints_.key);
     if (paths.size() == 1) return paths.front();
@@ -179,10 +239,28 @@ class Inference {
     }
     std::vector<size_t> candidates = label_headings(layout_.header);
     std::erase(candidates, layout_.path_column);
+    const ColumnChoice landmarks{"landmark_id"};
+    if (candidates.empty() && hints_.has_ids && landmarks.named_in(layout_.header)) {
+      candidates = {landmarks.find(layout_.header, layout_.columns)};
+    }
     if (candidates.empty()) candidates = other_filled_columns();
     if (candidates.size() > 1 && candidates.front() == 0 && first_column_numbers_rows()) std::erase(candidates, 0);
+    for (const size_t column : columns_of_other_use()) {
+      if (candidates.size() > 1) std::erase(candidates, column);
+    }
     place().require(!candidates.empty(), "{} has no label beside its path", excerpt(data_.front().line));
     return only_label_column(candidates, examples(), place(), hints_.key);
+  }
+
+  /// Those that choose rows, or could, and those of web addresses.
+  std::vector<size_t> columns_of_other_use() const {
+    std::vector<size_t> columns = split_headings(layout_.header);
+    for (const ColumnChoice& choice : hints_.selecting) columns.push_back(choice.find(layout_.header, layout_.columns));
+    for (size_t column = 0; column < layout_.columns; ++column) {
+      const auto has_address = [&](const Row& row) { return row.is_data() && is_web_address(row[column]); };
+      if (std::ranges::any_of(data_, has_address)) columns.insert(columns.begin(), column);
+    }
+    return columns;
   }
 
   std::vector<size_t> other_filled_columns() const {
@@ -234,7 +312,16 @@ class Inference {
 
 }  // namespace
 
+bool names_files(const TextFile& file, const Hints& hints) {
+  return std::ranges::any_of(best_sample(file, hints).rows,
+                             [](const Row& row) { return row.is_data() && !is_web_address(row[row.paths.front()]); });
+}
+
 Layout find_layout(const TextFile& file, const Hints& hints) {
+  require<InputError>(
+      !file.content().starts_with("landmark_id,images"),
+      "{}: it has all of a class's images in one row, which is not supported. A list has a row for each image.",
+      file.source());
   Layout layout = Inference(file, hints).take();
   if (hints.has_labels && (layout.columns > 2 || layout.first_line > 2)) {
     log_info("{}: paths are in column {} and labels in column {}, from line {} on", file.source(),

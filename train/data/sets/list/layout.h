@@ -27,8 +27,14 @@ struct Hints {
   ColumnChoice path;
   ColumnChoice label;
   std::function<bool(const std::string& path)> exists;
-  bool has_labels = true;  ///< If not, the column of paths stands in for theirs.
+  bool has_labels = true;               ///< If not, the column of paths stands in for theirs.
+  std::vector<ColumnChoice> selecting;  ///< The columns that choose rows.
+  std::string root;                     ///< As the config gives it, for messages.
+  bool has_ids = false;                 ///< Whether `exists` also finds images by their ids.
 };
+
+/// Whether the first rows have anything that ends as a local image does, or exists.
+bool names_files(const TextFile& file, const Hints& hints);
 
 /// Throws `InputError` if the text is no list of images, or could be read in several ways.
 Layout find_layout(const TextFile& file, const Hints& hints);

@@ -1,3 +1,4 @@
+#include <tessera/core/log.h>
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/sets/labels.h>
 #include <tessera/train/data/sets/list/list.h>
@@ -16,20 +17,18 @@ class ListDataset final : public ImageDataset {
       : ImageDataset(context.data, options.augment),
         source_(options.path.path.string()),
         key_(context.key),
-        has_labels_(labels == ListLabels::read),
+        has_labels_(labels == ListLabels::read || !options.ignore_labels.empty()),
         locator_(options.path.path, options.root.path, context.key) {
     std::error_code absent;
     options.root.place.require(options.root.empty() || std::filesystem::is_directory(options.root.path, absent),
                                "'{}' is not a folder", options.root.path);
     const TextFile file(options.path.path, {options.path.place, options.encoding.value_or(""), key_ + ".encoding"});
     encoding_guessed_ = file.guessed();
-    const auto is_file = [this](const std::string& path) { return exists(path); };
-    const list::Hints hints{key_, options.path_column, options.label_column, is_file, has_labels_};
-    const list::Layout layout = list::find_layout(file, hints);
-    for (list::SampleReader sample(file, layout, hints); sample.next();) add(sample);
+    read_rows(file, options);
     require_some_file();
     labels_.finish(source_);
     labels_.add_to(fingerprint_);
+    warn_of_marker_label(*this, key_);
   }
 
   std::string source() const override { return source_; }
@@ -78,6 +77,29 @@ class ListDataset final : public ImageDataset {
                                       misread ? text(" If the name is misread, set {}.encoding.", key_) : "");
   }
 
+  void read_rows(const TextFile& file, const ListOptions& options) {
+    const auto is_file = [this](const std::string& path) { return exists(path); };
+    list::Hints hints{key_, options.path_column, options.label_column, is_file, has_labels_};
+    for (const list::Selection::Condition& one : options.select.conditions) hints.selecting.push_back(one.column);
+    hints.root = options.root.path;
+    // Ids come last, or the heading "photo" would be a sample wherever there is a photo.jpg.
+    hints.has_ids = !list::names_files(file, hints);
+    if (hints.has_ids) locator_.look_for_ids();
+    const list::Layout layout = list::find_layout(file, hints);
+    if (!layout.has_extensions) locator_.look_for_ids();
+
+    list::RowFilter filter(options.select, layout);
+    int64_t rows = 0;
+    for (list::SampleReader sample(file, layout, hints); sample.next(); ++rows) {
+      if (filter.keeps(sample.fields()) && !is_ignored(sample.label(), options.ignore_labels)) add(sample);
+    }
+    require<InputError>(rows > 0, "{}: the list has nothing but comments", source_);
+    filter.require_values(source_);
+    require<InputError>(size() > 0, "{}: select and ignore_labels leave none of its {} rows", source_, rows);
+    if (size() < rows) log_info("{}: {} of its {} rows are used", source_, size(), rows);
+    if (has_labels_) filter.warn_of_mixed_parts(source_, key_);
+  }
+
   void add(const list::SampleReader& sample) {
     std::string path = sample.path();
     const std::string_view label = sample.label();
@@ -96,7 +118,6 @@ class ListDataset final : public ImageDataset {
 
   /// A wrong root shows at once. To look for every file would take minutes.
   void require_some_file() const {
-    require<InputError>(size() > 0, "{}: the list has nothing but comments", source_);
     for (int64_t index = 0; index < std::min(size(), probed_rows); ++index) {
       if (locator_.find(path_of(index))) return;
     }
@@ -144,6 +165,10 @@ void describe_reading(config::Section& section, ListOptions& options) {
       .locate(options.label_column.place);
   section.key("encoding", options.encoding, "Such as `cp1251` or `gbk`, if it is not Unicode or Windows-1252.")
       .operational();
+  section
+      .key("select", options.select, "Keeps the rows whose columns have these values, as in `{split: [train, val]}`.")
+      .operational();
+  describe_ignored_labels(section, options.ignore_labels);
 }
 
 }  // namespace tessera

@@ -2,7 +2,7 @@
 
 #include <tessera/train/data/options.h>
 #include <tessera/train/data/sets/folder.h>
-#include <tessera/train/data/sets/list/columns.h>
+#include <tessera/train/data/sets/list/selection.h>
 
 namespace tessera {
 
@@ -13,6 +13,8 @@ struct ListOptions {
   list::ColumnChoice label_column;
   std::optional<std::string> encoding;
   AugmentOptions augment;
+  list::Selection select;
+  std::vector<std::string> ignore_labels;
 };
 
 /// A text file with an image's path and its label in each row. Samples keep its order.

@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include <tessera/core/error.h>
+#include <tessera/train/data/sets/list/columns.h>
 #include <tessera/train/data/sets/list/locator.h>
 #include <tessera/train/files/charsets.h>
 #include <tessera/train/files/strings.h>
@@ -44,6 +45,24 @@ void Locator::learn_from(std::string path) {
 }
 
 std::optional<fs::path> Locator::find(const std::string& path) const {
+  if (std::optional<fs::path> file = find_file(path)) return file;
+  if (!has_ids_ || path.empty() || has_image_extension(path) || is_web_address(path)) return std::nullopt;
+  const size_t name = path.rfind('/') + 1;
+  std::vector<std::string> stems{path};
+  if (path.size() >= name + 3) {
+    stems.push_back(text("{}{}/{}/{}/{}", path.substr(0, name), path.substr(name, 1), path.substr(name + 1, 1),
+                         path.substr(name + 2, 1), path.substr(name)));
+  }
+  for (const char* extension : {".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".PNG", ".webp", ".tif", ".tiff", ".bmp",
+                                ".gif", ".avif", ".pgm", ".ppm"}) {
+    for (const std::string& stem : stems) {
+      if (std::optional<fs::path> file = find_file(stem + extension)) return file;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<fs::path> Locator::find_file(const std::string& path) const {
   if (is_file(resolve(path))) return resolve(path);
   if (is_ascii(path)) return std::nullopt;
   fs::path found = root_;
@@ -60,11 +79,13 @@ std::optional<fs::path> Locator::find(const std::string& path) const {
 }
 
 std::string Locator::explain_absence(const std::string& path) const {
-  const std::string problem = "cannot open " + excerpt(path);
-  if (path.find("://") != std::string::npos) return problem + ": it is a web address. Download the images first.";
+  const bool is_id = has_ids_ && !has_image_extension(path) && !is_web_address(path);
+  const std::string problem = (is_id ? "found no image for " : "cannot open ") + excerpt(path);
+  if (is_web_address(path)) return problem + ": it is a web address. Download the images first.";
   if (!is_absolute(path) && is_file(path)) {
     return text("{} (it is in the working folder). Set {}.root=.", problem, key_);
   }
+  if (root_given_ && is_absolute(path)) return text("{} (nor is its end found in '{}')", problem, root_);
   if (root_given_) return text("{} (looked in '{}')", problem, root_);
   return text("{}{}. Set {}.root if the images lie elsewhere.", problem,
               is_absolute(path) ? "" : " (looked beside the list)", key_);

@@ -17,6 +17,10 @@ class Locator {
   /// If `root` was given and `path` is absolute on another machine, notes which leading folders to drop from now on.
   void learn_from(std::string path);
 
+  /// From now on a path that names no file is an id: "abcd" stands for abcd.jpg or a/b/c/abcd.jpg, or
+  /// for the same in another format.
+  void look_for_ids() { has_ids_ = true; }
+
   /// Where a localized path points.
   std::filesystem::path resolve(const std::string& path) const { return root_ / path; }
   /// The file, if it exists with the accents of each name spelled in either way.
@@ -25,10 +29,13 @@ class Locator {
   std::string explain_absence(const std::string& path) const;
 
  private:
+  std::optional<std::filesystem::path> find_file(const std::string& path) const;
+
   std::filesystem::path root_;
   bool root_given_;
   std::string key_;
   std::string foreign_start_;
+  bool has_ids_ = false;
 };
 
 }  // namespace tessera::list

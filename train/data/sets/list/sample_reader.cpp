@@ -25,7 +25,7 @@ bool SampleReader::next() {
 
 /// A label or a file's name may begin with '#' too, and without paths nothing tells the two apart.
 bool SampleReader::is_comment() const {
-  if (!layout_.has_paths || !row_.line().starts_with('#')) return false;
+  if (!layout_.has_paths || !trimmed(row_.line()).starts_with('#')) return false;
   return row_.line().starts_with("# ") || layout_.path_column >= fields_.size() ||
          !hints_.exists(fields_[layout_.path_column]);
 }

@@ -15,6 +15,7 @@ class SampleReader {
   bool next();
 
   int line() const { return row_.number(); }
+  const Fields& fields() const { return fields_; }
   const std::string& path() const;
   std::string_view label() const;
 

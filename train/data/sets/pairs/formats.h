@@ -41,7 +41,11 @@ struct PairList {
   bool lfw = false;  ///< The paths were made from names and numbers, and their ".jpg" is a guess.
 };
 
-/// From LFW's `pairs.txt`, or lines of `path path 0|1`. Throws `InputError`, which names the line.
+/// Whether all pairs of one kind come before those of the other.
+bool is_sorted_by_kind(std::span<const ImagePair> pairs);
+
+/// From LFW's `pairs.txt`, lines of `path path 0|1`, or two lines of `path 0|1` to a pair, as CALFW and CPLFW have.
+/// If the last has all pairs of one kind first, they are dealt evenly. Throws `InputError`, which names the line.
 PairList parse_pair_list(const TextFile& file);
 
 }  // namespace tessera

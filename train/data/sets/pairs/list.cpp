@@ -1,16 +1,19 @@
 #include <algorithm>
+#include <climits>
 #include <unordered_map>
 
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/data/sets/list/columns.h>
 #include <tessera/train/data/sets/pairs/formats.h>
 #include <tessera/train/files/charsets.h>
+#include <tessera/train/files/refusals.h>
 #include <tessera/train/files/rows.h>
 
 namespace tessera {
 namespace {
 
 using list::Fields;
+using list::to_flag;
 
 struct NamedPair {
   std::string first;
@@ -19,42 +22,98 @@ struct NamedPair {
   bool lfw;
 };
 
-std::optional<bool> to_flag(const std::string& field) {
-  const std::string word = lowercase(field);
-  if (word == "1" || word == "1.0" || word == "true") return true;
-  if (word == "0" || word == "0.0" || word == "false") return false;
-  return std::nullopt;
+std::vector<size_t> image_columns(const Fields& fields) {
+  std::vector<size_t> columns;
+  for (size_t column = 0; column < fields.size(); ++column) {
+    if (list::has_image_extension(fields[column])) columns.push_back(column);
+  }
+  return columns;
 }
 
+/// Of a row in LFW's form, or of two paths and a flag. Notes may follow those.
 std::optional<NamedPair> to_pair(const Fields& fields) {
-  if (fields.size() < 3 || fields.size() > 4 || std::ranges::count(fields, "") > 0) return std::nullopt;
+  if (fields.size() < 3 || std::count(fields.begin(), fields.begin() + 3, "") > 0) return std::nullopt;
+  const size_t images = image_columns(fields).size();
   const std::optional<int64_t> first = to_integer(fields[1]);
   const std::optional<int64_t> second = to_integer(fields.back());
-  if (first && second) {
+  if (first && second && fields.size() <= 4 && images == 0) {
     const auto path = [](const std::string& name, int64_t number) { return text("{0}/{0}_{1:04}.jpg", name, number); };
     const bool same = fields.size() == 3;
     return NamedPair{path(fields[0], *first), path(fields[same ? 0 : 2], *second), same, true};
   }
-  if (fields.size() != 3) return std::nullopt;
-  if (const std::optional<bool> same = to_flag(fields[2])) return NamedPair{fields[0], fields[1], *same, false};
-  if (const std::optional<bool> same = to_flag(fields[0])) return NamedPair{fields[1], fields[2], *same, false};
+  for (const auto& [flag, path] : {std::pair(2, 0), {0, 1}}) {
+    const bool has_images = list::has_image_extension(fields[path]) && list::has_image_extension(fields[path + 1]);
+    // "same", "y" and "no" also head columns.
+    const bool is_plain = is_numeral(fields[flag].substr(0, 1)) || lowercase(fields[flag]) == "true" ||
+                          lowercase(fields[flag]) == "false";
+    const std::optional<bool> same = to_flag(fields[flag]);
+    if (same && (has_images || (is_plain && fields.size() == 3)))
+      return NamedPair{fields[path], fields[path + 1], *same, false};
+  }
   return std::nullopt;
 }
 
-/// The one that makes a pair of the earliest line.
-char separator_of(const TextFile& file) {
-  constexpr int lines_to_try = 20;
-  std::pair best(lines_to_try + 1, blanks);
-  for (const char separator : {'\t', ',', ';', blanks}) {
+/// A row that has one image of a pair.
+struct HalfPair {
+  std::string path;
+  int64_t flag;  ///< 0 for two people. For the same, CALFW has the number of the fold in place of 1.
+};
+
+std::optional<HalfPair> to_half(const Fields& fields) {
+  const std::vector<size_t> images = image_columns(fields);
+  if (fields.size() < 2 || images.size() != 1 || (images.front() > 0 && fields.size() > 2)) return std::nullopt;
+  const std::string& path = fields[images.front()];
+  const std::string& flag = fields[1 - images.front()];
+  if (const std::optional<bool> same = to_flag(flag)) return HalfPair{path, *same ? 1 : 0};
+  const int64_t fold = to_integer(list::without_zero_decimals(flag)).value_or(0);
+  return 1 <= fold && fold <= verification_folds ? std::optional(HalfPair{path, fold}) : std::nullopt;
+}
+
+/// Two images, and more than a flag beside them. Where blanks separate, a word before an image may be part of its path.
+bool is_table_row(const Fields& fields, char separator) {
+  const std::vector<size_t> images = image_columns(fields);
+  if (fields.size() <= 3 || images.size() != 2) return false;
+  return separator != blanks ||
+         std::all_of(fields.begin(), fields.begin() + static_cast<int64_t>(images[1]), [](const std::string& field) {
+           return list::has_image_extension(field) || is_numeral(field) || to_flag(field);
+         });
+}
+
+/// A file's name may begin with '#' too.
+bool is_comment(const RowReader& row) {
+  const std::string_view line = trimmed(row.line());
+  return line.starts_with("# ") || (line.starts_with('#') && !list::has_image_extension(row.fields().front()));
+}
+
+/// How a file is laid out, as its first pair shows. Where that can be read in several ways, the least counts.
+struct PairLayout {
+  enum class Form { plain, table, two_lines };
+
+  int first_line = INT_MAX;
+  Form form = Form::plain;
+  char separator = blanks;
+};
+
+PairLayout layout_of(const TextFile& file) {
+  using enum PairLayout::Form;
+  constexpr int rows_to_try = 50;
+  PairLayout best;
+  for (const char separator : {'\t', ',', ';', blanks, '|'}) {
     try {
-      for (RowReader rows(file, separator); rows.next() && rows.number() < best.first;) {
-        if (to_pair(rows.fields())) best = {rows.number(), separator};
+      int tried = 0;
+      for (RowReader row(file, separator); tried < rows_to_try && row.next() && row.number() <= best.first_line;) {
+        if (is_comment(row)) continue;
+        ++tried;
+        const Fields& fields = row.fields();
+        const PairLayout::Form form = is_table_row(fields, separator) ? table : to_pair(fields) ? plain : two_lines;
+        if (form == two_lines && !to_half(fields)) continue;
+        if (row.number() < best.first_line || form < best.form) best = {row.number(), form, separator};
       }
     } catch (const InputError&) {
       continue;  // quotes that make no sense with this one
     }
   }
-  return best.second;
+  return best;
 }
 
 /// The pairs that LFW's first line, `folds pairs_per_fold` or just `pairs`, promises: so many of each kind.
@@ -71,47 +130,162 @@ std::optional<int64_t> promised_pairs(const Fields& fields) {
 
 /// A title or the names of columns, as opposed to a faulty pair, which has a number or the name of an image.
 bool is_heading(const Fields& fields) {
-  return std::ranges::none_of(fields, list::has_image_extension) && (fields.size() < 2 || !to_integer(fields[1]));
+  return image_columns(fields).empty() && (fields.size() < 2 || !to_integer(fields[1]));
 }
 
 std::string fault_in(const Fields& fields) {
-  if (fields.size() > 3) return text("{} fields. Drop the others, or put a path with spaces in quotes.", fields.size());
-  if (fields.size() < 3 || std::ranges::count(fields, "") > 0) {
+  const bool begins_with_paths = fields.size() > 2 && image_columns(fields) == std::vector<size_t>{0, 1};
+  if (fields.size() > 3 && !begins_with_paths)
+    return text("{} fields. Put a path with spaces in quotes.", fields.size());
+  if (fields.size() < 3 || std::count(fields.begin(), fields.begin() + 3, "") > 0) {
     return "a field missing in " + excerpt(config::join(fields));
   }
-  return text("{} in place of 0 or 1", excerpt(fields[2]));
+  const bool flag_is_first = image_columns(fields) == std::vector<size_t>{1, 2};
+  return text("{} in place of 0 or 1", excerpt(fields[flag_is_first ? 0 : 2]));
 }
+
+/// Spreads both kinds evenly and keeps the order of each, so that the nth fold has the nth tenth of either.
+void deal_evenly(std::vector<ImagePair>& pairs) {
+  const int64_t count = std::ssize(pairs);
+  const int64_t leading = std::ranges::count(pairs, pairs.front().same, &ImagePair::same);
+  std::vector<ImagePair> dealt;
+  for (int64_t place = 0, taken = 0; place < count; ++place) {
+    const bool is_behind = taken * count < (place + 1) * leading;
+    dealt.push_back(is_behind ? pairs[taken++] : pairs[leading + place - taken]);
+  }
+  pairs = std::move(dealt);
+}
+
+class PairReader {
+ public:
+  explicit PairReader(const TextFile& file) : layout_(layout_of(file)), row_(file, layout_.separator) {
+    const config::Place whole{file.source()};
+    const std::string_view form = layout_.first_line == INT_MAX ? known_form(file.content()) : "";
+    whole.require(form.empty(), "it is {}, which is not supported. A list of pairs has lines of 'path path 0|1'.",
+                  form);
+    if (layout_.form == PairLayout::Form::plain) read_plain();
+    if (layout_.form == PairLayout::Form::table) read_table();
+    if (layout_.form == PairLayout::Form::two_lines) read_two_lines();
+    whole.require(!list_.pairs.empty(),
+                  "it has no lines of 'path path 0|1', or of LFW's 'name i j' and 'name i name j'");
+    whole.require(!list_.lfw || promised_.value_or(list_.pairs.size()) == std::ssize(list_.pairs),
+                  "its first line promises {} pairs, but it has {}", promised_.value_or(0), list_.pairs.size());
+  }
+
+  PairList take() { return std::move(list_); }
+
+ private:
+  /// Moves to the next row that should hold a pair, or half of one.
+  bool next() {
+    while (row_.next()) {
+      const Fields& fields = row_.fields();
+      if (is_comment(row_) || fields == header_) continue;  // joined lists repeat it
+      if (row_.number() >= layout_.first_line || (layout_.first_line == INT_MAX && to_pair(fields))) return true;
+      if (!promised_ && promised_pairs(fields)) {
+        promised_ = promised_pairs(fields);
+      } else if (is_heading(fields)) {
+        header_ = fields;
+      } else {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  int64_t number_of(const std::string& path) {
+    const auto [entry, fresh] = numbers_.try_emplace(path, std::ssize(list_.images));
+    if (fresh) list_.images.push_back({path, row_.number()});
+    return entry->second;
+  }
+
+  void read_plain() {
+    while (next()) {
+      const std::optional<NamedPair> pair = to_pair(row_.fields());
+      if (!pair && (list_.lfw || (promised_ && image_columns(row_.fields()).empty()))) {
+        row_.place().fail("expected 'name i j' or 'name i name j', but found {}", excerpt(row_.line()));
+      }
+      if (!pair) row_.place().fail("expected 'path path 0|1', but found {}", fault_in(row_.fields()));
+      layout_.first_line = std::min(layout_.first_line, row_.number());
+      list_.pairs.push_back({number_of(pair->first), number_of(pair->second), pair->same});
+      list_.lfw = list_.lfw || pair->lfw;
+    }
+  }
+
+  void read_table() {
+    struct Row {
+      Fields fields;
+      int line;
+    };
+    std::vector<Row> rows;
+    while (next()) {
+      const Fields& fields = row_.fields();
+      const std::vector<size_t> images = image_columns(fields);
+      if (images.size() != 2) row_.place().fail("expected the paths of two images, but found {}", excerpt(row_.line()));
+      list_.pairs.push_back({number_of(fields[images[0]]), number_of(fields[images[1]])});
+      rows.push_back({fields, row_.number()});
+    }
+    const auto flag_in = [](const Row& row, size_t column) {
+      return column < row.fields.size() ? to_flag(row.fields[column]) : std::nullopt;
+    };
+    // A column of flags has both kinds, and hardly anything else: a slip in it is then blamed on its own line.
+    std::vector<size_t> candidates;
+    for (size_t column = 0; column < rows.front().fields.size(); ++column) {
+      const auto count = [&](bool flag) {
+        return std::ranges::count_if(rows, [&](const Row& row) { return flag_in(row, column) == flag; });
+      };
+      const int64_t same = count(true);
+      const int64_t different = count(false);
+      if (same > 0 && different > 0 && 4 * (same + different) >= 3 * std::ssize(rows)) candidates.push_back(column);
+    }
+    if (list::flag_headings(header_).size() == 1) candidates = list::flag_headings(header_);
+    const config::Place whole{row_.place().source};
+    whole.require(!candidates.empty(), "no column has both 1 for the same and 0 for different pairs");
+    whole.require(candidates.size() == 1,
+                  "several columns could say which pairs are the same: {}. Give just one the heading 'same'.",
+                  list::list_columns(candidates, header_.empty() ? rows.front().fields : header_));
+    for (size_t pair = 0; pair < rows.size(); ++pair) {
+      const std::optional<bool> same = flag_in(rows[pair], candidates.front());
+      if (!same)
+        config::Place{whole.source, rows[pair].line}.fail("expected 0 or 1 in column {}", candidates.front() + 1);
+      list_.pairs[pair].same = *same;
+    }
+  }
+
+  /// The image of this row, and its flag.
+  std::pair<int64_t, int64_t> read_half() {
+    const std::optional<HalfPair> half = to_half(row_.fields());
+    if (!half) row_.place().fail("expected 'path 0|1', two lines to a pair, but found {}", excerpt(row_.line()));
+    return {number_of(half->path), half->flag};
+  }
+
+  void read_two_lines() {
+    while (next()) {
+      const config::Place place = row_.place();
+      const auto [first, flag] = read_half();
+      place.require(next(), "each pair takes two lines, but no line follows this one");
+      const auto [second, other_flag] = read_half();
+      place.require(flag == other_flag, "this line and line {} are a pair, but have the flags {} and {}", row_.number(),
+                    flag, other_flag);
+      list_.pairs.push_back({first, second, flag > 0});
+    }
+    if (is_sorted_by_kind(list_.pairs)) deal_evenly(list_.pairs);
+  }
+
+  PairLayout layout_;
+  RowReader row_;
+  Fields header_;
+  std::optional<int64_t> promised_;
+  std::unordered_map<std::string, int64_t> numbers_;
+  PairList list_;
+};
 
 }  // namespace
 
-PairList parse_pair_list(const TextFile& file) {
-  PairList list;
-  std::unordered_map<std::string, int64_t> numbers;
-  std::optional<int64_t> promised;
-  for (RowReader rows(file, separator_of(file)); rows.next();) {
-    const auto number_of = [&](const std::string& path) {
-      const auto [entry, fresh] = numbers.try_emplace(path, std::ssize(list.images));
-      if (fresh) list.images.push_back({path, rows.number()});
-      return entry->second;
-    };
-    const Fields& fields = rows.fields();
-    if (trimmed(rows.line()).starts_with("# ")) continue;
-    if (const std::optional<NamedPair> pair = to_pair(fields)) {
-      list.pairs.push_back({number_of(pair->first), number_of(pair->second), pair->same});
-      list.lfw = list.lfw || pair->lfw;
-    } else if (list.pairs.empty() && !promised && promised_pairs(fields)) {
-      promised = promised_pairs(fields);
-    } else if (!list.pairs.empty() || !is_heading(fields)) {
-      rows.place().require(!list.lfw && !promised, "expected 'name i j' or 'name i name j', but found {}",
-                           excerpt(rows.line()));
-      rows.place().fail("expected 'path path 0|1', but found {}", fault_in(fields));
-    }
-  }
-  const config::Place whole{file.source()};
-  whole.require(!list.pairs.empty(), "it has no lines of 'path path 0|1', or of LFW's 'name i j' and 'name i name j'");
-  whole.require(!list.lfw || promised.value_or(list.pairs.size()) == std::ssize(list.pairs),
-                "its first line promises {} pairs, but it has {}", promised.value_or(0), list.pairs.size());
-  return list;
+bool is_sorted_by_kind(std::span<const ImagePair> pairs) {
+  return !pairs.empty() &&
+         std::ranges::is_partitioned(pairs, [&](const ImagePair& pair) { return pair.same == pairs.front().same; });
 }
+
+PairList parse_pair_list(const TextFile& file) { return PairReader(file).take(); }
 
 }  // namespace tessera

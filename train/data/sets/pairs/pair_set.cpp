@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <tessera/core/log.h>
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/fingerprint.h>
 #include <tessera/train/data/sets/list/locator.h>
@@ -69,7 +70,10 @@ class ListedPairs final : public PairSet {
       locator.localize(path);
       std::optional<fs::path> file = locator.find(path);
       if (!file && list_.lfw) file = locator.find(fs::path(path).replace_extension(".png"));  // as aligned copies are
-      if (!file) config::Place{path_, line}.fail("{}", locator.explain_absence(path));
+      if (!file) {
+        config::Place{path_, line}.fail("{}{}", list_.lfw ? "read as LFW's names and numbers: " : "",
+                                        locator.explain_absence(path));
+      }
       path = *file;
     }
   }
@@ -102,7 +106,9 @@ std::shared_ptr<PairSet> read_pairs(const PairsOptions& options, const DatasetCo
 }  // namespace
 
 void describe(config::Section& section, PairsOptions& options) {
-  section.key("path", options.path, "An InsightFace `.bin`, LFW's `pairs.txt`, or lines of two paths and 0 or 1.")
+  section
+      .key("path", options.path,
+           "An InsightFace `.bin`, LFW's `pairs.txt`, CALFW's and CPLFW's, or lines of two paths and 0 or 1.")
       .required()
       .operational();
   section.key("root", options.root, "Where a list's images lie. By default, beside it.").operational();
@@ -117,6 +123,10 @@ DatasetPointer open_pairs(const PairsOptions& options, const DatasetContext& con
   place.require(count >= verification_folds && 0 < same && same < count,
                 "'{}' has {} same and {} different pairs, but verification needs both kinds, and {} in all",
                 set->source(), same, count - same, verification_folds);
+  if (is_sorted_by_kind(set->pairs())) {
+    log_warning("{}: all its {} pairs come first, so most folds of `accuracy` have only one kind. Mix them.",
+                set->source(), set->pairs().front().same ? "same" : "different");
+  }
   return set;
 }
 

@@ -5,6 +5,7 @@
 #include <tessera/core/error.h>
 #include <tessera/train/data/sets/pairs/pickle.h>
 #include <tessera/train/files/bytes.h>
+#include <tessera/train/files/refusals.h>
 
 namespace tessera {
 namespace {
@@ -60,7 +61,7 @@ class Machine {
   Machine(std::string_view bytes, std::deque<Object>& objects) : rest_(bytes), size_(bytes.size()), objects_(objects) {}
 
   const Object* run() {
-    require<InputError>(rest_.starts_with('\x80'), "it is not a pickle of protocol 2 or later");
+    require<InputError>(rest_.starts_with('\x80'), "{}", other_form(rest_, "a pickle of protocol 2 or later"));
     for (Code code = next_code(); code != Code::stop; code = next_code()) obey(code);
     return pop();
   }
