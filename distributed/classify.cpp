@@ -51,7 +51,8 @@ Classification distributed_classify(const Tensor& features, const Tensor& labels
   const Tensor all_features = gather_features(features, group);
   const Tensor all_labels = group.all_gather(labels);
   const auto gather = [&](const Tensor& statistics) { return group.all_gather(statistics); };
-  const ShardLoss found = shard_loss(all_features, all_labels, own, options, {gather, request.sampling});
+  const SampleMargins margins = request.margins ? request.margins(all_features.detach(), all_labels) : SampleMargins{};
+  const ShardLoss found = shard_loss(all_features, all_labels, own, options, {gather, request.sampling, margins});
 
   Classification result{found.loss, own_rows(found.sample_losses, group), found.correct, found.counted};
   result.shard_label = shard_index(all_labels, own.classes, group.size(), group.rank());
@@ -74,9 +75,9 @@ TopK distributed_predict(const Tensor& features, int64_t k, const ClassShard& sh
   // Each shard's best, made up to k, go to the rank that has the sample: it alone adds something that is not zero.
   const auto candidates = [&](const Tensor& found, double filler) {
     const Tensor all = zeros({found.size(0), group.size() * k}, found.options());
-    const Tensor place = slice(all, 1, group.rank() * k, (group.rank() + 1) * k);
-    place.fill(filler);
-    slice(place, 1, 0, found.size(1)).copy_from(found);
+    const Tensor own_columns = slice(all, 1, group.rank() * k, (group.rank() + 1) * k);
+    own_columns.fill(filler);
+    slice(own_columns, 1, 0, found.size(1)).copy_from(found);
     return group.reduce_scatter(all);
   };
   const TopK merged = topk(candidates(best.values, -std::numeric_limits<double>::infinity()), k);
@@ -119,15 +120,17 @@ Classification softmax_with_cross_entropy(const Tensor& shard_logit, const Tenso
 
   const Tensor shifted = logits - group.all_reduce(max(logits, {1}, true), ReduceOp::max);
   const Tensor powers = exp(shifted);
-  const Tensor sums = group.all_reduce(concatenate({sum(powers, {1}, true), sum(where(at_label, shifted, 0), {1}, true),
-                                                    sum(at_label, {1}, true).to(logits.dtype())},
-                                                   1));
+  const Tensor sums = group.all_reduce(
+      concatenate({sum(powers, {1}, true), sum(where(at_label, shifted, 0), {1}, true),
+                   sum(at_label, {1}, true).to(logits.dtype()), sum(shifted == 0, {1}, true).to(logits.dtype())},
+                  1));
   const Tensor total = slice(sums, 1, 0, 1);
   const Tensor label_logit = slice(sums, 1, 1, 2);
   const Tensor valid = slice(sums, 1, 2, 3) > 0;
+  const Tensor has_one_best = slice(sums, 1, 3, 4) == 1;
 
   Classification result{.sample_losses = squeeze(where(valid, log(total) - label_logit, 0), 1),
-                        .correct = sum(valid & (label_logit == 0)),
+                        .correct = sum(valid & has_one_best & (label_logit == 0)),
                         .counted = sum(valid),
                         .shard_logit = shard_logit.detach(),
                         .shard_prob = powers / total,

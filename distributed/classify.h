@@ -17,7 +17,7 @@ namespace tessera {
 struct Classification {
   Tensor loss;           ///< The mean over the valid labels of the global batch, or 0 if there are none.
   Tensor sample_losses;  ///< For this rank's samples; 0 where the label is ignored.
-  Tensor correct;        ///< One int64: the samples of the global batch whose label scores best, without the margin.
+  Tensor correct;        ///< One int64: the samples of the global batch whose label alone scores best, without margin.
   Tensor counted;        ///< One int64: the valid labels of the global batch.
 
   Tensor shard_logit;     ///< On request: [global batch, shard_dim], with the margin.
@@ -35,6 +35,8 @@ struct ShardOutputs {
 struct ClassifyRequest {
   Sampling sampling;
   ShardOutputs outputs;
+  /// Optional. Gives the margins of the global batch, from its features and its labels.
+  std::function<SampleMargins(const Tensor& features, const Tensor& labels)> margins;
 };
 
 /// Softmax cross-entropy of `features` [b, ...] with int64 `labels` [b], of which -1 is ignored.

@@ -74,6 +74,7 @@ void Module::move_buffers(TensorOptions compute) {
   for (const auto& [name, buffer] : buffers_) {
     *buffer = buffer->to(compute.device).to(is_floating(buffer->dtype()) ? wide(compute.dtype) : buffer->dtype());
   }
+  for (Tensor* buffer : unsaved_buffers_) *buffer = buffer->to(compute.device);
   for (const auto& [name, child] : children_) child->move_buffers(compute);
 }
 

@@ -51,6 +51,9 @@ class Module {
   Parameter add_parameter(std::string name, const Tensor& initial, ParameterOptions options = {});
   /// `buffer` is a member of this module, which `to` replaces.
   void add_buffer(std::string name, Tensor& buffer);
+  /// The same for a tensor that follows from the options or the step, and so is no part of the state. It keeps
+  /// its type.
+  void add_unsaved_buffer(Tensor& buffer) { unsaved_buffers_.push_back(&buffer); }
 
   template <class Child>
   Child& add_module(std::string name, std::shared_ptr<Child> child) {
@@ -68,6 +71,7 @@ class Module {
 
   std::vector<NamedParameter> parameters_;
   std::vector<std::pair<std::string, Tensor*>> buffers_;
+  std::vector<Tensor*> unsaved_buffers_;
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> children_;
   TensorOptions compute_;
   bool training_ = true;

@@ -1,8 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <set>
 
 #include <tessera/nn/optimizer.h>
-#include <tessera/ops/checks.h>
 #include <tessera/ops/margin/update.h>
 #include <tessera/ops/ops.h>
 
@@ -36,6 +36,21 @@ UpdateRule rule_of(const AdamWOptions& options) {
           .eps = options.eps};
 }
 
+UpdateRule rule_of(const ParameterGroup& group, UpdateRule rule) {
+  rule.lr_scale = group.lr_scale;
+  rule.weight_decay = group.weight_decay.value_or(rule.weight_decay);
+  rule.momentum = group.momentum.value_or(rule.momentum);
+  require_not_negative("lr_scale", rule.lr_scale);
+  require_not_negative("weight_decay", rule.weight_decay);
+  if (group.momentum) require_share("a group's momentum", rule.momentum);
+  return rule;
+}
+
+/// The type and the device in which a parameter is updated.
+TensorOptions update_options(const Parameter& parameter) {
+  return {wide(parameter.master().dtype()), parameter.master().device()};
+}
+
 Tensor clipping_factor(const Tensor& norm, double max_norm) { return minimum(max_norm / (norm + 1e-6), 1); }
 
 }  // namespace
@@ -45,19 +60,18 @@ Optimizer::Optimizer(std::vector<ParameterGroup> groups, UpdateRule rule, double
   std::set<const Tensor*> masters;
   std::set<std::string> names;
   for (ParameterGroup& group : groups) {
-    UpdateRule own = rule;
-    own.lr_scale = group.lr_scale;
-    own.weight_decay = group.weight_decay.value_or(rule.weight_decay);
-    require_not_negative("lr_scale", own.lr_scale);
-    require_not_negative("weight_decay", own.weight_decay);
+    const UpdateRule own = rule_of(group, rule);
     for (NamedParameter& named : group.parameters) {
       const Tensor& master = named.parameter.master();
       require(masters.insert(&master).second && names.insert(named.name).second,
               "optimizer: the parameter '{}' is given twice", named.name);
-      if (!slots_.empty()) require_alike("optimizer", slots_.front().named.parameter.master(), master);
+      const Parameter& earliest = slots_.empty() ? named.parameter : slots_.front().named.parameter;
+      const auto [dtype, device] = update_options(earliest);
+      require(wide(master.dtype()) == dtype && master.device() == device,
+              "optimizer: needs one type and one device, but got {} and {}", earliest.master(), master);
       slots_.push_back({.named = std::move(named),
                         .rule = own,
-                        .first = adamw || rule.momentum > 0 ? zeros_like(master) : Tensor{},
+                        .first = adamw || own.momentum > 0 ? zeros_like(master) : Tensor{},
                         .second = adamw ? zeros_like(master) : Tensor{},
                         .steps = adamw ? zeros({}, {DType::int64, master.device()}) : Tensor{}});
     }
@@ -95,14 +109,22 @@ UpdateTarget Optimizer::target(const Slot& slot) const {
           slot.second,
           slot.steps,
           slot.rule,
-          parameter.options().copy == ComputeCopy::unit_rows};
+          parameter.options().copy == ComputeCopy::unit_rows,
+          parameter.origin().seed,
+          parameter.origin().first_row};
+}
+
+Tensor Optimizer::over_shards(Tensor check) const {
+  const auto ranks = [](const Slot& slot) { return slot.named.parameter.origin().group.size(); };
+  const Slot& widest = *std::ranges::max_element(slots_, {}, ranks);
+  return ranks(widest) > 1 ? widest.named.parameter.origin().group.all_reduce(check) : std::move(check);
 }
 
 void Optimizer::step() {
   const NoGrad no_grad;
   std::vector<UpdateTarget> dense;
   std::vector<UpdateTarget> dense_shards;
-  std::vector<std::pair<UpdateTarget, Tensor>> factored;  // each with the leaf that holds its factors
+  std::vector<std::pair<UpdateTarget, LeafGradient>> factored;
   std::vector<Parameter> with_copy_written;
   for (const Slot& slot : slots_) {
     const Parameter& parameter = slot.named.parameter;
@@ -110,24 +132,30 @@ void Optimizer::step() {
     const bool sharded = parameter.options().sharded;
     UpdateTarget update = target(slot);
     if (sharded && has_only_class_factors(leaf_gradient(parameter.value()))) {
-      factored.emplace_back(update, parameter.value());
-    } else if (update.gradient = parameter.grad(); update.gradient.defined()) {
+      factored.emplace_back(update, leaf_gradient(parameter.value()));
+    } else if (update.gradient = parameter.grad();
+               update.gradient.defined() && parameter.options().stored_in_bfloat16) {
+      factored.emplace_back(update, as_class_factors(update.gradient));
+    } else if (update.gradient.defined()) {
       if (update.unit_copy) update.copy = {};  // rewritten below, row by row
       (sharded ? dense_shards : dense).push_back(update);
     }
     if (update.copy.defined()) with_copy_written.push_back(parameter);
   }
-  const TensorOptions options = slots_.front().named.parameter.master().options();
+  const TensorOptions options = update_options(slots_.front().named.parameter);
+  const bool has_dense_shards = !dense_shards.empty();
   dense_.assign(std::move(dense), options);
   dense_shards_.assign(std::move(dense_shards), options);
 
   Tensor check = dense_.gradient_norm();
   store({grad_norm_}, check);
   for (const Tensor& value : std::exchange(watched_, {})) check = check + sum(value.to(DType::float64));
-  begin_step(steps_, failed_step_, check);
+  for (const auto& [update, gradient] : factored) check = check + class_gradient_check(gradient);
+  if (has_dense_shards) check = check + dense_shards_.gradient_norm();
+  begin_step(steps_, failed_step_, over_shards(check));
 
-  const StepControl unclipped{lr_, failed_step_};
-  for (const auto& [update, leaf] : factored) update_class_rows(update, leaf_gradient(leaf), unclipped);
+  const StepControl unclipped{.lr = lr_, .failed_step = failed_step_, .step = steps_};
+  for (const auto& [update, gradient] : factored) update_class_rows(update, gradient, unclipped);
   dense_shards_.update(unclipped);
   dense_.update({lr_, failed_step_, max_norm_ > 0 ? clipping_factor(grad_norm_, max_norm_) : Tensor{}});
   for (const Parameter& parameter : with_copy_written) parameter.mark_updated();

@@ -8,16 +8,19 @@
 
 namespace tessera::nn {
 
-/// Parameters that share a rate and a decay.
+/// Parameters that share a rate, a decay and a momentum.
 struct ParameterGroup {
   std::vector<NamedParameter> parameters;
   double lr_scale = 1;                 ///< Their rate, as a multiple of the optimiser's, so that schedules apply.
   std::optional<double> weight_decay;  ///< The optimiser's, unless set.
+  /// Likewise; for AdamW it is beta1. With 0, SGD keeps no state for them.
+  std::optional<double> momentum;
 };
 
 /// Updates masters and compute copies from their gradients: one kernel for all ordinary parameters, and one pass over
 /// each class shard, straight from its factored gradient. All that changes between steps lives on the device, so a
-/// graph can replay `step`. A parameter that got no gradient is skipped.
+/// graph can replay `step`. A parameter that got no gradient is skipped. With parameters that are sharded over several
+/// ranks, `step` is collective.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -35,7 +38,7 @@ class Optimizer {
   /// That norm at the last step, before clipping: one float64 on the device.
   const Tensor& grad_norm() const { return grad_norm_; }
 
-  /// Has the next step check `value`, such as the loss, as it checks the gradient norm.
+  /// Has the next step check `value`, such as the loss, as it checks the gradients.
   void watch(const Tensor& value);
   /// One int64 on the device: 0, or the number (from 1) of the first step that met a value that was not finite. That
   /// step and every later one changes nothing, until this is set to 0 again.
@@ -60,6 +63,8 @@ class Optimizer {
   };
 
   UpdateTarget target(const Slot& slot) const;
+  /// `check` summed over the ranks that share the sharded parameters, so that they all block the same step.
+  Tensor over_shards(Tensor check) const;
 
   std::vector<Slot> slots_;
   std::vector<Tensor> watched_;

@@ -8,6 +8,7 @@ namespace tessera::nn {
 
 struct Parameter::State {
   ParameterOptions options;
+  ShardOrigin origin;
   Tensor master;
   Tensor copy;
   Tensor leaf;      // another handle on the copy or the master, which has the gradient
@@ -50,11 +51,16 @@ class FlatBuffer {
   int64_t used_ = 0;
 };
 
+DType master_type(const ParameterOptions& options, DType compute) {
+  return options.stored_in_bfloat16 ? DType::bfloat16 : wide(compute);
+}
+
 }  // namespace
 
 Parameter::Parameter(const Tensor& initial, ParameterOptions options) : state_(std::make_shared<State>()) {
   require_floating("Parameter", initial);
-  const Tensor values = initial.detach().to(wide(initial.dtype()));
+  require(options.sharded || !options.stored_in_bfloat16, "Parameter: only a sharded one can be stored in bfloat16");
+  const Tensor values = initial.detach().to(master_type(options, initial.dtype()));
   state_->options = options;
   state_->master = options.sharded ? values.contiguous() : values.clone();
   if (!options.sharded) {
@@ -70,6 +76,8 @@ Parameter::State& Parameter::state() const {
 }
 
 const ParameterOptions& Parameter::options() const { return state().options; }
+const ShardOrigin& Parameter::origin() const { return state().origin; }
+void Parameter::set_origin(ShardOrigin origin) const { state().origin = std::move(origin); }
 const Tensor& Parameter::master() const { return state().master; }
 
 Tensor Parameter::value() const {
@@ -100,11 +108,14 @@ void place(std::span<const Parameter> parameters, TensorOptions compute) {
   require(is_floating(compute.dtype), "a module cannot compute in {}", compute.dtype);
   const TensorOptions full{wide(compute.dtype), compute.device};
   const auto has_copy = [&](const Parameter& parameter) {
-    return compute.dtype == DType::bfloat16 && parameter.options().copy != ComputeCopy::none;
+    const ParameterOptions& options = parameter.options();
+    return compute.dtype == DType::bfloat16 && options.copy != ComputeCopy::none && !options.stored_in_bfloat16;
   };
   int64_t elements = 0;
   int64_t copied_elements = 0;
   for (const Parameter& parameter : parameters) {
+    require(!parameter.options().stored_in_bfloat16 || compute.dtype != DType::float64,
+            "a module whose rows are stored in bfloat16 cannot compute in float64");
     const int64_t size = parameter.options().sharded ? 0 : FlatBuffer::padded(parameter.master().numel());
     elements += size;
     copied_elements += has_copy(parameter) ? size : 0;
@@ -118,7 +129,7 @@ void place(std::span<const Parameter> parameters, TensorOptions compute) {
     const bool trainable = parameter.trainable();
     own.leaf = own.copy = {};  // first, so that a large shard's copy is never held twice
     if (own.options.sharded) {
-      own.master = own.master.to(full.device).to(full.dtype);
+      own.master = own.master.to(full.device).to(master_type(own.options, compute.dtype));
       if (has_copy(parameter)) own.copy = empty_like(own.master, compute.dtype);
     } else {
       const Tensor values = std::exchange(own.master, masters.take_like(own.master));

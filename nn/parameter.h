@@ -4,6 +4,7 @@
 #include <span>
 
 #include <tessera/core/tensor.h>
+#include <tessera/distributed/group.h>
 
 namespace tessera::nn {
 
@@ -19,6 +20,15 @@ struct ParameterOptions {
   /// This rank holds its own rows of a larger matrix. Such a parameter is never broadcast, all-reduced or clipped with
   /// the rest, lies outside the flat buffers, and may have a factored gradient.
   bool sharded = false;
+  /// For class rows: the master and its optimiser state are bfloat16, and there is no compute copy.
+  bool stored_in_bfloat16 = false;
+};
+
+/// How this rank's rows of a sharded parameter belong to the whole.
+struct ShardOrigin {
+  Group group;  ///< Its ranks block a step together.
+  int64_t first_row = 0;
+  uint64_t seed = 0;  ///< With the row, it keys the rounding of bfloat16 storage.
 };
 
 /// The elements [begin, end) of a flat buffer.
@@ -29,7 +39,7 @@ struct FlatPart {
 };
 
 /// A handle on a learned tensor: its master values, the compute copy that operators read, and its gradient.
-/// Masters and gradients are float32, or float64 in a float64 model.
+/// Masters and gradients are float32, or float64 in a float64 model, unless they are `stored_in_bfloat16`.
 class Parameter {
  public:
   Parameter() = default;
@@ -37,6 +47,9 @@ class Parameter {
 
   bool defined() const { return state_ != nullptr; }
   const ParameterOptions& options() const;
+  /// At first this process alone.
+  const ShardOrigin& origin() const;
+  void set_origin(ShardOrigin origin) const;
 
   /// The values, outside autograd. They may be changed in place, and the compute copy follows when it is next asked
   /// for. A graph that is replayed does not ask.

@@ -15,7 +15,10 @@ ShardedLinear::ShardedLinear(int64_t inputs, int64_t outputs, Group group, Shard
               {.seed = options.seed, .purpose = purpose("sharded linear")}, own.first * inputs);
   constexpr ParameterOptions sharded{.copy = ComputeCopy::none, .sharded = true};
   weight_ = add_parameter("weight", rows, sharded);
-  if (options.bias) bias_ = add_parameter("bias", zeros({own.count}), sharded);
+  weight_.set_origin({group_, own.first});
+  if (!options.bias) return;
+  bias_ = add_parameter("bias", zeros({own.count}), sharded);
+  bias_.set_origin(weight_.origin());
 }
 
 Tensor ShardedLinear::forward(const Tensor& x) {

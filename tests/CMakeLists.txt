@@ -62,5 +62,9 @@ foreach(example IN LISTS examples)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/examples.sh ${example} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${launch})
 endforeach()
 
+add_test(NAME Project.BenchTimesACaseOfTheUsers
+         COMMAND tessera_cli bench head batch=6 classes=50 features=24 accumulate=2 head.storage=bfloat16 "head.type=\"fc\"")
+set_tests_properties(Project.BenchTimesACaseOfTheUsers PROPERTIES
+                     PASS_REGULAR_EXPRESSION [["head batch=6 .* head.type=\\"fc\\"", "mode": "tessera", "ms": [0-9]+]])
 add_test(NAME Project.BenchPrintsJsonLines COMMAND tessera_cli bench cpu)
 set_tests_properties(Project.BenchPrintsJsonLines PROPERTIES PASS_REGULAR_EXPRESSION [["images_per_s": [1-9][0-9]*}]])

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <tessera/core/random.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/ops/ops.h>
 
@@ -78,6 +79,11 @@ IResNet::IResNet(IResNetOptions options)
   fc_ = &add_module("fc", std::make_shared<Linear>(channels * height * width, options_.embedding));
   features_ = &add_module("features", std::make_shared<BatchNorm>(options_.embedding));
   features_->weight().set_trainable(false);
+  if (!options_.conv_init_std) return;
+  for (const Parameter& parameter : parameters()) {
+    const Tensor& weight = parameter.master();
+    if (weight.rank() == 4) weight.copy_from(randn(weight.shape()) * *options_.conv_init_std);
+  }
 }
 
 Tensor IResNet::forward(const Tensor& images) {

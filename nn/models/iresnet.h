@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include <tessera/nn/layers.h>
 
@@ -13,6 +14,8 @@ struct IResNetOptions {
   double dropout = 0;  ///< Before the last linear layer.
   int64_t channels = 3;
   std::array<int64_t, 2> size{112, 112};  ///< The input's height and width.
+  /// If set, the convolutions start normal with this deviation. InsightFace's is 0.1.
+  std::optional<double> conv_init_std;
 };
 
 /// The improved ResNet of ArcFace (Deng et al., 2019), with InsightFace's parameter names. It maps images

@@ -22,8 +22,8 @@ ClassRows::ClassRows(const Tensor& features, const ClassShard& shard, const Head
                      const Sampling& sampling)
     : shard_(shard), options_(options) {
   check(features);
-  narrow_ = (shard.compute_copy.defined() ? shard.compute_copy : shard.weight).dtype();
-  shard_.weight = shard.weight.to(tessera::wide(narrow_)).contiguous();
+  narrow_ = options.precision.value_or((shard.compute_copy.defined() ? shard.compute_copy : shard.weight).dtype());
+  shard_.weight = (options.precision ? shard.weight : shard.weight.to(tessera::wide(narrow_))).contiguous();
   if (shard.bias.defined()) shard_.bias = shard.bias.to(tessera::wide(narrow_)).contiguous();
   const int64_t own = shard.weight.size(0);
   if (shard.classes == 0) shard_.classes = own;
@@ -56,7 +56,14 @@ void ClassRows::check(const Tensor& features) const {
           "{}: needs one precision and one device, but got {} and {}", name(), features, weight);
   if (shard_.bias.defined()) {
     require(!unit(), "{}: takes no bias", name());
-    require_exactly(name(), "the bias", shard_.bias, {weight.size(0)}, weight.options());
+    require_exactly(name(), "the bias", shard_.bias, {weight.size(0)},
+                    {options_.precision ? DType::float32 : weight.dtype(), weight.device()});
+  }
+  if (options_.precision) {
+    require(
+        weight.dtype() == DType::bfloat16 && is_floating(*options_.precision) && options_.precision != DType::float64,
+        "{}: a precision is bfloat16 or float32, beside a bfloat16 weight, but got {} and {}", name(),
+        *options_.precision, weight);
   }
   if (shard_.compute_copy.defined()) {
     require(shard_.compute_copy.is_contiguous(), "{}: the compute copy must be contiguous", name());
@@ -74,6 +81,8 @@ void ClassRows::check(const Tensor& features) const {
   require(0 <= o.margin && o.margin < std::numbers::pi, "{}: the margin is {}, but must lie in [0, pi)", name(),
           o.margin);
   require(std::isfinite(o.cos_margin), "{}: cos_margin is {}, but must be finite", name(), o.cos_margin);
+  require(0 <= o.angle_clearance && o.angle_clearance < std::numbers::pi / 2,
+          "{}: angle_clearance is {}, but must lie in [0, pi / 2)", name(), o.angle_clearance);
 }
 
 bool ClassRows::suits_hopper() const {
@@ -113,7 +122,8 @@ Tensor ClassRows::take(const Tensor& rows, Chunk chunk) const {
 
 Tensor ClassRows::operand(Chunk chunk) const {
   if (shard_.compute_copy.defined()) return take(shard_.compute_copy, chunk);
-  return (unit() ? normalize(weights(chunk)) : weights(chunk)).to(narrow_);
+  const Tensor rows = narrow_ == DType::bfloat16 ? weights(chunk) : weights(chunk).to(narrow_);
+  return (unit() ? normalize(rows) : rows).to(narrow_);
 }
 
 Tensor ClassRows::offsets() const {

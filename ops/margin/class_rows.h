@@ -37,7 +37,7 @@ class ClassRows {
   /// From a score to its logit.
   double scale() const { return unit() ? options_.scale : 1; }
 
-  /// The weight and the bias are contiguous, and float32 or float64.
+  /// The weight and the bias are contiguous, and of the wide type but for a weight that is stored in bfloat16.
   const ClassShard& shard() const { return shard_; }
   int64_t centres() const { return shard_.weight.rank() == 3 ? shard_.weight.size(1) : 1; }
   int64_t width() const { return shard_.weight.size(-1); }
@@ -47,7 +47,7 @@ class ClassRows {
   int64_t count() const { return slots() * centres(); }
   /// The type of the matrix products, and the type of everything else.
   TensorOptions narrow() const { return {narrow_, shard_.weight.device()}; }
-  TensorOptions wide() const { return shard_.weight.options(); }
+  TensorOptions wide() const { return {tessera::wide(narrow_), shard_.weight.device()}; }
 
   /// Whether the kernels of hopper_kernels.h can take these rows.
   bool suits_hopper() const;

@@ -6,17 +6,16 @@
 namespace tessera::kernel {
 
 template <class T>
-using OverScores = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>>, IndexKernels<HideLabels<T>>,
-                          RowKernels<KeepClosestCentres<T>>>;
+using OfEachType = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>>, IndexKernels<HideLabels<T>>,
+                          RowKernels<KeepClosestCentres<T>, ScoreLabels<T>, SampleGradients<T>>>;
 template <class A>
-using OverSamples =
-    Joined<RowKernels<ScoreLabels<A>, FoldChunk<A>, SampleGradients<A>, AddLabelTerms<A>, AddToRows<A>, JoinPlaces<A>>,
-           IndexKernels<FinishSamples<A>, ShiftToNormaliser<A>>>;
+using OverSamples = Joined<RowKernels<FoldChunk<A>, AddLabelTerms<A>, AddToRows<A>, JoinPlaces<A>>,
+                           IndexKernels<FinishSamples<A>, ShiftToNormaliser<A>>>;
 
 using OfSampling =
     Joined<IndexKernels<DrawBlocks>, RowKernels<PlaceLabels, GatherRows<WideWord>, GatherRows<uint16_t>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<OverScores>, OfSampling, RowKernels<ChainSamples>, OverSamples<float>,
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<OfEachType>, OfSampling, RowKernels<ChainSamples>, OverSamples<float>,
                         OverSamples<double>);
 
 }  // namespace tessera::kernel

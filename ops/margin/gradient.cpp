@@ -36,6 +36,16 @@ void ClassGradient::materialize(const Destination& destination) const {
   if (!direct) store(destination, sum);
 }
 
+Tensor ClassGradient::finite_check() const {
+  Tensor check = zeros({}, {DType::float64, options_.device});
+  for (const Chunk chunk : layout_.chunks) {
+    const Tensor tile = empty({chunk.size(), layout_.width}, options_);
+    write_tile(chunk, {tile});
+    check = check + sum(tile).to(DType::float64);
+  }
+  return check;
+}
+
 ProductGradient::ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs,
                                  const Tensor& of_others, const Tensor& of_label)
     : ClassGradient(layout_of(scores->rows(), inputs.size(1)), inputs.options()),
@@ -51,6 +61,11 @@ void ProductGradient::require_current() const {
           "{}: the weight has changed since backward, so its factored gradient is out of date; read grad() before the "
           "optimiser's step, and call zero_grad after it",
           scores_->rows().name());
+}
+
+// The exponentials are bounded, or else the features are not finite, and then neither are these factors.
+Tensor ProductGradient::finite_check() const {
+  return sum(others_).to(DType::float64) + sum(labels_).to(DType::float64);
 }
 
 void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
@@ -95,7 +110,7 @@ bool ProductGradient::apply_directly(const kernel::UpdateRows<float>& update) co
 }
 
 Tensor ProductGradient::finish_tile(Chunk chunk, const Tensor& tile) const {
-  return layout().unit ? normalize_gradient(scores_->rows().weights(chunk), tile) : tile;
+  return layout().unit ? normalize_gradient(scores_->rows().weights(chunk).to(tile.dtype()), tile) : tile;
 }
 
 void StoredGradient::write_tile(Chunk chunk, const Destination& tile) const {
@@ -131,7 +146,7 @@ std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassG
     dispatch_wide(options.dtype, [&]<class A>() {
       kernel::for_each_row(options.device, {slots, width},
                            kernel::JoinSlots<A>{layout.sample.data<int64_t>(), rows.data<A>(), width, first,
-                                                 slot_of_class.data<int64_t>()});
+                                                slot_of_class.data<int64_t>()});
     });
     first += slots;
   }

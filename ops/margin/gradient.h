@@ -28,6 +28,9 @@ class ClassGradient : public FactoredGradient {
   virtual void write_tile(Chunk chunk, const Destination& tile) const = 0;
   void materialize(const Destination& destination) const override;
 
+  /// One float64, which is finite if the gradient is.
+  virtual Tensor finite_check() const;
+
   /// Makes the whole update without tiles, if this gradient can, and says whether it has.
   virtual bool apply_directly(const kernel::UpdateRows<float>& /*update*/) const { return false; }
 
@@ -53,6 +56,7 @@ class ProductGradient : public ClassGradient {
                   const Tensor& of_label);
 
   void write_tile(Chunk chunk, const Destination& tile) const override;
+  Tensor finite_check() const override;
   bool apply_directly(const kernel::UpdateRows<float>& update) const override;
   void require_current() const override;
 
@@ -68,7 +72,8 @@ class ProductGradient : public ClassGradient {
 /// Held as a matrix of the rows that it has.
 class StoredGradient : public ClassGradient {
  public:
-  StoredGradient(Layout layout, const Tensor& rows) : ClassGradient(std::move(layout), rows.options()), rows_(rows) {}
+  StoredGradient(Layout layout, const Tensor& rows)
+      : ClassGradient(std::move(layout), {wide(rows.dtype()), rows.device()}), rows_(rows) {}
 
   void write_tile(Chunk chunk, const Destination& tile) const override;
 

@@ -29,13 +29,14 @@ struct HeadGradient {
     if (rows.options().label_smoothing > 0) scores->smooth(results, mixture);
     const Tensor of_others = empty({scores->samples()}, rows.wide());
     const Tensor of_label = empty({scores->samples()}, rows.wide());
-    dispatch_wide(rows.wide().dtype, [&]<class A>() {
+    dispatch_floating(rows.shard().weight.dtype(), [&]<class S>() {
+      using A = Wide<S>;
       kernel::for_each_row(
           rows.wide().device, {scores->samples(), rows.width()},
-          kernel::SampleGradients<A>{
+          kernel::SampleGradients<S>{
               b.grad(0).data<A>(), counted.data<int64_t>(), b.saved(0).data<int64_t>(),
               scores->label_rows().data<int64_t>(), static_cast<const kernel::SampleResult*>(results.raw()),
-              scores->shifts().data<A>(), rows.scale(), rows.shard().weight.data<A>(), rows.map({}), rows.width(),
+              scores->shifts().data<A>(), rows.scale(), rows.shard().weight.data<S>(), rows.map({}), rows.width(),
               rows.unit(), mixture.data<A>(), of_others.data<A>(), of_label.data<A>()});
     });
     if (b.needs(features_input)) b.give(features_input, slice(mixture, 0, 0, scores->samples()));
@@ -45,6 +46,15 @@ struct HeadGradient {
     if (b.needs(bias_input)) b.give(bias_input, bias_gradient(scores, of_others, of_label));
   }
 };
+
+/// One of the tensors of `SampleMargins`, in float64.
+Tensor checked_margin(const ClassRows& rows, std::string_view name, const Tensor& values, const Shape& shape) {
+  if (!values.defined()) return {};
+  require(rows.unit(), "{}: takes no margins", rows.name());
+  require_floating(rows.name(), values);
+  require_exactly(rows.name(), name, values, shape, {values.dtype(), rows.wide().device});
+  return values.detach().to(DType::float64).contiguous();
+}
 
 /// The logits of a chunk's classes, [B, classes], from prepared features in the narrow type.
 Tensor chunk_logits(const ClassRows& rows, const Tensor& x, Chunk chunk) {
@@ -64,6 +74,9 @@ ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassSh
   const ClassRows rows(features, shard, options, targets, context.sampling);
   const int64_t samples = features.size(0);
   const Device device = features.device();
+  const Tensor margins = checked_margin(rows, "the margins", context.margins.margin, {samples});
+  const Tensor cos_margins = checked_margin(rows, "the cosine margins", context.margins.cos_margin, {samples});
+  const Tensor share = checked_margin(rows, "the margins' share", context.margins.share, {});
   const Tensor x = rows.prepare(features);
   const std::vector inputs{x, rows.shard().weight, rows.shard().bias};
 
@@ -80,7 +93,8 @@ ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassSh
     kernel::for_each_index(
         device, samples,
         kernel::FinishSamples<A>{static_cast<const kernel::SampleStatistics*>(all.raw()), all.size(0), samples,
-                                 targets.data<int64_t>(), options, losses.data<A>(), correct.data<bool>(),
+                                 targets.data<int64_t>(), options, margins.data<double>(), cos_margins.data<double>(),
+                                 share.data<double>(), losses.data<A>(), correct.data<bool>(),
                                  static_cast<kernel::SampleResult*>(results.raw())});
   });
   const Tensor counted = sum(targets >= 0);

@@ -40,10 +40,18 @@ struct Sampling {
   Tensor step;  ///< One int64 on the device.
 };
 
+/// Margins that differ between samples or steps. They are floating, on the device, and constants to the gradient.
+struct SampleMargins {
+  Tensor margin;      ///< [B]; optional, in place of `HeadOptions::margin`. It may be negative.
+  Tensor cos_margin;  ///< [B]; optional, likewise.
+  Tensor share;       ///< One value that multiplies both margins; optional.
+};
+
 struct ShardContext {
   /// Joins every shard's [1, ...] statistics along axis 0. Without it this is the only shard.
   std::function<Tensor(const Tensor&)> gather;
   Sampling sampling;
+  SampleMargins margins;
 };
 
 /// The loss of `features` [B, D] with int64 `labels` [B], which are the same for every shard.

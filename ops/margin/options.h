@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+
+#include <tessera/core/dtype.h>
 
 namespace tessera {
 
@@ -23,6 +26,11 @@ struct HeadOptions {
   int64_t workspace = 0;
   /// Allows the kernels for Hopper GPUs. Without them the products are cuBLASLt's, as on other cards.
   bool hopper_kernels = true;
+  /// If positive, angle + margin is kept this far inside [0, pi], as AdaFace does, and `monotonic` has no effect.
+  double angle_clearance = 0;
+  /// For a bfloat16 weight that is too large to widen: the type of the products, bfloat16 or float32. The rows are then
+  /// read as they are stored, and their gradient stays factored.
+  std::optional<DType> precision;
 };
 
 }  // namespace tessera

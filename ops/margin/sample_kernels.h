@@ -32,11 +32,13 @@ struct SampleResult {
 };
 
 /// Finds each label's closest centre among the scored rows, or -1, and its exact score, and starts the statistics.
-template <class A>
+/// `S` is the type in which the rows are stored.
+template <class S>
 struct ScoreLabels {
+  using A = Wide<S>;
   const A* features;
   const int64_t* labels;
-  const A* weight;
+  const S* weight;
   const A* bias;
   int64_t width;
   int64_t first;
@@ -57,9 +59,9 @@ struct ScoreLabels {
       const auto slot_if_own = [&](int64_t i) { return map.sample[i] == own ? i : sample; };
       const int64_t slot = map.sample != nullptr ? team.reduce(sample, sample, Smaller{}, slot_if_own) : own;
       for (int64_t centre = 0; centre < map.centres; ++centre) {
-        const A* w = weight + (own * map.centres + centre) * width;
+        const S* w = weight + (own * map.centres + centre) * width;
         double score =
-            team.template sum<double>(width, [&](int64_t i) { return double(features[sample * width + i]) * w[i]; });
+            team.template sum<double>(width, [&](int64_t i) { return double(features[sample * width + i]) * A(w[i]); });
         if (unit) score *= unit_map(team, w, width).inverse;
         if (centre > 0 && score <= best) continue;
         best = score;
@@ -84,7 +86,12 @@ struct LabelLogit {
     const double cosine = Smaller{}(Larger{}(score, -1.0), 1.0);
     const double sine = std::sqrt(1 - cosine * cosine);
     const double margin = options.margin;
-    if (options.monotonic && std::acos(cosine) + margin > std::numbers::pi) {
+    const double angle = std::acos(cosine) + margin;
+    const double clearance = options.angle_clearance;
+    if (clearance > 0 && (angle < clearance || angle > std::numbers::pi - clearance)) {
+      value = angle < clearance ? std::cos(clearance) : -std::cos(clearance);
+      slope = 0;
+    } else if (options.monotonic && angle > std::numbers::pi) {
       value = cosine - margin * std::sin(margin);
     } else {
       value = cosine * std::cos(margin) - sine * std::sin(margin);
@@ -103,9 +110,20 @@ struct FinishSamples {
   int64_t samples;
   const int64_t* labels;
   HeadOptions options;
+  const double* margins;  ///< As in `SampleMargins`, like the next two.
+  const double* cos_margins;
+  const double* margin_share;
   A* losses;
   bool* correct;
   SampleResult* results;
+
+  TESSERA_HOST_DEVICE HeadOptions options_of(int64_t sample) const {
+    const double share = margin_share != nullptr ? *margin_share : 1;
+    HeadOptions own = options;
+    own.margin = share * (margins != nullptr ? margins[sample] : options.margin);
+    own.cos_margin = share * (cos_margins != nullptr ? cos_margins[sample] : options.cos_margin);
+    return own;
+  }
 
   TESSERA_HOST_DEVICE void operator()(int64_t sample) const {
     SampleStatistics all{.best = -infinity<double>};
@@ -116,7 +134,7 @@ struct FinishSamples {
       all.total += one.total;
       all.scored += one.scored;
     }
-    const LabelLogit label(all.label_score, options, std::is_same_v<A, double> ? 1e-7 : 1e-3);
+    const LabelLogit label(all.label_score, options_of(sample), std::is_same_v<A, double> ? 1e-7 : 1e-3);
     const bool valid = labels[sample] >= 0;
     const double top = valid ? Larger{}(all.best, label.value) : all.best;
     for (int64_t shard = 0; shard < shards; ++shard) {
@@ -151,8 +169,9 @@ struct ShiftToNormaliser {
 
 /// The two numbers that carry the loss's gradient to a sample's scores: one multiplies its column of exponentials, and
 /// the other is its label's. Also the features' gradient, from `mixture`, the exponentials times the class rows.
-template <class A>
+template <class S>
 struct SampleGradients {
+  using A = Wide<S>;
   const A* of_loss;
   const int64_t* counted;
   const int64_t* labels;
@@ -160,7 +179,7 @@ struct SampleGradients {
   const SampleResult* results;
   const A* shifts;
   double scale;
-  const A* weight;
+  const S* weight;
   RowMap map;
   int64_t width;
   bool unit;
@@ -180,9 +199,9 @@ struct SampleGradients {
     }
     if (mixture == nullptr) return;
     A* dx = mixture + sample * width;
-    const A* w = weight + (row >= 0 ? map(row) : 0) * width;
+    const S* w = weight + (row >= 0 ? map(row) : 0) * width;
     const A along = row >= 0 && unit ? label * unit_map(team, w, width).inverse : label;
-    team.each(width, [&](int64_t i) { dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * w[i] : 0); });
+    team.each(width, [&](int64_t i) { dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * A(w[i]) : 0); });
   }
 };
 

@@ -47,9 +47,10 @@ Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, boo
       rows_.sample().defined() ? sum(rows_.sample() >= 0) : full({}, rows_.slots(), label_rows_.options());
   const auto in_range =
       kernel::range_check(device, shard.classes, "classify: the label {} is neither -1 nor in [0, {})");
-  dispatch_wide(features.dtype(), [&]<class A>() {
+  dispatch_floating(shard.weight.dtype(), [&]<class S>() {
+    using A = Wide<S>;
     kernel::for_each_row(device, {samples(), rows_.width()},
-                         kernel::ScoreLabels<A>{features_.data<A>(), labels.data<int64_t>(), shard.weight.data<A>(),
+                         kernel::ScoreLabels<S>{features_.data<A>(), labels.data<int64_t>(), shard.weight.data<S>(),
                                                 shard.bias.data<A>(), rows_.width(), shard.first, shard.weight.size(0),
                                                 rows_.map({}), scored.data<int64_t>(), rows_.unit(), in_range,
                                                 label_rows_.data<int64_t>(), as_statistics(statistics_)});

@@ -7,6 +7,7 @@
 #include <tessera/ops/margin/update.h>
 #include <tessera/ops/margin/update_kernels.h>
 #include <tessera/ops/rows.h>
+#include <tessera/ops/shape/shape.h>
 
 namespace tessera {
 namespace {
@@ -19,9 +20,9 @@ std::vector<const ClassGradient*> class_factors(const LeafGradient& gradient) {
   return parts;
 }
 
-template <class A>
-void run(Device device, int64_t rows, const kernel::UpdateRows<A>& update) {
-  if constexpr (kernel::with_cuda && std::is_same_v<A, float>) {
+template <class S>
+void run(Device device, int64_t rows, const kernel::UpdateRows<S>& update) {
+  if constexpr (kernel::with_cuda && std::is_same_v<S, float>) {
     const bool aligned = update.width % 4 == 0 && kernel::is_aligned(update.weight);
     if (device.is_cuda() && rows > 0 && aligned && update.width <= kernel::widest_row_in_registers) {
       return kernel::update_rows_in_registers(device, rows, update);
@@ -30,30 +31,37 @@ void run(Device device, int64_t rows, const kernel::UpdateRows<A>& update) {
   kernel::for_each_row(device, {rows, update.width}, update);
 }
 
+TensorOptions gradient_options(const UpdateTarget& target) {
+  return {wide(target.master.dtype()), target.master.device()};
+}
+
 /// `parts` all have the same rows.
 void update_chunks(const UpdateTarget& target, const std::vector<const ClassGradient*>& parts,
                    const StepControl& control) {
   const ClassGradient::Layout& layout = parts.front()->layout();
-  dispatch_wide(target.master.dtype(), [&]<class A>() {
-    kernel::UpdateRows<A> update{.weight = target.master.data<A>(),
+  dispatch_floating(target.master.dtype(), [&]<class S>() {
+    kernel::UpdateRows<S> update{.weight = target.master.data<S>(),
                                  .copy = target.copy.data<bfloat16>(),
                                  .width = layout.width,
                                  .unit_copy = target.unit_copy,
                                  .unit = layout.unit,
-                                 .first = target.first.data<A>(),
-                                 .second = target.second.data<A>(),
+                                 .first = target.first.data<S>(),
+                                 .second = target.second.data<S>(),
                                  .steps = target.steps.data<int64_t>(),
                                  .rule = target.rule,
                                  .lr = control.lr.data<double>(),
-                                 .failed_step = control.failed_step.data<int64_t>()};
-    if constexpr (std::is_same_v<A, float>) {
+                                 .failed_step = control.failed_step.data<int64_t>(),
+                                 .rounding = {.seed = target.seed, .purpose = purpose("row rounding")},
+                                 .run_step = control.step.data<int64_t>(),
+                                 .first_weight_row = target.first_class * layout.centres};
+    if constexpr (std::is_same_v<S, float>) {
       if (parts.size() == 1 && parts.front()->apply_directly(update)) return;
     }
     for (const Chunk chunk : layout.chunks) {
-      const Tensor tile = empty({chunk.size(), layout.width}, target.master.options());
+      const Tensor tile = empty({chunk.size(), layout.width}, gradient_options(target));
       for (const ClassGradient* part : parts) part->write_tile(chunk, {tile, part != parts.front()});
       update.weight_row = layout.map(chunk);
-      update.gradient = tile.data<A>();
+      update.gradient = tile.data<Wide<S>>();
       run(tile.device(), chunk.size(), update);
     }
   });
@@ -70,13 +78,36 @@ bool has_only_class_factors(const LeafGradient& gradient) {
   return !gradient.written && !parts.empty() && std::all_of(parts.begin(), parts.end(), fits);
 }
 
+Tensor class_gradient_check(const LeafGradient& gradient) {
+  require(has_only_class_factors(gradient), "class_gradient_check: the gradient is not the head's");
+  const NoGrad no_grad;
+  Tensor check;
+  for (const ClassGradient* part : class_factors(gradient)) {
+    check = check.defined() ? check + part->finite_check() : part->finite_check();
+  }
+  return check;
+}
+
+LeafGradient as_class_factors(const Tensor& dense) {
+  constexpr int64_t chunk_elements = 1 << 24;
+  const int64_t width = dense.size(-1);
+  const Tensor rows = reshape(dense, {-1, width});
+  const ClassGradient::Layout layout{.centres = rows.size(0) / dense.size(0),
+                                     .width = width,
+                                     .unit = false,
+                                     .chunks = cut_into_chunks(rows.size(0), kernel::divide_up(chunk_elements, width))};
+  return {.factors = {std::make_shared<StoredGradient>(layout, rows)}};
+}
+
 void update_class_rows(const UpdateTarget& target, const LeafGradient& gradient, const StepControl& control) {
   require(has_only_class_factors(gradient), "update_class_rows: the gradient of {} is not the head's", target.master);
+  require(target.master.dtype() != DType::bfloat16 || control.step.defined(),
+          "update_class_rows: bfloat16 rows need the step, which keys their rounding");
   const NoGrad no_grad;
   const auto parts = class_factors(gradient);
   for (const ClassGradient* part : parts) part->require_current();
   if (parts.size() > 1 && parts.front()->layout().sample.defined()) {
-    update_chunks(target, {join_samples(parts, target.master.size(0), target.master.options()).get()}, control);
+    update_chunks(target, {join_samples(parts, target.master.size(0), gradient_options(target)).get()}, control);
   } else {
     update_chunks(target, parts, control);
   }

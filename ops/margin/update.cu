@@ -26,6 +26,6 @@ void update_rows_in_registers(Device device, int64_t rows, const UpdateRows<floa
                   divide_up(rows * 32, block_threads), block_threads, rows, update);
 }
 
-TESSERA_COMPILE_KERNELS(RowKernels<UpdateRows<float>, UpdateRows<double>>);
+TESSERA_COMPILE_KERNELS(RowKernels<UpdateRows<float>, UpdateRows<double>, UpdateRows<bfloat16>>);
 
 }  // namespace tessera::kernel

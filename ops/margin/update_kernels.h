@@ -3,42 +3,55 @@
 #include <tessera/core/device.h>
 #include <tessera/ops/margin/row_kernels.h>
 #include <tessera/ops/norm/normalize_kernels.h>
+#include <tessera/ops/optim/rounding.h>
 #include <tessera/ops/optim/rule.h>
 
 namespace tessera::kernel {
 
-/// Updates a chunk of class rows, and rewrites their compute copy. The gradient is the chunk's tile.
-template <class A>
+/// Updates a chunk of class rows, and rewrites their compute copy. The gradient is the chunk's tile. `S` is the type in
+/// which the rows and their moments are stored.
+template <class S>
 struct UpdateRows {
-  A* weight;
+  using A = Wide<S>;
+  S* weight;
   bfloat16* copy;  ///< Optional.
   int64_t width;
   bool unit_copy;  ///< The copy holds the normalised rows.
   RowMap weight_row;
   const A* gradient;  ///< If null, only the copy is written, and what follows is not read.
   bool unit;          ///< The gradient is that of the normalised rows.
-  A* first;
-  A* second;
+  S* first;
+  S* second;
   const int64_t* steps;
   UpdateRule rule;
   const double* lr;
   const int64_t* failed_step;
+  RandomKey rounding;        ///< For bfloat16 rows, like the next two.
+  const int64_t* run_step;   ///< Differs between any two updates.
+  int64_t first_weight_row;  ///< Of this shard, among those of all shards.
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     if (weight_row(row) < 0) return;
     const int64_t at = weight_row(row) * width;
-    A* w = weight + at;
+    S* w = weight + at;
     if (gradient != nullptr) {
       if (*failed_step != 0) return;
       const Stepper<A> step(rule, *lr, steps);
       const A* g = gradient + row * width;
       const auto map = unit ? unit_map(team, w, width) : UnitMap<A>(1);
-      const A dot = unit ? team.template sum<A>(width, [&](int64_t i) { return w[i] * g[i]; }) : 0;
-      team.each(width, [&](int64_t i) { w[i] = step(w[i], map.gradient(w[i], g[i], dot), first, second, at + i); });
+      const A dot = unit ? team.template sum<A>(width, [&](int64_t i) { return A(w[i]) * g[i]; }) : 0;
+      const RowRounding<S> round(rounding, run_step, first_weight_row + weight_row(row));
+      team.each(width, [&](int64_t i) {
+        A new_first = first != nullptr ? A(first[at + i]) : 0;
+        A new_second = second != nullptr ? A(second[at + i]) : 0;
+        w[i] = round(step(w[i], map.gradient(w[i], g[i], dot), new_first, new_second), Stored::weight, i);
+        if (first != nullptr) first[at + i] = round(new_first, Stored::first, i);
+        if (second != nullptr) second[at + i] = round(new_second, Stored::second, i);
+      });
     }
     if (copy == nullptr) return;
     const A inverse = unit_copy ? unit_map(team, w, width).inverse : 1;
-    team.each(width, [&](int64_t i) { copy[at + i] = bfloat16(float(w[i] * inverse)); });
+    team.each(width, [&](int64_t i) { copy[at + i] = bfloat16(float(A(w[i]) * inverse)); });
   }
 };
 

@@ -54,10 +54,29 @@ std::vector<Workload> choose(const std::vector<std::string>& names) {
   return chosen;
 }
 
-void run(const std::vector<std::string>& names) {
-  const std::vector<Workload> chosen = choose(names);
+void print_machine() {
   const std::string gpu = cuda_available() ? text(R"("{}")", device_name(Device::cuda())) : "null";
   print_line(text(R"({{"gpu": {}, "cpu_threads": {}}})", gpu, cpu_threads()));
+}
+
+void run_own_case(const std::vector<std::string>& names, const Changes& changes) {
+  require<InputError>(names.size() == 1 && (names[0] == "head" || names[0] == "step"),
+                      "'{}' changes a case, so name one benchmark with it: head or step.", changes.front());
+  std::string name = names[0];
+  for (const std::string& change : changes) name += " " + change;
+  print_machine();
+  manual_seed(0);
+  (names[0] == "head" ? measure_head : measure_step)(name, changes);
+}
+
+void run(const std::vector<std::string>& words) {
+  std::vector<std::string> names;
+  Changes changes;
+  for (const std::string& word : words) (word.find('=') == std::string::npos ? names : changes).push_back(word);
+  if (!changes.empty()) return run_own_case(names, changes);
+
+  const std::vector<Workload> chosen = choose(names);
+  print_machine();
   for (const Workload& workload : chosen) {
     manual_seed(0);
     workload.run();
@@ -70,10 +89,14 @@ Command command() {
   return {"bench", "Time the standard workloads, and print a JSON line for each",
           [](CommandLine& line) {
             const auto names = std::make_shared<std::vector<std::string>>();
-            line.positional("NAME", *names, text("Any of {}; by default all that this machine can run", known_names()));
+            line.positional("NAME", *names,
+                            text("Any of {}; by default all that this machine can run. After head or step, key=value "
+                                 "words make a case of your own: batch, classes, accumulate, device, repeats, head.* "
+                                 "and optimizer.*; features for head; size, channels and model.* for step",
+                                 known_names()));
             line.on_run([names] { run(*names); });
           },
-          "cpu cpu_scan"};
+          "head classes=5000000 features=768 head.type=adaface"};
 }
 
 }  // namespace tessera::bench

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from head_cases import HEAD_CASES, HeadCase
+
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
 SHARED = ["head", "step", "attention", "encoding", "router"]
@@ -26,6 +28,9 @@ def measure(tessera: Path, path: Path) -> None:
     with path.open("w") as file:
         for program in [str(tessera), "bench", "scan"], [sys.executable, str(HERE / "torch_baselines.py")]:
             subprocess.run([*program, "ceilings", *SHARED], check=True, stdout=file)
+        for case in HEAD_CASES:
+            subprocess.run([str(tessera), "bench", *case.words()], check=True, stdout=file)
+        subprocess.run([sys.executable, str(HERE / "torch_head.py")], check=True, stdout=file)
 
 
 class Results:
@@ -54,15 +59,21 @@ class Row:
 
 
 def rows(results: Results) -> Iterator[Row]:
+    def head_limit(case: HeadCase) -> float:
+        # The two passes cannot overlap. The first reads the rows in bfloat16, and the second updates them.
+        weights = case.features * case.classes * case.sub_centers
+        product = 2 * case.batch * weights
+        return results.limit(2 * product, 2 * weights) + results.limit(product, case.update_bytes * weights)
+
     def head(batch: int, classes: int) -> float:
-        # The two passes cannot overlap. The first reads the copy; the second rewrites it, the weight and the momentum.
-        weights = 512 * classes
-        return results.limit(4 * batch * weights, 2 * weights) + results.limit(2 * batch * weights, 18 * weights)
+        return head_limit(HeadCase("", batch, classes))
 
     for batch, classes in [(1024, 250_000), (1024, 2_000_000), (128, 2_000_000)]:
         yield Row(f"Head, batch {batch}, {classes:,} classes", f"head B={batch} C={classes}", head(batch, classes))
     sampled = "head B=1024 C=2000000 sample_rate=0.1"
     yield Row("Head, batch 1024, 2,000,000 classes at `sample_rate` 0.1", sampled, head(1024, 200_000))
+    for variant_case in HEAD_CASES:
+        yield Row(f"Head, {variant_case.title}", variant_case.name, head_limit(variant_case))
     backbone = results.limit(flops=3 * 128 * 2 * 6.31e9)
     for classes in (93_431, 2_000_000):
         yield Row(f"Whole step, {classes:,} classes", f"{STEP}{classes}", backbone + head(128, classes))

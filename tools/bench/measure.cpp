@@ -38,7 +38,7 @@ void measure(const std::string& name, Device device, const std::function<void()>
 
   const double median = seconds[seconds.size() / 2] / options.calls;
   const std::string rate = options.samples > 0 ? text(R"(, "images_per_s": {:.0f})", options.samples / median) : "";
-  print_line(text(R"({{"case": "{}", "mode": "tessera", "ms": {:.4f}, "gib": {:.2f}{}}})", name, 1e3 * median,
+  print_line(text(R"({{"case": {:?}, "mode": "tessera", "ms": {:.4f}, "gib": {:.2f}{}}})", name, 1e3 * median,
                   static_cast<double>(memory_stats(device).peak) / (1 << 30), rate));
 }
 

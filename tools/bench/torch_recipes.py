@@ -3,6 +3,7 @@
 
     python3 torch_recipes.py fashion /usr/share/datasets/fashion-mnist [SEED]   # CPU or GPU
     python3 torch_recipes.py omniglot DIR [SEED]                                # GPU
+    python3 torch_recipes.py glyphs DIR [SEED]                                  # GPU
     python3 torch_recipes.py deep_ten DIR WEIGHTS [SEED]                        # GPU; needs timm
     python3 torch_recipes.py average_pooling DIR WEIGHTS [SEED]                 # the same without Encoding
     python3 torch_recipes.py lookup forward|backward [SEED]                     # GPU
@@ -57,7 +58,7 @@ def train_arcface(
 ) -> tuple[Tensor, Row]:
     """SGD 0.1, momentum 0.9, decay 5e-4, linear warm-up over 5% then cosine, backbone clipped at 5."""
     classes = int(labels.max()) + 1
-    centres = nn.Parameter(math.sqrt(2 / (dim + classes)) * torch.randn(classes, dim))
+    centres = nn.Parameter(max(math.sqrt(2 / (dim + classes)), 0.01) * torch.randn(classes, dim))
     rate, chosen = torch.tensor(0.0), torch.arange(batch)
     optimizer = torch.optim.SGD([*net.parameters(), centres], lr=rate, momentum=0.9, weight_decay=5e-4, fused=True)
 
@@ -116,6 +117,22 @@ def omniglot(folder: str) -> Iterator[Row]:
     features = embed(net, test_x)
     nearest = (features @ features.T).fill_diagonal_(-2).argmax(1)
     yield {"recall_at_1": float((test_y[nearest] == test_y).float().mean()), **speed}
+
+
+def glyphs(folder: str) -> Iterator[Row]:
+    """Top-1 among 38,694 characters in an unseen typeface, from the files of tools/glyphs.py."""
+
+    def read(part: str) -> tuple[Tensor, Tensor]:
+        pixels = np.fromfile(f"{folder}/{part}-images-idx3-ubyte", np.uint8, offset=16)
+        labels = np.fromfile(f"{folder}/{part}-labels-idx1-ubyte", ">i4", offset=8).astype(np.int64)
+        return torch.tensor(pixels).view(-1, 1, 48, 48) / 127.5 - 1, torch.tensor(labels)
+
+    (x, y), (test_x, test_y) = read("train"), read("test")
+    net = iresnet((32, 64, 128, 256), (1, 1, 2, 1), channels=1, side=48, dim=512)
+    centres, speed = train_arcface(net, x, y, 512, epochs=16, reach=3, margin=0.5, scale=64.0, batch=512)
+    rows = F.normalize(centres)
+    guess = torch.cat([(part @ rows.T).argmax(1) for part in embed(net, test_x).split(2048)])
+    yield {"top1": float((guess == test_y).float().mean()), **speed}
 
 
 class Encoding(nn.Module):
@@ -283,6 +300,6 @@ if __name__ == "__main__":
     torch.set_default_device("cuda" if GPU else "cpu")
     recipe, *arguments = sys.argv[1:]
     torch.manual_seed(int(arguments.pop()) if len(arguments) > 1 and arguments[-1].isdigit() else 0)
-    recipes: list[Callable[..., Iterator[Row]]] = [fashion, omniglot, deep_ten, average_pooling, lookup]
+    recipes: list[Callable[..., Iterator[Row]]] = [fashion, omniglot, glyphs, deep_ten, average_pooling, lookup]
     for row in {known.__name__: known for known in recipes}[recipe](*arguments):
         print(json.dumps({"recipe": recipe, **row}), flush=True)

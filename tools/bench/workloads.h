@@ -1,7 +1,17 @@
 // Where a workload has a twin in torch_baselines.py, their cases have the same names.
 #pragma once
 
+#include <string>
+#include <vector>
+
 namespace tessera::bench {
+
+/// Words such as "classes=5000000" or "head.type=fc".
+using Changes = std::vector<std::string>;
+
+/// One case of `head` or of `step`: the usual one, but for the `changes`.
+void measure_head(const std::string& name, const Changes& changes);
+void measure_step(const std::string& name, const Changes& changes);
 
 /// What the card can do at best: a copy, and a large matrix product.
 void ceilings();

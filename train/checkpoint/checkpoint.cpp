@@ -4,9 +4,10 @@
 
 #include <tessera/distributed/collectively.h>
 #include <tessera/distributed/shards.h>
-#include <tessera/ops/shape/shape.h>
+#include <tessera/nn/classifier.h>
 #include <tessera/train/checkpoint/checkpoint.h>
 #include <tessera/train/checkpoint/class_names.h>
+#include <tessera/train/checkpoint/saved_shards.h>
 #include <tessera/train/files/file.h>
 
 namespace tessera {
@@ -76,29 +77,22 @@ void verify(const fs::path& path, const FileRecord& record) {
   require<DamagedCheckpoint>(crc == record.crc32, "{}: it does not match its checksum", path);
 }
 
-enum class Counters { load, skip };
+/// Weights are loaded without a run's counters, and with the statistics of its margins only if both heads have them.
+enum class Loading { everything, weights };
 
-void load_tensors(const fs::path& path, const TensorMap& tensors, Counters counters = Counters::load) {
+void load_tensors(const fs::path& path, const TensorMap& tensors, Loading loading = Loading::everything) {
   if (tensors.empty()) return;
   const SafetensorsFile file(path);
   for (const auto& [name, tensor] : tensors) {
-    if (counters == Counters::load || is_floating(tensor.dtype())) file.read_into(name, tensor);
+    const bool spare =
+        !is_floating(tensor.dtype()) || (nn::is_margin_statistic(name) && !file.entries().contains(name));
+    if (loading == Loading::everything || !spare) file.read_into(name, tensor);
   }
   for (const auto& [name, entry] : file.entries()) {
-    const bool skipped = counters == Counters::skip && entry.type.starts_with('I');
+    const bool skipped = loading == Loading::weights && (entry.type.starts_with('I') || nn::is_margin_statistic(name));
     require<InputError>(skipped || tensors.contains(name), "{}: the configured model has no place for '{}'", path,
                         name);
   }
-}
-
-/// The classes of this rank, of which each tensor of `shard` must have the rows.
-ClassRange own_classes(const TensorMap& shard, int64_t classes, const Group& group) {
-  const ClassRange own = class_range(classes, group.size(), group.rank());
-  for (const auto& [name, tensor] : shard) {
-    require<InputError>(tensor.size(0) == own.count, "the sharded '{}' has {} rows, but its rank has {} of {} classes",
-                        name, tensor.size(0), own.count, classes);
-  }
-  return own;
 }
 
 }  // namespace
@@ -120,14 +114,14 @@ TrainingState training_state(const nn::Module& module, const TensorMap& optimize
   TrainingState state;
   for (const auto& [name, tensor] : module.state()) (sharded.contains(name) ? state.shard : state.model)[name] = tensor;
   for (const auto& [name, tensor] : optimizer_state) {
-    const bool has_class_rows = sharded.contains(name.substr(0, name.rfind('.'))) && !name.ends_with(".steps");
-    (has_class_rows ? state.shard : state.optimizer)[name] = tensor;
+    const bool is_sharded = sharded.contains(name.substr(0, name.rfind('.'))) && !name.ends_with(".steps");
+    (is_sharded ? state.shard : state.optimizer)[name] = tensor;
   }
   return state;
 }
 
 FileRecord write_shard(const fs::path& folder, const TensorMap& shard, int64_t classes, const Group& group) {
-  const ClassRange own = own_classes(shard, classes, group);
+  const ClassRange own = classes >= group.size() ? class_range(classes, group.size(), group.rank()) : ClassRange{};
   FileRecord record = write_tensors(folder / shard_file(group.rank()), shard);
   record.first_class = own.first;
   record.end_class = own.first + own.count;
@@ -213,12 +207,12 @@ void Checkpoint::load(const TrainingState& state) const {
   load_tensors(folder_ / model_file, state.model);
   load_tensors(folder_ / optimizer_file, state.optimizer);
   if (state.shard.empty()) return;
-  const ClassRange own = own_classes(state.shard, manifest_.data.classes, group_);
-  for (const auto& [name, rows] : state.shard) read_class_rows(name, own.first, rows);
+  const SavedShards shards(folder_, manifest_);
+  for (const auto& [name, rows] : state.shard) shards.read_share(name, group_, rows);
 }
 
 void Checkpoint::load_weights(const TensorMap& model) const {
-  load_tensors(folder_ / model_file, model, Counters::skip);
+  load_tensors(folder_ / model_file, model, Loading::weights);
 }
 
 bool Checkpoint::has_class_rows(const std::string& name) const {
@@ -227,16 +221,7 @@ bool Checkpoint::has_class_rows(const std::string& name) const {
 }
 
 void Checkpoint::read_class_rows(const std::string& name, int64_t first_class, const Tensor& rows) const {
-  const int64_t end_class = first_class + rows.size(0);
-  int64_t next = first_class;
-  for (const FileRecord& file : manifest_.files) {
-    const int64_t end = std::min(file.end_class, end_class);
-    if (next < file.first_class || next >= end) continue;
-    SafetensorsFile(folder_ / file.name)
-        .read_rows_into(name, next - file.first_class, slice(rows, 0, next - first_class, end - first_class));
-    next = end;
-  }
-  require<InputError>(next == end_class, "{}: its shards do not hold row {} of '{}'", folder_, next, name);
+  SavedShards(folder_, manifest_).read(name, first_class, rows);
 }
 
 DatasetPointer Checkpoint::training_outline() const {

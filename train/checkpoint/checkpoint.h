@@ -12,9 +12,9 @@ namespace tessera {
 /// A run's live tensors, by the file that holds them. Saving reads them and loading fills them, a piece at a time, so
 /// nothing is ever held twice.
 struct TrainingState {
-  TensorMap model;      ///< Weights and buffers, but for the class rows.
+  TensorMap model;      ///< Weights and buffers, but for the sharded ones.
   TensorMap optimizer;  ///< The optimiser's state of those.
-  TensorMap shard;      ///< This rank's class rows and their optimiser state: all that has a row per class.
+  TensorMap shard;      ///< This rank's rows of the sharded parameters, such as class rows, and their optimiser state.
 
   /// Of a checkpoint, if each of `ranks` has a shard like this one.
   int64_t bytes(int ranks) const;
@@ -23,7 +23,7 @@ struct TrainingState {
 /// Sorts the state of `module`, and that of its optimiser if there is one.
 TrainingState training_state(const nn::Module& module, const TensorMap& optimizer_state = {});
 
-/// Writes this rank's rows of the `classes` into the existing `folder`, and flushes them.
+/// Writes this rank's rows into the existing `folder`, and flushes them. The training set has `classes`.
 FileRecord write_shard(const std::filesystem::path& folder, const TensorMap& shard, int64_t classes,
                        const Group& group);
 /// The records of every rank's shard, given this one's.

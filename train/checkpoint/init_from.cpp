@@ -6,6 +6,7 @@
 #include <tessera/distributed/shards.h>
 #include <tessera/ops/shape/shape.h>
 #include <tessera/train/checkpoint/init_from.h>
+#include <tessera/train/checkpoint/saved_shards.h>
 #include <tessera/train/checkpoint/store.h>
 #include <tessera/train/logging/run_folder.h>
 
@@ -39,25 +40,35 @@ std::vector<int64_t> old_labels(const Dataset& before, const Dataset& now, Class
 }
 
 /// Reads each stretch of consecutive `labels` at once.
-void read_kept_rows(const Checkpoint& checkpoint, const std::string& name, const std::vector<int64_t>& labels,
+void read_kept_rows(const SavedShards& saved, const std::string& name, const std::vector<int64_t>& labels,
                     const Tensor& rows) {
   for (int64_t first = 0, end = 1; first < std::ssize(labels); first = end++) {
     if (labels[first] == Dataset::no_label) continue;
     while (end < std::ssize(labels) && labels[end] == labels[end - 1] + 1) ++end;
-    checkpoint.read_class_rows(name, labels[first], slice(rows, 0, first, end));
+    saved.read(name, labels[first], slice(rows, 0, first, end));
   }
 }
 
-/// Returns how many of this rank's classes were kept.
-int64_t load_kept_classes(const Checkpoint& checkpoint, const TensorMap& shard, const Dataset& training,
-                          const Group& group) {
-  if (shard.empty()) return 0;
-  const ClassRange own = class_range(training.classes(), group.size(), group.rank());
+/// Loads rows by the names of their classes, or as they are where they do not stand for classes. Returns how many of
+/// this rank's classes were kept, if any rows do.
+std::optional<int64_t> load_shard(const Checkpoint& checkpoint, const TensorMap& shard, const Dataset& training,
+                                  const Group& group) {
+  if (shard.empty()) return std::nullopt;
+  const SavedShards saved(checkpoint.folder(), checkpoint.manifest());
+  const bool has_classes = training.classes() >= group.size();
+  const ClassRange own = has_classes ? class_range(training.classes(), group.size(), group.rank()) : ClassRange{};
   const std::vector<int64_t> labels = old_labels(*checkpoint.training_outline(), training, own);
+  std::optional<int64_t> kept;
   for (const auto& [name, rows] : shard) {
-    if (checkpoint.has_class_rows(name)) read_kept_rows(checkpoint, name, labels, rows);  // a bias may be new
+    if (!saved.has(name)) continue;  // a bias may be new
+    if (rows.size(0) == own.count && saved.rows(name) == checkpoint.manifest().data.classes) {
+      read_kept_rows(saved, name, labels, rows);
+      kept = own.count - std::ranges::count(labels, Dataset::no_label);
+    } else {
+      saved.read_share(name, group, rows);
+    }
   }
-  return own.count - std::ranges::count(labels, Dataset::no_label);
+  return kept;
 }
 
 }  // namespace
@@ -65,20 +76,21 @@ int64_t load_kept_classes(const Checkpoint& checkpoint, const TensorMap& shard, 
 void init_from(const config::Path& source, const nn::Module& module, const Dataset& training, const Group& group) {
   const Checkpoint checkpoint = run_collectively(group, [&] { return open_source(source, group); });
   const TrainingState state = training_state(module);
-  const int64_t own_kept = run_collectively(group, [&] {
+  const std::optional<int64_t> own_kept = run_collectively(group, [&] {
     try {
       require<InputError>(training.vocabulary().empty() ||
                               std::ranges::equal(checkpoint.training_outline()->vocabulary(), training.vocabulary()),
                           "its vocabulary is not that of '{}', so its embeddings would stand for other tokens",
                           training.source());
       checkpoint.load_weights(state.model);
-      return load_kept_classes(checkpoint, state.shard, training, group);
+      return load_shard(checkpoint, state.shard, training, group);
     } catch (const InputError& misfit) {
       source.place.fail("{}", misfit.what());
     }
   });
-  if (state.shard.empty()) return log_info("Starting from {}", checkpoint.folder());
-  const int64_t kept = sum_over_ranks(group, {own_kept}).front();
+  const std::vector<int64_t> sums = sum_over_ranks(group, {own_kept.has_value(), own_kept.value_or(0)});
+  if (sums[0] == 0) return log_info("Starting from {}", checkpoint.folder());
+  const int64_t kept = sums[1];
   log_info("Starting from {}: {} classes kept, {} new, {} dropped", checkpoint.folder(), kept,
            training.classes() - kept, checkpoint.manifest().data.classes - kept);
 }

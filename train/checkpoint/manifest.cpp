@@ -36,7 +36,7 @@ FileRecord parse_file(const Json& json) {
   if (json.contains("classes")) {
     file.first_class = json["classes"].at(0);
     file.end_class = json["classes"].at(1);
-    require(file.first_class >= 0 && file.is_shard(), "a shard has no classes");
+    require(0 <= file.first_class && file.first_class < file.end_class, "a shard has no classes");
   }
   return file;
 }
@@ -85,7 +85,7 @@ std::string to_json(const Manifest& manifest) {
   };
   for (const FileRecord& file : manifest.files) {
     Json& entry = json["files"].emplace_back(Json{{"name", file.name}, {"bytes", file.bytes}, {"crc32", file.crc32}});
-    if (file.is_shard()) entry["classes"] = {file.first_class, file.end_class};
+    if (file.end_class > file.first_class) entry["classes"] = {file.first_class, file.end_class};
   }
   json["crc32"] = checksum_of(json);
   return dump(json, 2) + '\n';

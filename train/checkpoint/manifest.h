@@ -30,11 +30,12 @@ struct FileRecord {
   std::string name;
   int64_t bytes = 0;
   uint32_t crc32 = 0;
-  /// A shard holds the rows of the classes from `first_class` up to `end_class`. Other files hold none.
+  /// A shard holds the rows of the classes from `first_class` up to `end_class`, and the same rank's share of any
+  /// other sharded parameter. Other files hold none.
   int64_t first_class = 0;
   int64_t end_class = 0;
 
-  bool is_shard() const { return end_class > first_class; }
+  bool is_shard() const { return end_class > first_class || name.starts_with("shard-"); }
 };
 
 /// All of a checkpoint but its tensors and class names.

@@ -44,10 +44,13 @@ Checkpoint with_sound_class_rows(const Checkpoint& chosen, const std::filesystem
 void restore(const nn::Module& module, const Checkpoint& checkpoint, const Group& group) {
   const TrainingState state = training_state(module);
   // A module that was made without its head has no place for the head's counters.
-  const bool headless = state.shard.empty() && std::ranges::any_of(checkpoint.manifest().files, &FileRecord::is_shard);
+  const bool has_shards = std::ranges::any_of(checkpoint.manifest().files, &FileRecord::is_shard);
   run_collectively(group, [&] {
-    if (headless) return checkpoint.load_weights(state.model);
-    checkpoint.load(state);
+    const std::string rows = "head.weight";
+    const bool headless =
+        state.shard.empty() ? has_shards : !state.shard.contains(rows) && checkpoint.has_class_rows(rows);
+    if (headless) checkpoint.load_weights(state.model);
+    checkpoint.load(headless ? TrainingState{.shard = state.shard} : state);
   });
   restore_conv_plans(checkpoint.manifest().conv_plans);
 }

@@ -9,6 +9,12 @@
 namespace tessera {
 namespace {
 
+TensorMap as_in_a_run(const TensorMap& of_network) {
+  TensorMap named;
+  for (const auto& [name, tensor] : of_network) named["model." + name] = tensor;
+  return named;
+}
+
 Model load_model(const RunConfig& config, const SampleLayout& input, const std::optional<Checkpoint>& checkpoint) {
   config.task.place.require(config.task.type == "classify", "is {}, but only a run of classify makes embeddings",
                             config.task.type);
@@ -16,9 +22,10 @@ Model load_model(const RunConfig& config, const SampleLayout& input, const std::
   model.network->to(choose_compute(config));
   model.network->eval();
   if (checkpoint) {
-    TensorMap weights;
-    for (const auto& [name, tensor] : model.network->state()) weights["model." + name] = tensor;
-    checkpoint->load_weights(weights);
+    const TrainingState state = training_state(*model.network);
+    checkpoint->load_weights(as_in_a_run(state.model));
+    if (!state.shard.empty()) checkpoint->verify_class_rows();
+    checkpoint->load({.shard = as_in_a_run(state.shard)});
   } else {
     load_outside_weights(*model.network, config);
   }
@@ -97,15 +104,18 @@ ClassShard SavedRun::read_class_rows(const std::vector<int64_t>& labels) const {
                                       "these weights have no classes, but can search a gallery");
   checkpoint_->verify_class_rows();
   const int64_t count = labels.empty() ? classes() : std::ssize(labels);
-  const auto read = [&](const std::string& name, const Shape& shape) {
-    const Tensor rows = empty(shape, {wide(compute().dtype), compute().device});
+  const auto read = [&](const std::string& name, const Shape& shape, DType dtype) {
+    const Tensor rows = empty(shape, {dtype, compute().device});
     if (labels.empty()) checkpoint_->read_class_rows(name, 0, rows);
     read_some_rows(*checkpoint_, name, labels, rows);
     return rows;
   };
   const int64_t centres = config_.head.sub_centers;
-  return {read("head.weight", centres > 1 ? Shape{count, centres, features()} : Shape{count, features()}),
-          checkpoint_->has_class_rows("head.bias") ? read("head.bias", {count}) : Tensor{}};
+  const DType full = wide(compute().dtype);
+  const bool narrow = config_.head.storage == DType::bfloat16 && full == DType::float32;
+  const Shape shape = centres > 1 ? Shape{count, centres, features()} : Shape{count, features()};
+  return {read("head.weight", shape, narrow ? DType::bfloat16 : full),
+          checkpoint_->has_class_rows("head.bias") ? read("head.bias", {count}, full) : Tensor{}};
 }
 
 const ClassShard& SavedRun::class_rows() const {
@@ -131,8 +141,9 @@ const SavedRun::Candidates& SavedRun::candidates() const {
 TopK SavedRun::classify(const Tensor& embeddings, int64_t k) const {
   const NoGrad no_grad;
   const std::scoped_lock lock(turn_);
-  const HeadOptions head{.kind = config_.head.classifier_options().head.kind, .scale = 1};
+  HeadOptions head{.kind = config_.head.classifier_options().head.kind, .scale = 1};
   const auto& [rows, labels] = candidates();
+  if (rows.weight.dtype() == DType::bfloat16) head.precision = DType::float32;
   TopK best = shard_topk(embeddings, k, rows, head);
   if (labels.defined()) best.indices = reshape(index_select(labels, 0, flatten(best.indices)), best.indices.shape());
   if (head.kind == HeadKind::fc) {

@@ -46,6 +46,11 @@ void describe(config::Section& section, IResNetKeys& options) {
       .at_least(0)
       .below(1);
   section.key("sync_bn", options.sync_bn, sync_bn_help);
+  section
+      .key("conv_init_std", options.conv_init_std,
+           "The deviation of the convolutions' first weights; InsightFace's is 0.1. Unless set, they start as "
+           "PyTorch's.")
+      .above(0);
   section.check([&options] {
     options.depths_place.require(!options.depths.empty() && options.depths.size() == options.widths.size(),
                                  "is {} and model.widths is {}, but each stage needs one of each", options.depths,

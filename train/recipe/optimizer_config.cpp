@@ -73,11 +73,15 @@ void describe(config::Section& section, GroupConfig& group) {
       .locate(group.place);
   section.key("lr_scale", group.lr_scale, "Their rate, as a multiple of the scheduled one.").at_least(0);
   section.key("weight_decay", group.weight_decay, "Their decay, in place of the optimiser's.").at_least(0);
+  section.key("momentum", group.momentum, "Their momentum or `beta1`, likewise. With 0, SGD keeps no state for them.")
+      .at_least(0)
+      .below(1);
 }
 
 void describe(config::Section& section, OptimizerConfig& optimizer) {
   section.type(optimizer.rule, rules());
-  section.key("groups", optimizer.groups, "Parameters with their own rate or decay. The first matching group counts.");
+  section.key("groups", optimizer.groups,
+              "Parameters with their own rate, decay or momentum. The first matching group counts.");
   section
       .key("backbone_lr_scale", optimizer.backbone_lr_scale,
            "Multiplies the rate of the model's backbone, on top of any group's `lr_scale`.")
@@ -96,7 +100,7 @@ std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const
                           "'{}' matches no parameter. Their names run from '{}' to '{}'.", pattern,
                           parameters.front().name, parameters.back().name);
     }
-    grouped.push_back({.lr_scale = group.lr_scale, .weight_decay = group.weight_decay});
+    grouped.push_back({.lr_scale = group.lr_scale, .weight_decay = group.weight_decay, .momentum = group.momentum});
   }
   grouped.emplace_back();
   for (const nn::NamedParameter& named : parameters) {

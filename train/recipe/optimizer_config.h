@@ -7,12 +7,13 @@
 
 namespace tessera {
 
-/// Parameters, chosen by name, that get a rate or a decay of their own.
+/// Parameters, chosen by name, that get a rate, a decay or a momentum of their own.
 struct GroupConfig {
   std::vector<std::string> match;
   double lr_scale = 1;
   std::optional<double> weight_decay;
   config::Place place;
+  std::optional<double> momentum;
 };
 
 /// A config's `optimizer` section.

@@ -10,8 +10,10 @@ Tensor peek_at_gradient(const nn::Parameter& parameter) {
   if (!parameter.trainable()) return {};
   const Tensor leaf = parameter.value();
   const LeafGradient& gradient = leaf_gradient(leaf);
-  if (gradient.factors.empty()) return gradient.written ? gradient.dense : Tensor{};
-  const Tensor whole = gradient.written ? gradient.dense.clone() : zeros_like(parameter.master());
+  const DType dtype = wide(parameter.master().dtype());
+  if (gradient.factors.empty()) return gradient.written ? gradient.dense.to(dtype) : Tensor{};
+  const Tensor whole = empty_like(parameter.master(), dtype);
+  gradient.written ? whole.copy_from(gradient.dense) : whole.fill(0);
   for (const auto& factor : gradient.factors) factor->materialize({.tensor = whole, .add = true});
   return whole;
 }

@@ -71,7 +71,8 @@ TEST_P(Sharded, TrainingEqualsOneProcess) {
       {.classes = 9, .head = {.scale = 8}},
       {.classes = 10, .head = {.kind = HeadKind::fc, .label_smoothing = 0.1}},
       {.classes = 101, .head = {.scale = 8, .label_smoothing = 0.1}, .sub_centers = 3, .sample_rate = 0.3},
-      {.classes = 101, .head = {.kind = HeadKind::fc}, .sample_rate = 0.05}};
+      {.classes = 101, .head = {.kind = HeadKind::fc}, .sample_rate = 0.05},
+      {.classes = 11, .head = {.margin = 0.4, .scale = 8}, .adaface = true, .class_margins = 0.5 * rand({11})}};
   for (nn::ClassifierOptions options : cases) {
     options.features = 5;
     options.compute = exact();
@@ -102,6 +103,52 @@ TEST_P(Sharded, TrainingEqualsOneProcess) {
     const Tensor x = randn({24, 5}, exact());
     EXPECT_TRUE(same(split.predict(own_rows(x, world), 5).indices, own_rows(alone.predict(x, 5).indices, world)));
   }
+}
+
+TEST_P(Sharded, ACallersMarginsAreThoseOfItsOwnSamples) {
+  const nn::ClassifierOptions options{.classes = 10, .features = 6, .compute = exact()};
+  const Tensor x = randn({24, 6}, exact());
+  const Tensor labels = labels_below(10);
+  const Tensor margins = rand({24}, exact());
+  const Tensor own = own_rows(margins, world);
+  const nn::DistributedClassifier split(options, world);
+  EXPECT_TRUE(close(split.classify_with_margins(own_rows(x, world), own_rows(labels, world), {own, own / 3}).loss,
+                    nn::DistributedClassifier(options).classify_with_margins(x, labels, {margins, margins / 3}).loss,
+                    1e-13));
+}
+
+TEST_P(Sharded, Bfloat16RowsAreRoundedAsInOneProcess) {
+  const auto trained = [&](const Group& group) {
+    const nn::DistributedClassifier head(
+        {.classes = 29, .features = 6, .sub_centers = 2, .compute = {.device = device()}, .storage = DType::bfloat16},
+        group);
+    nn::AdamW optimizer(head, {});
+    for (int step = 0; step < 3; ++step) {
+      sum(square(head.weight().value())).backward();
+      optimizer.step();
+      optimizer.zero_grad();
+    }
+    return head.weight().master();
+  };
+  EXPECT_TRUE(same(trained(world), own_rows(trained({}), world)));
+}
+
+TEST_P(Sharded, OneRanksGradientThatIsNotFiniteBlocksTheStepOnAll) {
+  const nn::DistributedClassifier head({.classes = 10, .features = 6, .compute = exact()}, world);
+  nn::Sgd optimizer(head, {});
+  const Tensor before = head.weight().master().clone();
+  (sum(head.weight().value()) * (world.rank() == world.size() - 1 ? std::nan("") : 1)).backward();
+  optimizer.step();
+  EXPECT_EQ(optimizer.failed_step().item(), 1);
+  EXPECT_TRUE(same(head.weight().master(), before));
+}
+
+TEST_P(Sharded, ATieForTheBestLogitIsNotCorrect) {
+  const Tensor logits = zeros({9, 3}, exact());  // by class, then sample
+  slice(slice(logits, 0, 0, 1), 1, 1, 3).fill(1);
+  slice(slice(logits, 0, 8, 9), 1, 2, 3).fill(1);
+  const Tensor labels = shard_index(zeros({3}, {DType::int64, device()}), 9, world.size(), world.rank());
+  EXPECT_EQ(softmax_with_cross_entropy(transpose(own_rows(logits, world)), labels, world).correct.item(), 1);
 }
 
 TEST_P(Sharded, ShardOutputsAndCallerMadeLogitsAgree) {

@@ -35,7 +35,9 @@ TEST(Cli, TheReferenceIsFilteredByWords) {
   EXPECT_TRUE(contains(margins, "| `margin` |"));
   EXPECT_FALSE(contains(margins, "| `seed` |"));
   EXPECT_TRUE(contains(run_command({"reference", "train.epochs"}).output, "| `epochs` |"));
-  EXPECT_FALSE(contains(run_command({"reference", "margin", "cosface"}).output, "type `arcface`"));
+  const std::string with_both = run_command({"reference", "margin", "cosface"}).output;
+  EXPECT_TRUE(contains(with_both, "| `cos_margin` |"));
+  EXPECT_FALSE(contains(with_both, "| `monotonic` |"));
   EXPECT_TRUE(failed(run_command({"reference", "zebra"}), 2, "no config key mentions zebra"));
 
   const std::string all = run_command({"reference"}).output;

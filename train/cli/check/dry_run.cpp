@@ -24,7 +24,9 @@ class StandIn final : public DatasetView {
   std::string class_name(int64_t label) const override { return label < kept_ ? inner().class_name(label) : *extra_; }
   bool has_numbered_classes() const override { return !extra_ && inner().has_numbered_classes(); }
   int64_t size() const override { return std::max<int64_t>(inner().size(), 4); }
-  int64_t label(int64_t) const override { return 0; }
+  int64_t label(int64_t index) const override {
+    return inner().size() > 0 && kept_ > 0 ? inner().label(index % inner().size()) % kept_ : 0;
+  }
 
   int64_t read(int64_t, RandomStream&, std::span<uint8_t> input) const override {
     std::ranges::fill(input, 0);
@@ -68,15 +70,16 @@ DryRun dry_run(RunConfig config, const DatasetPointer& training, std::vector<Eva
   load_first_weights(learner.module(), context);
 
   DryRun result{.model = learner.module().describe()};
+  const auto has_class_rows = [&](const Tensor& shard) { return shard.size(0) == context.training->classes(); };
   int64_t row_bytes = 0;
-  for (const auto& [name, tensor] : learner.state().shard) row_bytes += tensor.nbytes();
+  for (const auto& [name, tensor] : learner.state().shard) row_bytes += has_class_rows(tensor) ? tensor.nbytes() : 0;
   for (const nn::Parameter& parameter : learner.module().parameters()) {
-    const bool sharded = parameter.options().sharded;
-    (sharded ? result.class_parameters : result.parameters) += parameter.master().numel();
-    if (sharded && parameter.compute_copy().defined()) row_bytes += parameter.compute_copy().nbytes();
+    const bool per_class = parameter.options().sharded && has_class_rows(parameter.master());
+    (per_class ? result.class_parameters : result.parameters) += parameter.master().numel();
+    if (per_class && parameter.compute_copy().defined()) row_bytes += parameter.compute_copy().nbytes();
   }
   const auto for_all_classes = [&](int64_t amount) {
-    return amount / context.training->classes() * training->classes();
+    return amount > 0 ? amount / context.training->classes() * training->classes() : 0;
   };
   result.class_parameters = for_all_classes(result.class_parameters);
 
