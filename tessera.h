@@ -15,8 +15,11 @@
 #include <tessera/nn/data_parallel.h>
 #include <tessera/nn/layers.h>
 #include <tessera/nn/models/deep_ten.h>
+#include <tessera/nn/models/face_vit.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/nn/models/mlp.h>
+#include <tessera/nn/models/mobilefacenet.h>
+#include <tessera/nn/models/vit.h>
 #include <tessera/nn/optimizer.h>
 #include <tessera/nn/router.h>
 #include <tessera/nn/sharded_linear.h>

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/saved_tensors.h>
 #include <tessera/core/stream.h>
 
 namespace tessera {
@@ -36,7 +37,14 @@ struct Node {
   Variables inputs;      // null where no gradient is needed
   std::vector<Variable> outputs;
   std::vector<Saved> saved;
+  Unpack unpack;  // if a hook took charge of `saved`
   std::function<void(Backward&)> closure;
+
+  void save(const std::vector<Tensor>& tensors) {
+    // Detached, or a saved output would own its own node.
+    for (const Tensor& tensor : tensors)
+      saved.push_back(tensor.defined() ? Saved{tensor.detach(), tensor.version()} : Saved{});
+  }
 
   Node() = default;
   Node(const Node&) = delete;
@@ -209,6 +217,7 @@ class Pass {
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) (gradients[i] = node.outputs[i].allocate_gradient()).fill(0);
     }
+    if (node.unpack) node.save(std::exchange(node.unpack, nullptr)());
     Backward context(*this, node, std::move(gradients));
     std::exchange(node.closure, nullptr)(context);
     node.saved.clear();
@@ -227,8 +236,19 @@ class Pass {
 namespace {
 
 thread_local bool recording = true;
+thread_local autograd::Pack packing;
 
 }  // namespace
+
+autograd::SavedTensorHook::SavedTensorHook(Pack pack)
+    : outer_(std::exchange(packing, std::move(pack))), was_recording_(std::exchange(recording, true)) {}
+
+autograd::SavedTensorHook::~SavedTensorHook() {
+  packing = std::move(outer_);
+  recording = was_recording_;
+}
+
+bool autograd::SavedTensorHook::active() { return packing != nullptr; }
 
 bool grad_enabled() { return recording; }
 NoGrad::NoGrad() : was_enabled_(std::exchange(recording, false)) {}
@@ -273,10 +293,10 @@ void record(const std::vector<Tensor>& outputs, const std::vector<Tensor>& input
   node->sequence = ++last_sequence;
   node->closure = std::move(gradient);
   for (const Tensor& input : inputs) node->inputs.push_back(input.defined() ? input.variable() : nullptr);
-  for (const Tensor& tensor : saved) {
-    // Detached, or a saved output would own its own node.
-    node->saved.push_back(tensor.defined() ? autograd::Node::Saved{tensor.detach(), tensor.version()}
-                                           : autograd::Node::Saved{});
+  if (packing) {
+    node->unpack = packing(saved);
+  } else {
+    node->save(saved);
   }
   for (const Tensor& output : outputs) {
     output.variable() = std::make_shared<autograd::Variable>(autograd::describe(output));

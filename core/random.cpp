@@ -6,6 +6,7 @@
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/random.h>
 #include <tessera/core/random_kernels.h>
+#include <tessera/core/random_replay.h>
 
 namespace tessera {
 namespace {
@@ -17,6 +18,8 @@ Tensor as_tensor(RandomKey key) {
   return from_values(std::vector(words.begin(), words.end()));
 }
 
+thread_local Tensor replayed_key;  // stands in for its device's generator
+
 struct Generators {
   std::mutex mutex;
   RandomKey start;
@@ -24,6 +27,7 @@ struct Generators {
   std::map<int, Tensor> keys;  // by device; each keeps its address, which graphs hold
 
   const Tensor& key_on(Device device) {
+    if (replayed_key.defined() && replayed_key.device() == device) return replayed_key;
     Tensor& key = keys[device.index()];
     if (!key.defined()) key = as_tensor(start).to(device);
     return key;
@@ -85,6 +89,14 @@ RandomDraw take_draw(Device device) {
   kernel::for_each_index(device, 1, kernel::Advance{static_cast<RandomKey*>(generator.raw())});
   return draw;
 }
+
+Tensor generator_snapshot(Device device) {
+  const std::scoped_lock lock(generators().mutex);
+  return generators().key_on(device).clone();
+}
+
+ReplayDraws::ReplayDraws(const Tensor& snapshot) : outer_(std::exchange(replayed_key, snapshot.clone())) {}
+ReplayDraws::~ReplayDraws() { replayed_key = std::move(outer_); }
 
 Tensor rand(const Shape& shape, TensorOptions options) { return draw(shape, options, false); }
 Tensor randn(const Shape& shape, TensorOptions options) { return draw(shape, options, true); }

@@ -28,10 +28,18 @@ std::string Linear::describe() const {
 }
 
 Conv2d::Conv2d(int64_t inputs, int64_t outputs, int64_t window, Conv2dOptions options)
-    : options_{
-          {options.stride, options.stride}, {options.padding, options.padding}, {options.dilation, options.dilation}} {
-  const int64_t fan_in = inputs * window * window;
-  weight_ = add_parameter("weight", initial_values({outputs, inputs, window, window}, fan_in).channels_last());
+    : Conv2d(inputs, outputs, std::array{window, window}, options) {}
+
+Conv2d::Conv2d(int64_t inputs, int64_t outputs, std::array<int64_t, 2> window, Conv2dOptions options)
+    : options_{{options.stride, options.stride},
+               {options.padding, options.padding},
+               {options.dilation, options.dilation},
+               options.groups} {
+  require(options.groups > 0 && inputs % options.groups == 0 && outputs % options.groups == 0,
+          "Conv2d: {} inputs and {} outputs do not divide into {} groups", inputs, outputs, options.groups);
+  const Shape filters{outputs, inputs / options.groups, window[0], window[1]};
+  const int64_t fan_in = filters[1] * window[0] * window[1];
+  weight_ = add_parameter("weight", initial_values(filters, fan_in).channels_last());
   if (options.bias) bias_ = add_parameter("bias", initial_values({outputs}, fan_in));
 }
 
@@ -42,7 +50,8 @@ Tensor Conv2d::forward(const Tensor& x) {
 
 std::string Conv2d::describe() const {
   const Shape& shape = weight_.master().shape();
-  return text("Conv2d({} => {}, {}x{}, stride {})", shape[1], shape[0], shape[2], shape[3], options_.stride[0]);
+  return text("Conv2d({} => {}, {}x{}, stride {}{})", shape[1] * options_.groups, shape[0], shape[2], shape[3],
+              options_.stride[0], options_.groups == 1 ? "" : text(", {} groups", options_.groups));
 }
 
 BatchNorm::BatchNorm(int64_t channels, BatchNormLayerOptions options)

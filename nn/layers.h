@@ -33,11 +33,14 @@ struct Conv2dOptions {
   int64_t padding = 0;
   int64_t dilation = 1;
   bool bias = true;
+  int64_t groups = 1;
 };
 
 class Conv2d : public Layer {
  public:
   Conv2d(int64_t inputs, int64_t outputs, int64_t window, Conv2dOptions options = {});
+  /// With a window of [height, width].
+  Conv2d(int64_t inputs, int64_t outputs, std::array<int64_t, 2> window, Conv2dOptions options = {});
   Tensor forward(const Tensor& x) override;
   std::string describe() const override;
 

@@ -28,6 +28,9 @@ class LayerNorm : public Layer {
   Rounded gated(const Tensor& x, const CopyGate& gate, const LayerNormOptions& options = {});
   std::string describe() const override;
 
+  const Parameter& weight() const { return weight_; }
+  const Parameter& bias() const { return bias_; }
+
  private:
   Parameter weight_;
   Parameter bias_;

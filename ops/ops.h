@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/checkpoint.h>
 #include <tessera/core/random.h>
 #include <tessera/ops/conv/conv.h>
 #include <tessera/ops/discounted/cumsum.h>
@@ -14,6 +15,7 @@
 #include <tessera/ops/norm/batch_norm.h>
 #include <tessera/ops/norm/moments.h>
 #include <tessera/ops/norm/normalize.h>
+#include <tessera/ops/pool/gem.h>
 #include <tessera/ops/pool/pool.h>
 #include <tessera/ops/reduce/reduce.h>
 #include <tessera/ops/reduce/topk.h>
@@ -22,3 +24,7 @@
 #include <tessera/ops/tokens/embedding.h>
 #include <tessera/ops/tokens/layer_norm.h>
 #include <tessera/ops/tokens/split.h>
+#include <tessera/ops/transformer/activation.h>
+#include <tessera/ops/transformer/attention.h>
+#include <tessera/ops/transformer/positions.h>
+#include <tessera/ops/transformer/residual.h>

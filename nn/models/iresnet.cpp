@@ -64,14 +64,15 @@ IResNet::IResNet(IResNetOptions options)
       conv1_(add_module("conv1", conv3x3(options_.channels, options_.widths[0], 1))),
       bn1_(add_module("bn1", std::make_shared<BatchNorm>(options_.widths[0]))),
       prelu_(add_module("prelu", std::make_shared<PReLU>(options_.widths[0]))) {
+  add_backbone_layer(parameters());
   int64_t channels = options_.widths[0];
   auto [height, width] = options_.size;
   for (size_t index = 0; index < options_.widths.size(); ++index) {
     Sequential& stage = add_module(text("layer{}", index + 1), std::make_shared<Sequential>());
     for (int64_t block = 0; block < options_.depths[index]; ++block) {
-      stage.add<Block>(std::exchange(channels, options_.widths[index]), options_.widths[index], block == 0 ? 2 : 1);
+      const int64_t inputs = std::exchange(channels, options_.widths[index]);
+      add_block(stage.add<Block>(inputs, channels, block == 0 ? 2 : 1));
     }
-    stages_.push_back(&stage);
     height = (height + 1) / 2;
     width = (width + 1) / 2;
   }
@@ -79,6 +80,7 @@ IResNet::IResNet(IResNetOptions options)
   fc_ = &add_module("fc", std::make_shared<Linear>(channels * height * width, options_.embedding));
   features_ = &add_module("features", std::make_shared<BatchNorm>(options_.embedding));
   features_->weight().set_trainable(false);
+  end_backbone();
   if (!options_.conv_init_std) return;
   for (const Parameter& parameter : parameters()) {
     const Tensor& weight = parameter.master();
@@ -90,8 +92,7 @@ Tensor IResNet::forward(const Tensor& images) {
   const Shape expected{options_.channels, options_.size[0], options_.size[1]};
   require(images.rank() == 4 && Shape(images.shape().begin() + 1, images.shape().end()) == expected,
           "iresnet: needs a batch of {} images, but got {}", expected, images);
-  Tensor x = bn1_.forward(conv1_(images), prelu_.fused());
-  for (Sequential* stage : stages_) x = stage->forward(x);
+  Tensor x = through_blocks(bn1_.forward(conv1_(images), prelu_.fused()));
   x = fc_->forward(dropout(flatten(bn2_->forward(x), 1), training() ? options_.dropout : 0));
   return features_->forward(x.to(wide(x.dtype())));
 }

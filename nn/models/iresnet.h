@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include <tessera/nn/layers.h>
+#include <tessera/nn/models/backbone.h>
 
 namespace tessera::nn {
 
@@ -20,7 +20,7 @@ struct IResNetOptions {
 
 /// The improved ResNet of ArcFace (Deng et al., 2019), with InsightFace's parameter names. It maps images
 /// [B, channels, height, width] to embeddings [B, embedding], which are float32 in a bfloat16 model.
-class IResNet : public Layer {
+class IResNet : public Backbone {
  public:
   explicit IResNet(IResNetOptions options = {});
   Tensor forward(const Tensor& images) override;
@@ -31,7 +31,6 @@ class IResNet : public Layer {
   Conv2d& conv1_;
   BatchNorm& bn1_;
   PReLU& prelu_;
-  std::vector<Sequential*> stages_;
   BatchNorm* bn2_;
   Linear* fc_;
   BatchNorm* features_;

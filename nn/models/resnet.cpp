@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <tessera/nn/models/resnet.h>
+#include <tessera/ops/pool/gem.h>
 #include <tessera/ops/pool/pool.h>
 
 namespace tessera::nn {
@@ -56,12 +57,31 @@ class Block : public Layer {
   Sequential* downsample_ = nullptr;
 };
 
+class GemPool : public Layer {
+ public:
+  explicit GemPool(GemOptions options) : p_(options.p) {
+    if (options.learned) learned_ = add_parameter("p", full({1}, options.p), {.copy = ComputeCopy::none});
+  }
+
+  Tensor forward(const Tensor& x) override {
+    return learned_.defined() ? gem_pool2d(x, learned_.value()) : gem_pool2d(x, p_);
+  }
+
+  std::string describe() const override { return "GemPool"; }
+
+ private:
+  double p_;
+  Parameter learned_;
+};
+
 ResNetOptions checked(ResNetOptions options) {
   const Shape& depths = options.depths;
   require(!depths.empty() && depths.size() <= 8 && std::ranges::min(depths) > 0,
           "resnet: the depths {} need a positive value for each of 1 to 8 stages", depths);
   require(options.width > 0 && options.channels > 0, "resnet: the width {} and the channels {} must be positive",
           options.width, options.channels);
+  require(options.last_stride == 1 || options.last_stride == 2, "resnet: last_stride is {}, but must be 1 or 2",
+          options.last_stride);
   return options;
 }
 
@@ -80,25 +100,23 @@ ResNetBackbone::ResNetBackbone(ResNetOptions options)
       conv1_(add_module("conv1", std::make_shared<Conv2d>(options_.channels, options_.width, 7, keeping_size(7, 2)))),
       bn1_(add_module("bn1", std::make_shared<BatchNorm>(options_.width))),
       feature_channels_(options_.width) {
+  add_backbone_layer(parameters());
   for (size_t index = 0; index < options_.depths.size(); ++index) {
     Sequential& stage = add_module(text("layer{}", index + 1), std::make_shared<Sequential>());
     const int64_t width = options_.width << index;
     const int64_t outputs = options_.bottleneck ? 4 * width : width;
+    const int64_t stride = index == 0 ? 1 : index + 1 == options_.depths.size() ? options_.last_stride : 2;
     for (int64_t block = 0; block < options_.depths[index]; ++block) {
-      stage.add<Block>(std::exchange(feature_channels_, outputs), width, outputs, index > 0 && block == 0 ? 2 : 1);
+      add_block(stage.add<Block>(std::exchange(feature_channels_, outputs), width, outputs, block == 0 ? stride : 1));
     }
-    stages_.push_back(&stage);
   }
-  backbone_parameters_ = parameters();
 }
 
 Tensor ResNetBackbone::feature_maps(const Tensor& images) {
   require(images.rank() == 4 && images.size(1) == options_.channels,
           "resnet: needs a batch of images with {} channels, but got {}", options_.channels, images);
-  Tensor x = bn1_.forward(conv1_(images), {.relu = true});
-  x = max_pool2d(x, {.window = {3, 3}, .stride = {2, 2}, .padding = {1, 1}});
-  for (Sequential* stage : stages_) x = stage->forward(x);
-  return x;
+  const Tensor x = bn1_.forward(conv1_(images), {.relu = true});
+  return through_blocks(max_pool2d(x, {.window = {3, 3}, .stride = {2, 2}, .padding = {1, 1}}));
 }
 
 std::string ResNetBackbone::describe() const {
@@ -111,17 +129,15 @@ ResNet::ResNet(ResNetOptions options, int64_t classes)
 
 Tensor ResNet::forward(const Tensor& images) { return fc_(global_avg_pool2d(feature_maps(images))); }
 
-ResNetEmbedder::ResNetEmbedder(ResNetOptions options, int64_t embedding) : ResNetBackbone(std::move(options)) {
-  if (embedding == 0) return;
-  projection_ =
-      &add_module("projection", std::make_shared<Linear>(feature_channels(), embedding, LinearOptions{.bias = false}));
-  features_ = &add_module("features", std::make_shared<BatchNorm>(embedding));
+ResNetEmbedder::ResNetEmbedder(ResNetOptions options, int64_t embedding, std::optional<GemOptions> gem)
+    : ResNetBackbone(std::move(options)) {
+  if (gem) gem_ = &add_module("pool", std::make_shared<GemPool>(*gem));
+  add_neck(feature_channels(), embedding);
 }
 
 Tensor ResNetEmbedder::forward(const Tensor& images) {
-  const Tensor pooled = global_avg_pool2d(feature_maps(images));
-  const DType dtype = wide(pooled.dtype());
-  return projection_ != nullptr ? features_->forward(projection_->forward(pooled).to(dtype)) : pooled.to(dtype);
+  const Tensor maps = feature_maps(images);
+  return through_neck(gem_ != nullptr ? gem_->forward(maps) : global_avg_pool2d(maps));
 }
 
 }  // namespace tessera::nn

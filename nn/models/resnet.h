@@ -1,7 +1,9 @@
 // ResNet (He et al., 2016) with torchvision's and timm's layout and parameter names, so that their weights load.
 #pragma once
 
-#include <tessera/nn/layers.h>
+#include <optional>
+
+#include <tessera/nn/models/backbone.h>
 
 namespace tessera::nn {
 
@@ -10,6 +12,7 @@ struct ResNetOptions {
   bool bottleneck = false;                  ///< Blocks of three convolutions, whose output is four times as wide.
   int64_t width = 64;                       ///< Of the stem and the first stage. Each later stage doubles it.
   int64_t channels = 3;
+  int64_t last_stride = 2;  ///< With 1, the last stage keeps the size of the maps.
 };
 
 /// ResNet-18, -34, -50, -101 or -152.
@@ -17,7 +20,7 @@ ResNetOptions resnet_options(int64_t layers);
 
 /// "conv1", "bn1", and the stages "layer1" onwards. It maps images [B, channels, H, W] of any size to feature maps,
 /// which four stages make 32 times smaller. The models below add their own layers beside these names.
-class ResNetBackbone : public Layer {
+class ResNetBackbone : public Backbone {
  public:
   explicit ResNetBackbone(ResNetOptions options = {});
   Tensor forward(const Tensor& images) override { return feature_maps(images); }
@@ -25,16 +28,12 @@ class ResNetBackbone : public Layer {
 
   Tensor feature_maps(const Tensor& images);
   int64_t feature_channels() const { return feature_channels_; }
-  /// Those of the stem and the stages, without what a derived model adds.
-  const std::vector<Parameter>& backbone_parameters() const { return backbone_parameters_; }
 
  private:
   ResNetOptions options_;
   Conv2d& conv1_;
   BatchNorm& bn1_;
-  std::vector<Sequential*> stages_;
   int64_t feature_channels_;
-  std::vector<Parameter> backbone_parameters_;
 };
 
 /// The published classifier: average pooling, then "fc" gives logits [B, classes].
@@ -47,17 +46,20 @@ class ResNet : public ResNetBackbone {
   Linear& fc_;
 };
 
-/// Average pooling, the linear layer "projection" and the batch norm "features" give embeddings [B, embedding], which
-/// are float32 in a bfloat16 model. The names keep a pretrained "fc" from being taken for either. An `embedding` of 0
-/// leaves both out, and gives the pooled channels.
+struct GemOptions {
+  double p = 3;
+  bool learned = false;  ///< Makes p the parameter "pool.p".
+};
+
+/// Pooling, by the mean or by GeM, and then the neck give embeddings [B, embedding], which are float32 in a bfloat16
+/// model. An `embedding` of 0 gives the pooled channels.
 class ResNetEmbedder : public ResNetBackbone {
  public:
-  ResNetEmbedder(ResNetOptions options, int64_t embedding);
+  ResNetEmbedder(ResNetOptions options, int64_t embedding, std::optional<GemOptions> gem = {});
   Tensor forward(const Tensor& images) override;
 
  private:
-  Linear* projection_ = nullptr;
-  BatchNorm* features_ = nullptr;
+  Layer* gem_ = nullptr;
 };
 
 }  // namespace tessera::nn

@@ -27,10 +27,11 @@ Tensor convolve(ConvPass pass, const Shape& shape, std::array<Tensor, 3> tensors
   const auto sides = [](const Tensor& of) { return std::array{of.size(2), of.size(3)}; };
   kernel::Convolution conv{pass,     dtype,          x.size(0),       x.size(1),        w.size(0), sides(x), sides(w),
                            sides(y), options.stride, options.padding, options.dilation, x.raw(),   w.raw(),  y.raw()};
+  conv.groups = options.groups;
   if (x.numel() == 0 || w.numel() == 0) {
     result.fill(0);
   } else if (!given.device.is_cuda()) {
-    kernel::convolve_on_cpu(conv);
+    conv.groups == 1 ? kernel::convolve_on_cpu(conv) : kernel::convolve_groups_on_cpu(conv);
   } else if constexpr (TESSERA_WITH_CUDA) {
     kernel::convolve_on_cuda(given.device, conv);
   }
@@ -66,18 +67,24 @@ Shape output_shape(const Tensor& x, const Tensor& weight, const ConvOptions& opt
 Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
   if (tracing())
     return traced("conv2d", {x, weight},
-                  {{"stride", options.stride}, {"padding", options.padding}, {"dilation", options.dilation}},
+                  {{"stride", options.stride},
+                   {"padding", options.padding},
+                   {"dilation", options.dilation},
+                   {"groups", options.groups}},
                   [&] { return conv2d(x, weight, options); });
   require_floating("conv2d", x);
   require_alike("conv2d", x, weight);
   require_rank("conv2d", "the input", x, 4);
   require_rank("conv2d", "the weight", weight, 4);
-  require(x.size(1) == weight.size(1), "conv2d: the images {} and the filters {} need equally many channels", x,
-          weight);
+  const int64_t groups = options.groups;
+  require(groups > 0 && x.size(1) % groups == 0 && weight.size(0) % groups == 0,
+          "conv2d: the channels of the images {} and the filters {} do not divide into {} groups", x, weight, groups);
+  require(x.size(1) / groups == weight.size(1), "conv2d: the images {} and the filters {} need equally many channels{}",
+          x, weight, groups > 1 ? " in a group" : "");
   const Shape shape = output_shape(x, weight, options);
 
   if (const int64_t odd = x.size(1) % tensor_core_channels;
-      odd != 0 && x.device().is_cuda() && x.dtype() == DType::bfloat16) {
+      odd != 0 && groups == 1 && x.device().is_cuda() && x.dtype() == DType::bfloat16) {
     const int64_t channels = x.size(1) - odd + tensor_core_channels;
     return conv2d(pad_channels(x, channels), pad_channels(weight, channels), options);
   }

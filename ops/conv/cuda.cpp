@@ -20,7 +20,7 @@ constexpr size_t engines_to_time = 12;
 /// A small problem takes about as long as its launch, with any engine.
 bool worth_timing(const Convolution& c) {
   const int64_t outputs = c.images * c.filters * c.output[0] * c.output[1];
-  return outputs * c.channels * c.window[0] * c.window[1] >= 1 << 28;
+  return outputs * (c.channels / c.groups) * c.window[0] * c.window[1] >= 1 << 28;
 }
 
 bool is_capturing(cudaStream_t stream) {

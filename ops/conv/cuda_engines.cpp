@@ -63,9 +63,10 @@ Descriptor describe_graph(cudnnHandle_t handle, const Convolution& c) {
                                      .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, c.stride)
                                      .finalize();
   const PassAttributes& pass = attributes(c);
+  const Shape filters{c.filters, c.channels / c.groups, c.window[0], c.window[1]};  // which tells cuDNN the groups
   Descriptor operation(pass.type);
   operation.set(pass.x, describe_tensor(tensor_ids[0], c.dtype, {c.images, c.channels, c.input[0], c.input[1]}))
-      .set(pass.w, describe_tensor(tensor_ids[1], c.dtype, {c.filters, c.channels, c.window[0], c.window[1]}))
+      .set(pass.w, describe_tensor(tensor_ids[1], c.dtype, filters))
       .set(pass.y, describe_tensor(tensor_ids[2], c.dtype, {c.images, c.filters, c.output[0], c.output[1]}))
       .set(pass.convolution, convolution);
   if (c.dtype == DType::float64) {
@@ -120,9 +121,9 @@ std::vector<Candidate> candidates(const Descriptor& graph, DType dtype, cudnnBac
 
 std::string problem_name(const Convolution& c) {
   const auto pair = [](const Convolution::Pair& of) { return text("{}x{}", of[0], of[1]); };
-  return text("{} {} {}x{}x{} by {}x{} stride {} padding {} dilation {}{}", attributes(c).name, c.dtype, c.images,
+  return text("{} {} {}x{}x{} by {}x{} stride {} padding {} dilation {}{}{}", attributes(c).name, c.dtype, c.images,
               c.channels, pair(c.input), c.filters, pair(c.window), pair(c.stride), pair(c.padding), pair(c.dilation),
-              deterministic() ? "" : " unordered");
+              c.groups == 1 ? "" : text(" groups {}", c.groups), deterministic() ? "" : " unordered");
 }
 
 void Plan::run(cudnnHandle_t handle, Device device, const Convolution& conv) const {

@@ -29,9 +29,12 @@ struct Convolution {
   void* x;
   void* w;
   void* y;
+
+  int64_t groups = 1;  ///< `channels` and `filters` count those of all groups.
 };
 
 void convolve_on_cpu(const Convolution& conv);
+void convolve_groups_on_cpu(const Convolution& conv);
 void convolve_on_cuda(Device device, const Convolution& conv);
 
 }  // namespace tessera::kernel

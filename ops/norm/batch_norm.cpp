@@ -1,4 +1,5 @@
 #include <tessera/core/autograd.h>
+#include <tessera/core/checkpoint.h>
 #include <tessera/core/kernel/launch.h>
 #include <tessera/core/trace.h>
 #include <tessera/ops/channels.h>
@@ -176,6 +177,7 @@ Tensor batch_norm(const Tensor& x, const BatchNormTensors& tensors, const BatchN
   require(!options.training || options.gather || row_count(x) != 1,
           "batch_norm: training needs more than one value per channel, but got {}", x);
 
+  if (options.training && recomputing()) return normalise_and_activate(x, {tensors.weight, tensors.bias}, options);
   const Tensor y = normalise_and_activate(x, tensors, options);
   if (options.training && running) {
     tensors.running_mean.mark_changed();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include <tessera/ops/ops.h>
 
@@ -38,6 +39,13 @@ void add_pooling(Table& table, const Shape& shape, const PoolOptions& options) {
        [=](const Arrays& in) { return pooled(in[0], 0, [=](double a, double b) { return a + b / area; }); }});
 }
 
+Array plain_gem(const Array& x, double p) {
+  return tabulate({x.shape[0], x.shape[1]}, [&](const Index& i) {
+    const auto power = [&](const Index& at) { return std::pow(std::max(x({i[0], i[1], at[0], at[1]}), 1e-6), p); };
+    return std::pow(total({x.shape[2], x.shape[3]}, power) / static_cast<double>(x.shape[2] * x.shape[3]), 1 / p);
+  });
+}
+
 }  // namespace
 
 void add_pool_cases(Table& table) {
@@ -46,6 +54,15 @@ void add_pool_cases(Table& table) {
   add_pooling(table, {2, 16, 9, 12}, {.window = {3, 3}, .stride = {2, 2}, .padding = {1, 1}});
   add_pooling(table, {1, 8, 1, 1}, {.window = {3, 3}, .stride = {2, 2}, .padding = {1, 1}});
   add_pooling(table, {3, 5, 8, 6}, {.window = {2, 4}, .stride = {3, 1}, .padding = {0, 2}});
+  table.push_back({"gem_pool2d",
+                   {{{2, 9, 3, 5}}},
+                   [](const Tensors& in) { return gem_pool2d(in[0]); },
+                   [](const Arrays& in) { return plain_gem(in[0], 3); }});
+  // Some channels have nothing above the floor, whose powers are too small for a float.
+  table.push_back({"gem_pool2d",
+                   {{{3, 8, 1, 2}}, {{1}, 8, 9, Input::statistic}},
+                   [](const Tensors& in) { return gem_pool2d(in[0], in[1]); },
+                   [](const Arrays& in) { return plain_gem(in[0], in[1]({0})); }});
   table.push_back({"global_avg_pool2d",
                    {{{2, 9, 3, 5}}},
                    [](const Tensors& in) { return global_avg_pool2d(in[0]); },

@@ -34,7 +34,7 @@ Array plain_conv(const Array& x, const Array& w, const ConvOptions& o) {
       const auto position = [&](int side) {
         return i[2 + side] * o.stride[side] - o.padding[side] + k[1 + side] * o.dilation[side];
       };
-      at = {i[0], k[0], position(0), position(1)};
+      at = {i[0], i[1] / (w.shape[0] / o.groups) * w.shape[1] + k[0], position(0), position(1)};
       tap = {i[1], k[0], k[1], k[2]};
       return at[2] < 0 || at[2] >= x.shape[2] || at[3] < 0 || at[3] >= x.shape[3] ? 0 : x(at) * w(tap);
     });
@@ -82,7 +82,11 @@ void add_product_cases(Table& table) {
       {{2, 3, 7, 11}, {5, 3, 3, 2}, {.stride = {2, 1}, .padding = {1, 2}, .dilation = {1, 2}}},
       {{3, 16, 7, 7}, {8, 16, 3, 3}, {.stride = {2, 2}, .padding = {1, 1}}},
       {{2, 8, 6, 6}, {16, 8, 1, 1}, {.stride = {2, 2}}},
-      {{2, 11, 2, 3}, {7, 11, 5, 5}, {.padding = {2, 2}}}};
+      {{2, 11, 2, 3}, {7, 11, 5, 5}, {.padding = {2, 2}}},
+      {{19, 16, 5, 6}, {16, 1, 3, 3}, {.stride = {2, 2}, .padding = {1, 1}, .groups = 16}},
+      {{2, 11, 3, 4}, {11, 1, 3, 4}, {.groups = 11}},
+      {{2, 3, 5, 5}, {6, 1, 3, 3}, {.padding = {1, 1}, .groups = 3}},
+      {{3, 8, 6, 7}, {12, 2, 2, 3}, {.stride = {1, 2}, .padding = {2, 1}, .dilation = {2, 1}, .groups = 4}}};
   for (const auto& [images, filters, chosen] : convolutions) {
     table.push_back({"conv2d",
                      {{images}, {filters}},

@@ -17,5 +17,6 @@ void add_pool_cases(Table& table);
 void add_encoding_cases(Table& table);
 void add_discounted_cases(Table& table);
 void add_token_cases(Table& table);
+void add_transformer_cases(Table& table);
 
 }  // namespace tessera::test

@@ -15,7 +15,7 @@ const std::map<std::string, Table>& operators() {
     Table table;
     for (const auto& add :
          {add_elementwise_cases, add_shape_cases, add_reduction_cases, add_product_cases, add_normalisation_cases,
-          add_pool_cases, add_encoding_cases, add_discounted_cases, add_token_cases}) {
+          add_pool_cases, add_encoding_cases, add_discounted_cases, add_token_cases, add_transformer_cases}) {
       add(table);
     }
     std::map<std::string, Table> named;

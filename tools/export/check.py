@@ -25,11 +25,22 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 TOLERANCE = 1e-4
 HEIGHT, WIDTH = 40, 48
 COLOUR = ["data.mean=[0.4,0.5,0.6]", "data.std=[0.2,0.3,0.25]"]
+VIT = "type: vit, width: 16, depth: 2, heads: 2, patch: 8"
+HUB = "names: transformers, embedding: 0, grid: 7"
 MODELS = {
     "iresnet": ["model={type: iresnet, widths: [8, 16, 16], depths: [1, 2, 1], embedding: 24, dropout: 0.2}", *COLOUR],
     "resnet18": ["model={type: resnet, layers: 18, width: 4, embedding: 0}", "data.channels=1"],
     "resnet50": ["model={type: resnet, layers: 50, width: 2, embedding: 24}", *COLOUR],
     "deep_ten": ["model={type: deep_ten, layers: 18, width: 4, reduced: 8, codewords: 5}", *COLOUR],
+    "resnet_gem": ["model={type: resnet, layers: 18, width: 4, pool: gem, learn_gem_p: true, last_stride: 1}", *COLOUR],
+    "vit": [f"model={{{VIT}, embedding: 24, grid: 3, resampling: antialiased, stochastic_depth: 0.1}}", *COLOUR],
+    "vit_mean": [f"model={{{VIT}, embedding: 0, pool: mean, class_token: false, norm_after_pool: true}}", *COLOUR],
+    "dinov2": [f"model={{{VIT}, {HUB}, layer_scale: true, registers: 2, resampling: antialiased}}", *COLOUR],
+    "clip": [f"model={{{VIT}, {HUB}, pre_norm: true, patch_bias: false, activation: quick_gelu}}", *COLOUR],
+    "hub_vit": [f"model={{{VIT}, {HUB}}}", *COLOUR],
+    "hub_resnet": ["model={type: resnet, layers: 50, width: 2, embedding: 0, names: transformers}", *COLOUR],
+    "face_vit": ["model={type: face_vit, width: 16, depth: 2, heads: 4, embedding: 24}", *COLOUR],
+    "mobilefacenet": ["model={type: mobilefacenet, blocks: [1, 1, 2, 1], scale: 2, embedding: 24}", *COLOUR],
     "mlp": ["model={type: mlp, widths: [32, 16], embedding: 24, dropout: 0.2}", *COLOUR],
 }
 

@@ -7,7 +7,7 @@ cd "$root"
 
 install_packages python3-venv
 readers=(numpy onnxruntime pillow safetensors tensorboard)
-[[ ${1:-} != --torch ]] || readers+=(torch torchvision)
+[[ ${1:-} != --torch ]] || readers+=(timm torch torchvision transformers)
 [[ -x build/readers-venv/bin/pip ]] || python3 -m venv build/readers-venv
 build/readers-venv/bin/pip install --quiet "${readers[@]}"
 build/readers-venv/bin/python -B tools/export/check.py build/bin "$@"

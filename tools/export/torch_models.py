@@ -3,20 +3,25 @@
     network = load("net.safetensors")
     embeddings = torch.nn.functional.normalize(network(images))
 
-A network's sizes are read off its tensors. This needs torch, torchvision and safetensors.
+A network's sizes are read off its tensors. This needs torch, torchvision and safetensors; and timm for a `vit`, or
+transformers for a file with its names.
 """
 
+import json
 from collections import OrderedDict
 from collections.abc import Callable
 from itertools import count, takewhile
+from typing import Any
 
 import torch
 from safetensors import safe_open
 from torch import Tensor, nn
+from torch_faces import FaceVit, MobileFaceNet
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 State = dict[str, Tensor]
 Layers = dict[str, nn.Module]
+Options = dict[str, Any]  # what no shape tells
 
 
 def conv(state: State, name: str, stride: int = 1) -> nn.Conv2d:
@@ -40,11 +45,11 @@ def shortcut(state: State, block: str, stride: int) -> nn.Module | None:
     return nn.Sequential(conv(state, name, stride), nn.BatchNorm2d(width(state, name)))
 
 
-def stages(state: State, make_block: Callable[[State, str, int], nn.Module], first_stride: int) -> Layers:
+def stages(state: State, make_block: Callable[[State, str, int], nn.Module], strides: dict[int, int]) -> Layers:
     layers: Layers = {}
     for stage in takewhile(lambda stage: f"layer{stage}.0.conv1.weight" in state, count(1)):
         names = takewhile(lambda name: f"{name}.conv1.weight" in state, (f"layer{stage}.{i}" for i in count()))
-        stride = first_stride if stage == 1 else 2
+        stride = strides.get(stage, 2)
         layers[f"layer{stage}"] = nn.Sequential(
             *(make_block(state, name, stride if index == 0 else 1) for index, name in enumerate(names))
         )
@@ -68,7 +73,7 @@ def iresnet(state: State) -> Layers:
         "conv1": conv(state, "conv1"),
         "bn1": nn.BatchNorm2d(width(state, "bn1")),
         "prelu": nn.PReLU(width(state, "prelu")),
-        **stages(state, IBlock, first_stride=2),
+        **stages(state, IBlock, strides={}),
         "bn2": nn.BatchNorm2d(width(state, "bn2")),
         "flatten": nn.Flatten(),
         "fc": linear(state, "fc"),
@@ -82,21 +87,34 @@ def resnet_block(state: State, name: str, stride: int) -> nn.Module:
     return block(inputs, planes, stride, shortcut(state, name, stride))
 
 
-def resnet_backbone(state: State) -> Layers:
+def resnet_backbone(state: State, last_stride: int = 2) -> Layers:
     return {
         "conv1": conv(state, "conv1", 2),
         "bn1": nn.BatchNorm2d(width(state, "bn1")),
         "relu": nn.ReLU(),
         "maxpool": nn.MaxPool2d(3, 2, 1),
-        **stages(state, resnet_block, first_stride=1),
+        **stages(state, resnet_block, strides={1: 1, 4: last_stride}),
     }
 
 
-def resnet(state: State) -> Layers:
-    layers = resnet_backbone(state) | {"avgpool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten()}
-    if "projection.weight" in state:
-        layers |= {"projection": linear(state, "projection"), "features": nn.BatchNorm1d(width(state, "features"))}
-    return layers
+class Gem(nn.Module):
+    def __init__(self, p: float, learned: bool) -> None:
+        super().__init__()
+        self.p = nn.Parameter(torch.tensor([p])) if learned else p
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.clamp(min=1e-6).pow(self.p).mean((2, 3)).pow(1 / self.p)
+
+
+def neck(state: State) -> Layers:
+    if "projection.weight" not in state:
+        return {}
+    return {"projection": linear(state, "projection"), "features": nn.BatchNorm1d(width(state, "features"))}
+
+
+def resnet(state: State, options: Options) -> Layers:
+    pool = Gem(float(options["gem_p"]), "pool.p" in state) if options.get("pool") == "gem" else nn.AdaptiveAvgPool2d(1)
+    return resnet_backbone(state, options.get("last_stride", 2)) | {"pool": pool, "flatten": nn.Flatten()} | neck(state)
 
 
 class NormalizedEncoding(nn.Module):
@@ -128,15 +146,51 @@ def mlp(state: State) -> Layers:
     return layers | {last: linear(state, last)}
 
 
-MODELS = {"iresnet": iresnet, "resnet": resnet, "deep_ten": deep_ten, "mlp": mlp}
+def numbered(state: State, pattern: str) -> int:
+    return len(list(takewhile(lambda number: pattern.format(number) in state, count())))
+
+
+def face_vit(state: State, options: Options) -> nn.Module:
+    size, channels, patch, _ = state["patch_embed.proj.weight"].shape
+    tokens, depth = state["pos_embed"].size(1), numbered(state, "blocks.{}.norm1.weight")
+    return FaceVit(channels, patch, tokens, size, depth, options["heads"], width(state, "feature.2"))
+
+
+def mobilefacenet(state: State) -> nn.Module:
+    narrow, channels = state["layers.0.layers.0.weight"].shape[:2]
+    blocks = [numbered(state, f"layers.{stage}.layers.{{}}.layers.0.layers.0.weight") or 1 for stage in (1, 3, 5, 7)]
+    rows, columns = state["features.layers.0.layers.0.weight"].shape[2:]
+    return MobileFaceNet(channels, blocks, narrow // 64, (rows, columns), width(state, "features.layers.2"))
+
+
+def network_of(model: str, state: State, options: Options) -> nn.Module:
+    """With the file's values."""
+    if model == "vit" or "embedder.embedder.convolution.weight" in state:
+        from torch_libraries import from_library
+
+        top = nn.Sequential(OrderedDict(neck(state)))
+        top.load_state_dict({name: t for name, t in state.items() if name.startswith(("projection.", "features."))})
+        rest = {name: t for name, t in state.items() if name not in top.state_dict()}
+        return nn.Sequential(from_library(rest, options), top)
+    makers: dict[str, Callable[[], nn.Module | Layers]] = {
+        "iresnet": lambda: iresnet(state),
+        "resnet": lambda: resnet(state, options),
+        "deep_ten": lambda: deep_ten(state),
+        "mlp": lambda: mlp(state),
+        "face_vit": lambda: face_vit(state, options),
+        "mobilefacenet": lambda: mobilefacenet(state),
+    }
+    if model not in makers:
+        raise ValueError(f"the file holds the model '{model}', but only vit, {', '.join(makers)} are known here")
+    made = makers[model]()
+    network = nn.Sequential(OrderedDict(made)) if isinstance(made, dict) else made
+    network.load_state_dict(state)
+    return network
 
 
 def load(path: str) -> nn.Module:
     """The network of an exported file, in evaluation mode. It leaves its embeddings at their length."""
     with safe_open(path, "pt") as file:
-        model, state = file.metadata()["model"], {name: file.get_tensor(name) for name in file.keys()}
-    if model not in MODELS:
-        raise ValueError(f"{path} holds the model '{model}', but only {', '.join(MODELS)} are known here")
-    network = nn.Sequential(OrderedDict(MODELS[model](state)))
-    network.load_state_dict(state)
+        metadata, state = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}
+    network = network_of(metadata["model"], state, json.loads(metadata.get("model_options", "{}")))
     return network.eval()

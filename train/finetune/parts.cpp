@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <tessera/nn/models/resnet.h>
+#include <tessera/nn/models/backbone.h>
 #include <tessera/train/config/spelling.h>
 #include <tessera/train/finetune/parts.h>
 
@@ -21,8 +21,8 @@ nn::Module& network_of(const nn::Module& task, const config::Place& place) {
 }
 
 std::vector<nn::Parameter> backbone_of(const nn::Module& network) {
-  const auto* resnet = dynamic_cast<const nn::ResNetBackbone*>(&network);
-  return resnet != nullptr ? resnet->backbone_parameters() : network.parameters();
+  const auto* backbone = dynamic_cast<const nn::Backbone*>(&network);
+  return backbone != nullptr ? backbone->backbone_parameters() : network.parameters();
 }
 
 std::vector<nn::Parameter> parameters_through(const nn::Module& network, const std::string& part,

@@ -12,7 +12,7 @@ bool holds(const std::vector<nn::Parameter>& parameters, const nn::Parameter& on
 /// is at fault.
 nn::Module& network_of(const nn::Module& task, const config::Place& place);
 
-/// What pretrained weights are expected to cover: a ResNet's stem and stages, or the whole of any other network.
+/// What pretrained weights are expected to cover: what an `nn::Backbone` declares, or all of any other network.
 std::vector<nn::Parameter> backbone_of(const nn::Module& network);
 
 /// The parameters from the network's input to the end of `part`, such as "layer2" or "layer3.1".

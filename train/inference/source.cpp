@@ -6,6 +6,7 @@
 #include <tessera/train/finetune/weights.h>
 #include <tessera/train/inference/source.h>
 #include <tessera/train/logging/run_folder.h>
+#include <tessera/train/recipe/pretrained.h>
 
 namespace tessera {
 namespace {
@@ -21,7 +22,9 @@ RunConfig load_run_folder(const RunPaths& paths, const config::Node& changes, co
   require<InputError>(std::filesystem::exists(paths.config()),
                       "'{}' is not a run folder: it has no config.yaml. Name the `output` of a training.",
                       paths.folder);
-  RunConfig config = read_run_config(config::load_changed(paths.config(), changes), paths.config(), registry);
+  const config::Node tree = config::load_changed(paths.config(), changes);
+  RunConfig config = sets(changes, {"model", "weights"}) ? read_config_with_weights(tree, paths.config(), registry)
+                                                         : read_run_config(tree, paths.config(), registry);
   config.output.path = paths.folder;  // the run may have been moved
   return config;
 }
@@ -34,7 +37,7 @@ RunConfig load_config_file(const std::filesystem::path& path, const config::Node
   const config::Node* data = written.find("data");
   const bool lacks_training = data == nullptr || data->find("train") == nullptr;
   if (lacks_training) config::merge(written, config::parse_overrides({{"data.train.type=synthetic"}}));
-  RunConfig config = read_run_config(written, path, registry);
+  RunConfig config = read_config_with_weights(written, path, registry);
   for (const EvaluationSetConfig& set : config.data.eval) {
     set.place.require(!set.split || !lacks_training, "is a split, but there is no data.train");
   }
@@ -88,15 +91,8 @@ std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& pat
 }
 
 void load_outside_weights(const nn::Module& network, const RunConfig& config) {
-  const config::Path& weights = config.model.weights;
-  const LoadedWeights report = load_weights(network, weights);
-  for (const std::vector<std::string>& left : {report.misfits, report.missing, report.fresh}) {
-    if (left.empty()) continue;
-    const bool spare_layer = left == report.fresh && config.model.type == "resnet";
-    weights.place.fail("'{}' does not fill {}, which would stay random. {}", weights.path, left.front(),
-                       spare_layer ? "Set model.embedding=0 to use the backbone alone."
-                                   : "Describe the model that it was made for, or train first.");
-  }
+  const ModelConfig& model = config.model;
+  load_weights(network, model.weights, {model.weights_prefix.value_or(""), model.type, /*exact=*/true});
 }
 
 }  // namespace tessera

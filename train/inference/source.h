@@ -25,7 +25,8 @@ RunConfig load_saved_config(const std::filesystem::path& path, std::span<const s
 std::optional<Checkpoint> open_saved_checkpoint(const std::filesystem::path& path, const SavedRunOptions& options,
                                                 const Group& group = {});
 
-/// Fills `network` from `model.weights`. Throws `InputError` if any of it would stay random.
+/// Fills `network` from `model.weights`. Throws `InputError` if any of it would stay random, or if they are of
+/// another architecture.
 void load_outside_weights(const nn::Module& network, const RunConfig& config);
 
 }  // namespace tessera

@@ -52,7 +52,8 @@ void load_first_weights(const nn::Module& module, const TaskContext& context) {
   if (!run.empty()) {
     init_from(run, module, *context.training, context.group);
   } else if (!weights.empty()) {
-    run_collectively(context.group, [&] { load_weights(network_of(module, weights.place), weights); });
+    const LoadOptions options{context.config.model.weights_prefix.value_or(""), context.config.model.type};
+    run_collectively(context.group, [&] { load_weights(network_of(module, weights.place), weights, options); });
   }
 }
 

@@ -2,17 +2,25 @@
 #include <tessera/nn/models/deep_ten.h>
 #include <tessera/nn/models/iresnet.h>
 #include <tessera/nn/models/mlp.h>
-#include <tessera/train/config/section.h>
+#include <tessera/nn/models/mobilefacenet.h>
 #include <tessera/train/finetune/parts.h>
-#include <tessera/train/recipe/model.h>
+#include <tessera/train/recipe/model_keys.h>
 
 namespace tessera {
-namespace {
+namespace model_keys {
 
-constexpr double widest = 1 << 16;
-constexpr char sync_bn_help[] = "Batch norm spans all ranks. A single process computes the same either way.";
+void describe_sync_bn(config::Section& section, bool& sync_bn) {
+  section.key("sync_bn", sync_bn, "Batch norm spans all ranks. A single process computes the same either way.");
+}
 
-/// The shape of the images for a model that has batch norm.
+void describe_names(config::Section& section, Naming& names) {
+  section
+      .choice("names", names,
+              {{"timm", Naming::own}, {"transformers", Naming::transformers}, {"torchvision", Naming::torchvision}},
+              "Whose names the tensors get in an export to safetensors. `weights` bring their own.")
+      .operational();
+}
+
 const Shape& checked_images(std::string_view type, const ModelContext& context, bool sync_bn) {
   const Shape& shape = context.input.shape;
   context.place.require(shape.size() == 3, "{} needs images, but a sample has the shape {}", type, shape);
@@ -27,6 +35,8 @@ Model finished(std::shared_ptr<nn::Layer> network, int64_t features, const Model
   if (sync_bn) nn::synchronize_batch_norm(*network, context.group);
   return {.network = std::move(network), .features = features};
 }
+
+namespace {
 
 struct IResNetKeys : nn::IResNetOptions {
   bool sync_bn = false;
@@ -45,7 +55,7 @@ void describe(config::Section& section, IResNetKeys& options) {
   section.key("dropout", options.dropout, "The share of features dropped before the last linear layer.")
       .at_least(0)
       .below(1);
-  section.key("sync_bn", options.sync_bn, sync_bn_help);
+  describe_sync_bn(section, options.sync_bn);
   section
       .key("conv_init_std", options.conv_init_std,
            "The deviation of the convolutions' first weights; InsightFace's is 0.1. Unless set, they start as "
@@ -85,11 +95,16 @@ void describe_backbone(config::Section& section, BackboneKeys& keys) {
   section.key("width", keys.width, "The channels of the first stage. Published weights have 64.")
       .at_least(1)
       .at_most(1024);
-  section.key("sync_bn", keys.sync_bn, sync_bn_help);
+  describe_sync_bn(section, keys.sync_bn);
 }
 
 struct ResNetKeys : BackboneKeys {
   int64_t embedding = 512;
+  int64_t last_stride = 2;
+  bool pools_by_gem = false;
+  nn::GemOptions gem;
+  Naming names = Naming::own;
+  config::Place pool_place;
 };
 
 void describe(config::Section& section, ResNetKeys& keys) {
@@ -97,10 +112,27 @@ void describe(config::Section& section, ResNetKeys& keys) {
   section.key("embedding", keys.embedding, "The length of the embedding. With 0 it is the pooled channels themselves.")
       .at_least(0)
       .at_most(widest);
+  section.key("last_stride", keys.last_stride, "With 1, the last stage does not halve the feature maps.")
+      .at_least(1)
+      .at_most(2);
+  section
+      .choice("pool", keys.pools_by_gem, {{"mean", false}, {"gem", true}},
+              "Each channel's mean, or its generalised mean, which favours the strong responses.")
+      .locate(keys.pool_place);
+  section.key("gem_p", keys.gem.p, "The power of `gem`. With 1 it is the mean.").above(0).at_most(100);
+  section.key("learn_gem_p", keys.gem.learned, "Makes that power the parameter `pool.p`.");
+  describe_names(section, keys.names);
+  section.check([&keys] {
+    keys.pool_place.require(keys.pools_by_gem || (!keys.gem.learned && keys.gem.p == nn::GemOptions().p),
+                            "must be gem for gem_p and learn_gem_p to have an effect");
+  });
 }
 
 Model make_resnet(const ResNetKeys& keys, const ModelContext& context) {
-  const auto network = std::make_shared<nn::ResNetEmbedder>(keys.backbone("resnet", context), keys.embedding);
+  nn::ResNetOptions backbone = keys.backbone("resnet", context);
+  backbone.last_stride = keys.last_stride;
+  const auto network = std::make_shared<nn::ResNetEmbedder>(backbone, keys.embedding,
+                                                            keys.pools_by_gem ? std::optional(keys.gem) : std::nullopt);
   return finished(network, keys.embedding > 0 ? keys.embedding : network->feature_channels(), context, keys.sync_bn);
 }
 
@@ -120,6 +152,26 @@ Model make_deep_ten(const DeepTenKeys& keys, const ModelContext& context) {
                   keys.codewords * keys.reduced, context, keys.sync_bn);
 }
 
+struct MobileFaceNetKeys : nn::MobileFaceNetOptions {
+  bool sync_bn = false;
+};
+
+void describe(config::Section& section, MobileFaceNetKeys& keys) {
+  section.key("blocks", keys.blocks, "The residual blocks at each size of the feature maps.").at_least(1).at_most(1000);
+  section.key("scale", keys.scale, "Between the blocks there are 64 and then 128 channels, times this.")
+      .at_least(1)
+      .at_most(64);
+  section.key("embedding", keys.embedding, "The length of the embedding.").at_least(1).at_most(widest);
+  describe_sync_bn(section, keys.sync_bn);
+}
+
+Model make_mobilefacenet(MobileFaceNetKeys keys, const ModelContext& context) {
+  const Shape& shape = checked_images("mobilefacenet", context, keys.sync_bn);
+  keys.channels = shape[0];
+  keys.size = {shape[1], shape[2]};
+  return finished(std::make_shared<nn::MobileFaceNet>(keys), keys.embedding, context, keys.sync_bn);
+}
+
 struct MlpKeys : nn::MlpOptions {};
 
 void describe(config::Section& section, MlpKeys& keys) {
@@ -136,23 +188,30 @@ Model make_mlp(MlpKeys keys, const ModelContext& context) {
 }
 
 }  // namespace
+}  // namespace model_keys
 
 config::Catalog<ModelMaker> builtin_models() {
+  using namespace model_keys;
   config::Catalog<ModelMaker> models;
   models.add<IResNetKeys>("iresnet", "The improved ResNet of ArcFace, with InsightFace's parameter names.",
                           make_iresnet);
   models.add<ResNetKeys>(
-      "resnet", "A ResNet with torchvision's and timm's names, average pooling, a linear layer and batch norm.",
-      make_resnet);
+      "resnet", "A ResNet with torchvision's and timm's names, pooling, a linear layer and batch norm.", make_resnet);
   models.add<DeepTenKeys>("deep_ten", "The same ResNet, a 1×1 convolution, the Encoding layer and L2 normalisation.",
                           make_deep_ten);
+  add_transformers(models);
+  models.add<MobileFaceNetKeys>("mobilefacenet", "InsightFace's MobileFaceNet, with its names.", make_mobilefacenet);
   models.add<MlpKeys>("mlp", "Linear layers and ReLU, for `features` or any other input, flattened.", make_mlp);
   return models;
 }
 
 void describe(config::Section& section, ModelConfig& model, const config::Catalog<ModelMaker>& catalog) {
   section.type(model, catalog);
-  section.key("weights", model.weights, "A safetensors file of pretrained weights, which a new run starts from.")
+  section
+      .key("weights", model.weights,
+           "What a new run starts from: a safetensors file, a model hub's folder, or a name in the Hugging Face cache.")
+      .operational();
+  section.key("weights_prefix", model.weights_prefix, "Chooses among several networks in them, such as `model_ema`.")
       .operational();
   section
       .key("freeze_through", model.freeze_through,
@@ -160,6 +219,11 @@ void describe(config::Section& section, ModelConfig& model, const config::Catalo
       .locate(model.freeze_place);
   section.key("freeze_statistics", model.freeze_statistics,
               "The backbone's batch norms use their running statistics in training too, and keep them.");
+  section
+      .key("checkpoint_activations", model.checkpoint_activations,
+           "Saves memory by computing each block again in the backward pass. The results are the same.")
+      .operational()
+      .locate(model.checkpoint_place);
 }
 
 Model ModelConfig::operator()(const ModelContext& context) const {
@@ -167,6 +231,11 @@ Model ModelConfig::operator()(const ModelContext& context) const {
   nn::Module& network = *model.network;
   if (freeze_through) freeze(network, parameters_through(network, *freeze_through, freeze_place));
   if (freeze_statistics) tessera::freeze_statistics(network, backbone_of(network));
+  if (checkpoint_activations) {
+    auto* backbone = dynamic_cast<nn::Backbone*>(&network);
+    checkpoint_place.require(backbone != nullptr, "needs a model with blocks, which {} does not declare", type);
+    backbone->checkpoint_activations();
+  }
   return model;
 }
 

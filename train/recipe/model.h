@@ -40,6 +40,9 @@ struct ModelConfig : config::Component<ModelMaker> {
   std::optional<std::string> freeze_through;
   config::Place freeze_place;
   bool freeze_statistics = false;
+  std::optional<std::string> weights_prefix;
+  bool checkpoint_activations = false;
+  config::Place checkpoint_place;
 };
 
 void describe(config::Section& section, ModelConfig& model, const config::Catalog<ModelMaker>& catalog);

@@ -4,6 +4,7 @@
 #include <tessera/train/config/reference.h>
 #include <tessera/train/logging/configs.h>
 #include <tessera/train/logging/run_folder.h>
+#include <tessera/train/recipe/pretrained.h>
 #include <tessera/train/recipe/run_config.h>
 
 namespace tessera {
@@ -157,7 +158,7 @@ RunConfig load_run_config(const std::filesystem::path& path, std::span<const std
                           const Registry& registry) {
   config::Node tree = config::load(path, overrides);
   if (config::Node* output = tree.find("output")) follow_moved_run(*output);
-  return read_run_config(tree, path, registry);
+  return read_training_config(tree, path, registry);
 }
 
 std::string config_reference(const Registry& registry) {

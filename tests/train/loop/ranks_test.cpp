@@ -69,6 +69,17 @@ void expect_agreement(Device device, const Words& recipe, const std::vector<int>
 
 TESSERA_DEVICE_SUITE(Ranks);
 
+TEST_P(Ranks, CheckpointedTransformersDropWhatOneProcessDrops) {
+  SKIP_WITHOUT_MPI();
+  for (const char* model :
+       {"model={type: vit, layer_scale: true, registers: 1}", "model={type: face_vit, token_dropout: 0.3}"}) {
+    SCOPED_TRACE(model);
+    const Words small{"model={width: 8, depth: 3, heads: 2, patch: 2, embedding: 8, stochastic_depth: 0.5}",
+                      "model.checkpoint_activations=true", "train.accumulate=2", "train.steps=6"};
+    expect_agreement(device(), Words{model} + exact + small, {3}, 1e-9);
+  }
+}
+
 TEST_P(Ranks, ComputeWhatOneProcessDoes) {
   SKIP_WITHOUT_MPI();
   expect_agreement(device(), exact, device().is_cuda() ? std::vector{2, 3} : std::vector{2, 3, 4}, 1e-9);

@@ -1,6 +1,7 @@
 #include <tessera/ops/norm/normalize.h>
 #include <tessera/train/checkpoint/class_names.h>
 #include <tessera/train/files/file.h>
+#include <tessera/train/finetune/description.h>
 #include <tessera/train/inference/export/export.h>
 #include <tessera/train/inference/export/onnx_file.h>
 
@@ -42,6 +43,17 @@ void write_tensors(const fs::path& path, const TensorMap& tensors, Metadata meta
     write_safetensors([&](std::span<const char> bytes) { file.write({bytes.data(), bytes.size()}); }, tensors,
                       metadata);
   });
+}
+
+void write_network(const SavedRun& run, const fs::path& path) {
+  const config::Node& model = *run.config().resolved.find("model");
+  const std::string names = model.find("names") != nullptr ? model.find("names")->value : "";
+  const Naming naming = names == "transformers"  ? Naming::transformers
+                        : names == "torchvision" ? Naming::torchvision
+                                                 : Naming::own;
+  Metadata metadata = describe_input(run);
+  metadata.merge(describe_for_export(model, run.layout().shape));
+  write_tensors(path, with_names_of(naming, run.network().state()), metadata);
 }
 
 void write_onnx(const SavedRun& run, const fs::path& path, bool normalized) {
@@ -88,7 +100,7 @@ std::vector<fs::path> export_run(const SavedRun& run, const fs::path& path, cons
   if (path.extension() == ".onnx") {
     write_onnx(run, path, options.normalize);
   } else {
-    write_tensors(path, run.network().state(), describe_input(run));
+    write_network(run, path);
   }
   if (!options.classes) return {path};
 

@@ -1,6 +1,9 @@
 // Each of our operators in ONNX's terms.
 #include <algorithm>
+#include <numbers>
 
+#include <tessera/ops/transformer/activation.h>
+#include <tessera/ops/transformer/positions.h>
 #include <tessera/train/inference/export/onnx_builder.h>
 
 namespace tessera {
@@ -20,7 +23,8 @@ Name conv2d(OnnxBuilder& b) {
                 {{"kernel_shape", Integers{b.shape(1)[2], b.shape(1)[3]}},
                  {"strides", b.integers("stride")},
                  {"pads", pads(b)},
-                 {"dilations", b.integers("dilation")}});
+                 {"dilations", b.integers("dilation")},
+                 {"group", b.integer("groups")}});
 }
 
 OnnxGraph::Attributes pooling(const OnnxBuilder& b) {
@@ -69,6 +73,28 @@ Name linear(OnnxBuilder& b) {
   if (b.shape(0).size() == 2) return b.node("Gemm", b.inputs(), {{"transB", 1}});
   const Name y = b.node("MatMul", {b.input(0), b.node("Transpose", {b.input(1)})});
   return b.has(2) ? b.node("Add", {y, b.input(2)}) : y;
+}
+
+Name activation(OnnxBuilder& b) {
+  const Name x = b.has(1) ? b.node("Add", b.inputs()) : b.input(0);
+  const auto kind = static_cast<Activation>(b.integer("activation"));
+  if (kind == Activation::relu6) return b.node("Clip", {x, b.scalar(0), b.scalar(6)});
+  if (kind == Activation::quick_gelu)
+    return b.node("Mul", {x, b.node("Sigmoid", {b.node("Mul", {x, b.scalar(1.702)})})});
+  const Name erf = b.node("Erf", {b.node("Div", {x, b.scalar(std::numbers::sqrt2)})});
+  return b.node("Mul", {b.node("Mul", {x, b.node("Add", {erf, b.scalar(1)})}), b.scalar(0.5)});
+}
+
+Name resampling_weights(OnnxBuilder& b) {
+  const Shape& shape = b.output_shape();
+  return b.constant(resampling_matrix(shape[1], shape[0], static_cast<Resampling>(b.integer("resampling"))));
+}
+
+/// The batch size is known only when the graph runs.
+Name shared_tokens(OnnxBuilder& b) {
+  const Name repeats = b.node("Concat", {b.node("Shape", {b.input(1)}, {{"end", 1}}), b.list({1, 1})}, {{"axis", 0}});
+  const Name joined = b.node("Concat", {b.node("Expand", {b.input(0), repeats}), b.input(1)}, {{"axis", 1}});
+  return b.node("Reshape", {joined, b.list(b.output_shape())});
 }
 
 /// Not LpNormalization, which leaves open what becomes of zeros.
@@ -149,6 +175,9 @@ const std::map<std::string, OnnxTranslation>& onnx_translations() {
       {"linear", linear},
       {"matmul", plain("MatMul")},
       {"normalize", normalize},
+      {"activate", activation},
+      {"resampling_matrix", resampling_weights},
+      {"prepend_tokens", shared_tokens},
       {"softmax", with_axis_attribute("Softmax")},
       {"log_softmax", with_axis_attribute("LogSoftmax")},
 

@@ -53,6 +53,27 @@ std::map<std::string, Function> cases(const TensorMap& w) {
          const Tensor column = squeeze(slice(x, 3, -1, std::numeric_limits<int64_t>::max()), 3);
          return concatenate({slice(x, -1, 0, 5, 2), expand(unsqueeze(column, -1), {x.size(0), 3, 6, 2})}, -1);
        }},
+      {"groups", [w](X x) { return conv2d(x, reshape(w.at("filters"), {6, 1, 3, 4}), {.groups = 3}); }},
+      {"gem", [w](X x) { return gem_pool2d(x) + gem_pool2d(x, slice(w.at("variance"), 0, 0, 1) + 1); }},
+      {"activations",
+       [w](X x) {
+         const Tensor rows = transpose(x, 1, 3) * 4;
+         return activate(rows, Activation::gelu, w.at("a")) +
+                activate(rows, Activation::quick_gelu) * activate(rows, Activation::relu6);
+       }},
+      {"attention", [](X x) { return softmax_attention(reshape(x, {x.size(0), 5, 18}), 2); }},
+      {"residual",
+       [w](X x) {
+         const Tensor rows = transpose(x, 1, 3);
+         const NormedStream next =
+             add_branch_and_norm(rows, {sin(rows), w.at("a"), w.at("b")}, {w.at("b"), w.at("a"), 0.1});
+         return add_branch(next.stream, {next.normed});
+       }},
+      {"tokens",
+       [w](X x) {
+         const Tensor grid = resample_grid(reshape(w.at("wide"), {3, 2, 3}), {2, 5}, Resampling::antialiased);
+         return prepend_tokens(reshape(grid, {1, 6, 5}), mean(x, {1}));
+       }},
       {"encoding", [w](X x) { return encoding(x, transpose(w.at("matrix")), mean(w.at("matrix"), {0})); }},
   };
 }
@@ -133,9 +154,14 @@ TEST_P(Export, WritesTheNetworkAndOnRequestItsClasses) {
 }
 
 TEST(ExportCommand, TracesEachBuiltInModelWithoutItsClassRows) {
-  for (const char* model : {"precision=fp64", "model={type: mlp, widths: [4], embedding: 4}",
-                            "model={type: resnet, layers: 50, width: 2, embedding: 4}",
-                            "model={type: deep_ten, layers: 18, width: 2, reduced: 4, codewords: 3}"}) {
+  for (const char* model :
+       {"precision=fp64", "model={type: mlp, widths: [4], embedding: 4}",
+        "model={type: resnet, layers: 50, width: 2, embedding: 4}",
+        "model={type: deep_ten, layers: 18, width: 2, reduced: 4, codewords: 3}",
+        "model={type: resnet, layers: 18, width: 2, pool: gem, learn_gem_p: true, last_stride: 1}",
+        "model={type: vit, width: 8, depth: 2, heads: 2, patch: 3, grid: 4, registers: 2, stochastic_depth: 0.2}",
+        "model={type: face_vit, width: 8, depth: 2, patch: 2, embedding: 4}",
+        "model={type: mobilefacenet, blocks: 1, scale: 1, embedding: 4}"}) {
     SCOPED_TRACE(model);
     const SmallRun run;
     ASSERT_TRUE(succeeded(run.train({model, "train.steps=1", "data.eval=null"})));
