@@ -20,6 +20,7 @@
 #include <tessera/nn/models/mlp.h>
 #include <tessera/nn/models/mobilefacenet.h>
 #include <tessera/nn/models/vit.h>
+#include <tessera/nn/moving_average.h>
 #include <tessera/nn/optimizer.h>
 #include <tessera/nn/router.h>
 #include <tessera/nn/sharded_linear.h>

@@ -37,7 +37,7 @@ MODELS = {
     "vit_mean": [f"model={{{VIT}, embedding: 0, pool: mean, class_token: false, norm_after_pool: true}}", *COLOUR],
     "dinov2": [f"model={{{VIT}, {HUB}, layer_scale: true, registers: 2, resampling: antialiased}}", *COLOUR],
     "clip": [f"model={{{VIT}, {HUB}, pre_norm: true, patch_bias: false, activation: quick_gelu}}", *COLOUR],
-    "hub_vit": [f"model={{{VIT}, {HUB}}}", *COLOUR],
+    "hub_vit": [f"model={{{VIT}, {HUB}}}", "data.fit=crop", "data.crop_share=0.8", "data.interpolation=bicubic"],
     "hub_resnet": ["model={type: resnet, layers: 50, width: 2, embedding: 0, names: transformers}", *COLOUR],
     "face_vit": ["model={type: face_vit, width: 16, depth: 2, heads: 4, embedding: 24}", *COLOUR],
     "mobilefacenet": ["model={type: mobilefacenet, blocks: [1, 1, 2, 1], scale: 2, embedding: 24}", *COLOUR],

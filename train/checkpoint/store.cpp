@@ -212,6 +212,7 @@ static void describe(config::Section& section, BestRecord& record) {
   section.key("metric", record.metric, "What it was judged by.").required();
   section.key("value", record.value, "What it reached.").required();
   section.key("basis", record.basis, "A fingerprint of the evaluation.");
+  section.key("unbeaten_at", record.unbeaten_at, "The later evaluations.");
 }
 
 std::string to_yaml(const BestRecord& record) { return config::to_yaml(config::write(record)) + '\n'; }

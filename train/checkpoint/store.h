@@ -26,6 +26,7 @@ struct BestRecord {
   std::string metric;
   double value = 0;
   std::string basis;  ///< A fingerprint of how it was measured. Values of another basis cannot be compared with it.
+  std::vector<int64_t> unbeaten_at;  ///< The later steps that were evaluated, if `eval.patience` counts them.
 };
 
 std::string to_yaml(const BestRecord& record);

@@ -19,6 +19,7 @@ void DataOptions::check() const {
   check_per_channel(places.mean, mean);
   check_per_channel(places.std, std);
   check_per_channel(places.background, background);
+  places.crop_share.require(!crop_share || fit == Fit::crop, "needs data.fit to be crop");
 }
 
 void describe(config::Section& section, DataOptions& options) {
@@ -28,6 +29,17 @@ void describe(config::Section& section, DataOptions& options) {
       .locate(options.places.size);
   section.choice("fit", options.fit, {{"stretch", Fit::stretch}, {"crop", Fit::crop}, {"pad", Fit::pad}},
                  "What happens to an image of other proportions: it is stretched, cut to its centre, or padded.");
+  section
+      .key("crop_share", options.crop_share,
+           "Resizes to `size` over this, and then cuts the centre, as timm's `crop_pct`. A random crop replaces it.")
+      .at_least(0.1)
+      .at_most(1)
+      .locate(options.places.crop_share);
+  section.choice("crop_rounding", options.crop_rounding, {{"down", CropRounding::down}, {"even", CropRounding::even}},
+                 "How that cut's offset is rounded: down as in transformers, or to even as in timm and torchvision.");
+  section.choice("interpolation", options.interpolation,
+                 {{"bilinear", Interpolation::bilinear}, {"bicubic", Interpolation::bicubic}},
+                 "The filter that resizes, as Pillow defines it.");
   section.key("channels", options.channels, "1 for grey, or 3 for colour.").locate(options.places.channels);
   section.key("mean", options.mean, "Subtracted from pixels in [0, 1]: one value, or one per channel.")
       .at_least(0)
@@ -87,6 +99,12 @@ void describe(config::Section& section, AugmentOptions& options) {
         .at_most(1);
   }
   section.key("hue", options.hue, "Turns the hue by up to this share of the circle each way.").at_least(0).at_most(0.5);
+  section.key("rotate", options.rotate, "Turns the image by up to this many degrees each way.")
+      .at_least(0)
+      .at_most(180);
+  section.key("erase", options.erase, "The share of images in which a random rectangle gets the colour `data.mean`.")
+      .at_least(0)
+      .at_most(1);
   section.check([&options] {
     options.aspect_place.require(options.aspect == 1 || options.crop < 1,
                                  "shapes the window of `crop`, which is 1. Lower that, for instance to 0.5.");

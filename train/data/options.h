@@ -7,6 +7,7 @@
 
 #include <tessera/train/config/values.h>
 #include <tessera/train/data/dataset.h>
+#include <tessera/train/data/image/image.h>
 
 namespace tessera {
 
@@ -16,6 +17,9 @@ class Section;
 
 /// How an image gets the size of the model's input when their proportions differ.
 enum class Fit { stretch, crop, pad };
+
+/// Where the centre is cut when an odd number of pixels is left: transformers rounds down, and timm to even.
+enum class CropRounding { down, even };
 
 /// What becomes of a sample that cannot be read.
 enum class OnError { stop, skip };
@@ -44,10 +48,15 @@ struct DataOptions {
     config::Place mean{.key = "data.mean"};
     config::Place std{.key = "data.std"};
     config::Place background{.key = "data.background"};
+    config::Place crop_share{.key = "data.crop_share"};
   } places;
 
   /// Whether folders' GIF, TIFF and AVIF files are samples. They are, unless a run's config says otherwise.
   std::optional<bool> all_formats;
+  Interpolation interpolation = Interpolation::bilinear;
+  /// Makes `Fit::crop` cut whole pixels from the image at `size` over this, unless `augment.crop` chooses the window.
+  std::optional<double> crop_share;
+  CropRounding crop_rounding = CropRounding::down;
 
   /// Throws `InputError` if the keys do not agree with each other.
   void check() const;
@@ -66,6 +75,8 @@ struct AugmentOptions {
   double saturation = 0;
   double hue = 0;  ///< Turns the hue by up to this share of the circle each way.
   config::Place aspect_place;
+  double rotate = 0;  ///< Turns the image by up to this many degrees each way.
+  double erase = 0;   ///< The share of images in which a random rectangle gets the mean colour.
 };
 
 /// What opening a set may need besides the options of its type. Every type has an opener of the form

@@ -21,6 +21,8 @@ struct EvalConfig {
   std::string best;
   config::Place best_place;
   bool lowest_is_best = false;
+  std::optional<int64_t> patience;
+  config::Place patience_place;
 };
 
 /// One set of `data.eval`, opened. It has its own labels, which `with_classes_of` turns into the training set's.

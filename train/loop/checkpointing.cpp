@@ -17,6 +17,22 @@ void require_length_fits(const RunConfig& config, int64_t step, int64_t total_st
                       "cannot give the run in '{}' {} steps: schedule.warmup is a share of them, so the rate would "
                       "change. Add schedule.warmup=0 to go on at the full rate.",
                       config.output.path, total_steps);
+  const auto require_over = [&](bool is_over, std::string_view key) {
+    require<InputError>(is_over,
+                        "cannot give the run in '{}' {} steps: {} is a share of them, and would last past step {}",
+                        config.output.path, total_steps, key, step);
+  };
+  require_over(config.model.freeze_for >= 1 || !config.model.is_frozen_after(step, total_steps), "model.freeze_for");
+  require_over(config.head.margin_share(step, total_steps) == 1, "head.margin_warmup");
+}
+
+/// A resumed run may evaluate a step again.
+void note_unbeaten(const CheckpointStore& store, int64_t step) {
+  std::optional<BestRecord> best = store.best();
+  if (!best || best->step == step) return;
+  std::erase_if(best->unbeaten_at, [&](int64_t later) { return later >= step; });
+  best->unbeaten_at.push_back(step);
+  store.mark_best(*best);
 }
 
 }  // namespace
@@ -67,11 +83,21 @@ void keep_if_best(const MetricsRecord& evaluation, const TaskContext& context, c
     save();  // so that a slip in eval.best costs no work
     throw;
   }
-  if (!candidate || !store.is_new_best(*candidate, eval.lowest_is_best)) return;
+  if (!candidate || !store.is_new_best(*candidate, eval.lowest_is_best)) {
+    if (eval.patience) note_unbeaten(store, evaluation.step);
+    return;
+  }
   save();
   store.mark_best(*candidate);
   store.keep_last(context.config.train.keep_checkpoints);
   log_info("Step {} is the best so far, by {}", candidate->step, candidate->metric);
+}
+
+bool is_out_of_patience(const EvalConfig& eval, const CheckpointStore& store, int64_t step) {
+  if (!eval.patience) return false;
+  const std::optional<BestRecord> best = store.best();
+  return best &&
+         std::ranges::count_if(best->unbeaten_at, [&](int64_t later) { return later <= step; }) >= *eval.patience;
 }
 
 }  // namespace tessera

@@ -18,8 +18,11 @@ std::optional<Checkpoint> find_resume_point(const CheckpointStore& store, const 
 void load_first_weights(const nn::Module& module, const TaskContext& context);
 
 /// If `evaluation` beats the store's best by `eval.best`, has `save` make sure of its step's checkpoint, and makes that
-/// the best.
+/// the best. If not, it counts against `eval.patience`.
 void keep_if_best(const MetricsRecord& evaluation, const TaskContext& context, const CheckpointStore& store,
                   const std::function<void()>& save);
+
+/// Whether the evaluations up to `step` have used up `eval.patience`.
+bool is_out_of_patience(const EvalConfig& eval, const CheckpointStore& store, int64_t step);
 
 }  // namespace tessera

@@ -1,5 +1,6 @@
 #include <tessera/distributed/collectively.h>
 #include <tessera/ops/ops.h>
+#include <tessera/train/finetune/parts.h>
 #include <tessera/train/loop/learner.h>
 #include <tessera/train/recipe/run_config.h>
 #include <tessera/train/utilities/grad_norms.h>
@@ -32,6 +33,22 @@ bool mostly_class_rows(const nn::Module& module) {
   return surplus > 0;
 }
 
+/// While it lives, the module has its moving average, if there is one.
+class AveragedWeights {
+ public:
+  explicit AveragedWeights(const std::optional<nn::MovingAverage>& average) : average_(average) {
+    if (average_) average_->exchange();
+  }
+  ~AveragedWeights() {  // NOLINT(bugprone-exception-escape): a run must not go on, or save, with the two confused
+    if (average_) average_->exchange();
+  }
+  AveragedWeights(const AveragedWeights&) = delete;
+  AveragedWeights& operator=(const AveragedWeights&) = delete;
+
+ private:
+  const std::optional<nn::MovingAverage>& average_;
+};
+
 }  // namespace
 
 Learner::Learner(const TaskContext& context)
@@ -45,8 +62,37 @@ Learner::Learner(const TaskContext& context)
     optimizer_ =
         with_memory_advice(mostly_class_rows(module()) ? class_rows_advice(context.training->classes()) : model_advice,
                            [&] { return config.optimizer.rule(group_parameters(module(), config.optimizer)); });
+    if (config.train.average > 0)
+      with_memory_advice(model_advice, [&] { average_.emplace(module(), config.train.average); });
+    if (config.model.freeze_for > 0)
+      frozen_at_first_ = backbone_of(network_of(module(), config.model.freeze_for_place));
   });
+  std::erase_if(frozen_at_first_, std::not_fn(&nn::Parameter::trainable));
   optimizer_->set_clip_norm(config.train.clip_norm);
+}
+
+void Learner::begin_run() const {
+  if (average_) average_->restart();
+}
+
+void Learner::begin_step(int64_t done, int64_t total) {
+  task_->begin_step(done, total);
+  if (average_) average_->begin_step(done);
+}
+
+bool Learner::set_frozen(bool frozen) {
+  if (frozen_at_first_.empty() || frozen_at_first_.front().trainable() != frozen) return false;
+  for (const nn::Parameter& parameter : frozen_at_first_) parameter.set_trainable(!frozen);
+  return true;
+}
+
+TrainingState Learner::state() const {
+  TrainingState state = training_state(module(), optimizer_->state());
+  if (!average_) return state;
+  for (const auto& [name, average] : average_->state()) {
+    state.optimizer[name + ".live"] = std::exchange(state.model.at(name), average);
+  }
+  return state;
 }
 
 void Learner::learn_from(const Batch& batch) {
@@ -56,6 +102,7 @@ void Learner::learn_from(const Batch& batch) {
   updating_ = true;
   optimizer_->step();
   optimizer_->zero_grad();
+  if (average_) average_->update(optimizer_->failed_step());
   updating_ = false;
 }
 
@@ -68,12 +115,14 @@ Tensor Learner::objective_of(const Batch& micro_batch) {
 }
 
 std::vector<Metrics> Learner::evaluate(std::span<const EvaluationSet> sets) {
+  const AveragedWeights averaged(average_);
   replicas_.broadcast_buffers();
   return run_collectively(group_, [&] { return tessera::evaluate(*task_, sets); });
 }
 
 Figures Learner::draw() {
   const NoGrad no_grad;
+  const AveragedWeights averaged(average_);
   Figures figures;
   task_->module().eval();
   on_first_rank(group_, [&] { task_->draw(figures); });

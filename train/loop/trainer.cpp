@@ -1,6 +1,7 @@
 #include <tessera/core/graph.h>
 #include <tessera/core/log.h>
 #include <tessera/core/random.h>
+#include <tessera/core/stream.h>
 #include <tessera/distributed/collectively.h>
 #include <tessera/distributed/job.h>
 #include <tessera/train/data/loader.h>
@@ -69,12 +70,10 @@ class Trainer {
 
   TrainResult train_to_the_end() {
     const int64_t last_step = std::min(total_steps_, config_.train.stop_at.value_or(total_steps_));
-    Graph graph(context_.compute.device, [this] { learner_.learn_from(loader_.batch()); },
-                {.capture = config_.train.graph});
     bool interrupted = false;
-    while (step_ < last_step && !interrupted) {
+    while (step_ < last_step && !interrupted && !out_of_patience_) {
       const Duties due = prepare_step();
-      make_step(graph);
+      make_step();
       interrupted = due.stop && step_ < last_step;
       const bool leaving = interrupted || step_ == last_step;
       if (leaving || due.report) report();
@@ -119,11 +118,17 @@ class Trainer {
     }
   }
 
-  void make_step(Graph& graph) {
+  void make_step() {
+    if (learner_.set_frozen(config_.model.is_frozen_after(step_, total_steps_)) || !graph_) {
+      synchronize(context_.compute.device);  // a replay may still be using the last graph's memory
+      graph_.emplace(
+          context_.compute.device, [this] { learner_.learn_from(loader_.batch()); },
+          GraphOptions{.capture = config_.train.graph});
+    }
     learner_.optimizer().set_lr(learning_rate(step_ + 1));
     if (undo_) undo_->mark();
     within_step_ = true;
-    with_memory_advice(step_advice_, [&] { graph.run(); });
+    with_memory_advice(step_advice_, [&] { graph_->run(); });
     within_step_ = false;
     ++step_;
   }
@@ -176,10 +181,13 @@ class Trainer {
       restore_conv_plans(resumed_->manifest().conv_plans);
     } else {
       load_first_weights(learner_.module(), context_);
+      learner_.begin_run();
     }
     store_.continue_from(step_, step_ < total_steps_ ? std::optional(config_.train.keep_checkpoints) : std::nullopt);
-    // An evaluation follows its step's save, so the run may have ended between the two.
-    const bool owes_evaluation = resumed_ && step_ < total_steps_ && evaluations_.falls_on(step_);
+    // An evaluation follows its step's save, so the run may have ended between the two. One that ran out of patience
+    // is judged again, since `eval` may have changed.
+    const bool owes_evaluation = resumed_ && step_ < total_steps_ &&
+                                 (evaluations_.falls_on(step_) || is_out_of_patience(config_.eval, store_, step_));
     latest_ = journal_.begin({.config = config_.resolved,
                               .training = *context_.training,
                               .seed = static_cast<uint64_t>(config_.seed),
@@ -199,6 +207,10 @@ class Trainer {
   void finish(bool interrupted) {
     if (interrupted) {
       log_info("Interrupted at step {} of {}. The same command resumes.", step_, total_steps_);
+    } else if (out_of_patience_) {
+      if (saved_step_ != step_) save();
+      log_info("Finished at step {} of {}: {} did not get better in {} evaluations. The run is in {}", step_,
+               total_steps_, config_.eval.best, config_.eval.patience.value_or(0), journal_.paths().folder);
     } else if (step_ < total_steps_) {
       log_info("Stopped at step {} of {}. To go on, run again with a later train.stop_at, or none.", step_,
                total_steps_);
@@ -281,6 +293,7 @@ class Trainer {
     keep_if_best(latest_, context_, store_, [this] {
       if (saved_step_ != step_) save();
     });
+    out_of_patience_ = is_out_of_patience(config_.eval, store_, step_);
     evaluations_.done();
   }
 
@@ -294,6 +307,7 @@ class Trainer {
   int64_t step_;                // how many are done, or queued on the device
   int64_t saved_step_ = step_;  // or that of a save that failed, which is not tried again
   bool within_step_ = false;
+  bool out_of_patience_ = false;
   std::optional<StepUndo> undo_;
   std::optional<RandomKey> key_before_evaluation_;  // while one runs
   std::string step_advice_;
@@ -307,6 +321,7 @@ class Trainer {
   Cadence saves_{config_.train.checkpoint_every};
   Cadence evaluations_{config_.eval.every};
   MetricsRecord latest_;
+  std::optional<Graph> graph_;
 };
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <tessera/nn/data_parallel.h>
 #include <tessera/nn/models/deep_ten.h>
 #include <tessera/nn/models/iresnet.h>
@@ -217,6 +219,11 @@ void describe(config::Section& section, ModelConfig& model, const config::Catalo
       .key("freeze_through", model.freeze_through,
            "A part such as `layer2`. It and all before it keep their weights and their batch-norm statistics.")
       .locate(model.freeze_place);
+  section
+      .key("freeze_for", model.freeze_for,
+           "The backbone's weights first stay as they are for this share of the run or, from 1 up, this many steps.")
+      .at_least(0)
+      .locate(model.freeze_for_place);
   section.key("freeze_statistics", model.freeze_statistics,
               "The backbone's batch norms use their running statistics in training too, and keep them.");
   section
@@ -224,6 +231,10 @@ void describe(config::Section& section, ModelConfig& model, const config::Catalo
            "Saves memory by computing each block again in the backward pass. The results are the same.")
       .operational()
       .locate(model.checkpoint_place);
+}
+
+bool ModelConfig::is_frozen_after(int64_t done, int64_t total_steps) const {
+  return static_cast<double>(done) < std::round(freeze_for < 1 ? freeze_for * total_steps : freeze_for);
 }
 
 Model ModelConfig::operator()(const ModelContext& context) const {

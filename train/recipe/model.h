@@ -43,6 +43,11 @@ struct ModelConfig : config::Component<ModelMaker> {
   std::optional<std::string> weights_prefix;
   bool checkpoint_activations = false;
   config::Place checkpoint_place;
+  double freeze_for = 0;  ///< A share of the run if below 1, else a number of steps.
+  config::Place freeze_for_place;
+
+  /// Whether `freeze_for` covers the step that follows `done` others.
+  bool is_frozen_after(int64_t done, int64_t total_steps) const;
 };
 
 void describe(config::Section& section, ModelConfig& model, const config::Catalog<ModelMaker>& catalog);

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 
 #include <fnmatch.h>
 
+#include <tessera/nn/models/backbone.h>
 #include <tessera/train/finetune/parts.h>
 #include <tessera/train/recipe/optimizer_config.h>
 
@@ -53,15 +55,34 @@ bool matches(const std::string& pattern, const nn::NamedParameter& named) {
   return fnmatch(pattern.c_str(), named.name.c_str(), 0) == 0;
 }
 
-void split_off_backbone(std::vector<nn::ParameterGroup>& groups, const std::vector<nn::Parameter>& backbone,
-                        double lr_scale) {
-  const auto outside = [&](const nn::NamedParameter& named) { return !holds(backbone, named.parameter); };
-  for (size_t i = 0, count = groups.size(); i < count; ++i) {
-    nn::ParameterGroup slower = groups[i];
-    slower.lr_scale *= lr_scale;
-    std::erase_if(slower.parameters, outside);
-    std::erase_if(groups[i].parameters, std::not_fn(outside));
-    groups.push_back(std::move(slower));
+/// Moves the parameters that are `chosen` into a copy of each group, and returns the copies.
+std::span<nn::ParameterGroup> split_off(std::vector<nn::ParameterGroup>& groups,
+                                        const std::function<bool(const nn::Parameter&)>& chosen) {
+  const auto stays = [&](const nn::NamedParameter& named) { return !chosen(named.parameter); };
+  const size_t count = groups.size();
+  for (size_t i = 0; i < count; ++i) {
+    nn::ParameterGroup copy = groups[i];
+    std::erase_if(copy.parameters, stays);
+    std::erase_if(groups[i].parameters, std::not_fn(stays));
+    groups.push_back(std::move(copy));
+  }
+  return std::span(groups).last(count);
+}
+
+void scale_rate(std::vector<nn::ParameterGroup>& groups, const std::vector<nn::Parameter>& parameters, double factor) {
+  const auto is_listed = [&](const nn::Parameter& one) { return holds(parameters, one); };
+  for (nn::ParameterGroup& slower : split_off(groups, is_listed)) slower.lr_scale *= factor;
+}
+
+void decay_rate_by_depth(std::vector<nn::ParameterGroup>& groups, const nn::Module& network,
+                         const OptimizerConfig& optimizer) {
+  const auto* backbone = dynamic_cast<const nn::Backbone*>(&network);
+  optimizer.layer_decay_place.require(backbone != nullptr,
+                                      "needs a model that declares its layers, as resnet and vit do");
+  const auto& layers = backbone->backbone_layers();
+  for (size_t depth = 0; depth < layers.size(); ++depth) {
+    scale_rate(groups, layers[depth], std::pow(optimizer.layer_decay, layers.size() - 1 - depth));
+    std::erase_if(groups, [](const nn::ParameterGroup& group) { return group.parameters.empty(); });
   }
 }
 
@@ -87,6 +108,14 @@ void describe(config::Section& section, OptimizerConfig& optimizer) {
            "Multiplies the rate of the model's backbone, on top of any group's `lr_scale`.")
       .at_least(0)
       .locate(optimizer.backbone_place);
+  section
+      .key("layer_decay", optimizer.layer_decay,
+           "Multiplies the rate once more for each of the backbone's blocks, from its end down to its stem.")
+      .above(0)
+      .at_most(1)
+      .locate(optimizer.layer_decay_place);
+  section.key("decay_norms_and_biases", optimizer.decay_norms_and_biases,
+              "If false, gains, biases and all other vectors have no weight decay, unless a group gives them one.");
 }
 
 std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const OptimizerConfig& optimizer) {
@@ -110,7 +139,14 @@ std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const
     grouped[first - groups.begin()].parameters.push_back(named);
   }
   if (optimizer.backbone_lr_scale != 1) {
-    split_off_backbone(grouped, backbone_of(network_of(module, optimizer.backbone_place)), optimizer.backbone_lr_scale);
+    scale_rate(grouped, backbone_of(network_of(module, optimizer.backbone_place)), optimizer.backbone_lr_scale);
+  }
+  if (optimizer.layer_decay != 1)
+    decay_rate_by_depth(grouped, network_of(module, optimizer.layer_decay_place), optimizer);
+  if (!optimizer.decay_norms_and_biases) {
+    const auto is_vector = [](const nn::Parameter& one) { return one.master().rank() <= 1; };
+    for (nn::ParameterGroup& vectors : split_off(grouped, is_vector))
+      vectors.weight_decay = vectors.weight_decay.value_or(0);
   }
   return grouped;
 }

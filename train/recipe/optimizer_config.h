@@ -24,6 +24,9 @@ struct OptimizerConfig {
   std::vector<GroupConfig> groups;
   double backbone_lr_scale = 1;
   config::Place backbone_place;
+  double layer_decay = 1;
+  config::Place layer_decay_place;
+  bool decay_norms_and_biases = true;
 };
 
 void describe(config::Section& section, GroupConfig& group);
@@ -31,7 +34,8 @@ void describe(config::Section& section, OptimizerConfig& optimizer);
 
 /// A group for each of `groups`, and a last one with the parameters that none matches. A parameter joins the first
 /// group that it matches. A pattern that matches nothing is an `InputError`. With a `backbone_lr_scale`, as many groups
-/// again follow, which take the backbone's share of each.
+/// again follow, which take the backbone's share of each. `layer_decay` and `decay_norms_and_biases` split
+/// them further.
 std::vector<nn::ParameterGroup> group_parameters(const nn::Module& module, const OptimizerConfig& optimizer);
 
 }  // namespace tessera

@@ -28,6 +28,11 @@ static void describe(config::Section& section, TrainConfig& train) {
       .at_least(1)
       .at_most(1 << 20);
   section
+      .key("average", train.average,
+           "The decay of a moving average of the weights, such as 0.999, which evaluation and export use. 0 is none.")
+      .at_least(0)
+      .below(1);
+  section
       .key("init_from", train.init_from,
            "A run or a checkpoint whose weights a new run starts from. Classes are matched by name.")
       .operational();
@@ -71,6 +76,14 @@ static void describe(config::Section& section, EvalConfig& eval) {
       .key("best", eval.best, "A figure such as `top1` or `lfw/accuracy`. The checkpoint that is best by it is kept.")
       .locate(eval.best_place);
   section.key("lowest_is_best", eval.lowest_is_best, "For a `best` that should be low, such as a loss.");
+  section.key("patience", eval.patience, "Ends the run once so many evaluations in a row have not bettered `best`.")
+      .at_least(1)
+      .locate(eval.patience_place);
+  section.check([&eval] {
+    eval.patience_place.require(!eval.patience || !eval.best.empty(), "needs eval.best, the figure to watch");
+    eval.patience_place.require(!eval.patience || eval.every.steps > 0 || eval.every.seconds > 0,
+                                "needs eval.every, or the run is evaluated only at its end");
+  });
 }
 
 static void describe(config::Section& section, DistributedConfig& distributed) {

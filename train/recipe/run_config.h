@@ -34,6 +34,7 @@ struct TrainConfig {
   int64_t keep_checkpoints = 3;
   bool log_grad_norms = false;
   bool graph = true;
+  double average = 0;
 };
 
 struct DistributedConfig {

@@ -75,7 +75,11 @@ TEST_P(Ranks, CheckpointedTransformersDropWhatOneProcessDrops) {
        {"model={type: vit, layer_scale: true, registers: 1}", "model={type: face_vit, token_dropout: 0.3}"}) {
     SCOPED_TRACE(model);
     const Words small{"model={width: 8, depth: 3, heads: 2, patch: 2, embedding: 8, stochastic_depth: 0.5}",
-                      "model.checkpoint_activations=true", "train.accumulate=2", "train.steps=6"};
+                      "model.checkpoint_activations=true",
+                      "train.accumulate=2",
+                      "train.steps=6",
+                      "train.average=0.9",
+                      "model.freeze_for=2"};
     expect_agreement(device(), Words{model} + exact + small, {3}, 1e-9);
   }
 }

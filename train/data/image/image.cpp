@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <span>
 
 #include <tessera/core/kernel/cpu.h>
@@ -12,7 +13,15 @@ namespace {
 constexpr int weight_bits = 22;
 constexpr int32_t one_half = 1 << (weight_bits - 1);
 
-uint8_t to_pixel(int32_t sum) { return static_cast<uint8_t>(std::min(sum >> weight_bits, 255)); }
+uint8_t to_pixel(int32_t sum) { return static_cast<uint8_t>(std::clamp(sum >> weight_bits, 0, 255)); }
+
+double triangle(double distance) { return std::max(1 - distance, 0.0); }
+
+/// Keys's kernel with a = -1/2.
+double cubic(double distance) {
+  if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+  return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * -0.5 : 0;
+}
 
 /// Along one axis: for each output, the run of inputs that it averages, and their weights.
 class Filter {
@@ -23,23 +32,26 @@ class Filter {
     const int32_t* weights;
   };
 
-  Filter(int64_t inputs, double start, double length, int64_t outputs) : taps_(outputs) {
+  Filter(int64_t inputs, double start, double length, int64_t outputs, Interpolation interpolation) : taps_(outputs) {
+    const bool is_cubic = interpolation == Interpolation::bicubic;
     const double step = length / static_cast<double>(outputs);
-    const double reach = std::max(step, 1.0);
+    const double widening = std::max(step, 1.0);
+    const double reach = is_cubic ? 2 * widening : widening;
     const int64_t most = 2 * static_cast<int64_t>(std::ceil(reach)) + 1;
     weights_.resize(outputs * most);
     for (int64_t output = 0; output < outputs; ++output) {
       const double centre = start + (static_cast<double>(output) + 0.5) * step;
       const int64_t first = std::max<int64_t>(std::llround(centre - reach), 0);
       const int64_t end = std::min<int64_t>(std::llround(centre + reach), inputs);
-      const auto triangle = [&](int64_t input) {
-        return std::max(1 - std::abs(static_cast<double>(input) + 0.5 - centre) / reach, 0.0);
+      const auto weight = [&](int64_t input) {
+        const double distance = std::abs(static_cast<double>(input) + 0.5 - centre) / widening;
+        return is_cubic ? cubic(distance) : triangle(distance);
       };
       double total = 0;
-      for (int64_t input = first; input < end; ++input) total += triangle(input);
+      for (int64_t input = first; input < end; ++input) total += weight(input);
       int32_t* weights = &weights_[output * most];
       for (int64_t input = first; input < end; ++input) {
-        weights[input - first] = static_cast<int32_t>(std::lround(triangle(input) / total * (1 << weight_bits)));
+        weights[input - first] = static_cast<int32_t>(std::lround(weight(input) / total * (1 << weight_bits)));
       }
       taps_[output] = {first, end - first, weights};
     }
@@ -109,18 +121,48 @@ Image with_channels(Image image, int64_t channels) {
   return result;
 }
 
-Image resize(Image image, const Window& window, int64_t height, int64_t width) {
+Image resize(Image image, const Window& window, int64_t height, int64_t width, Interpolation interpolation) {
   const auto changes = [](int64_t inputs, double length, int64_t outputs) {
     return inputs != outputs || length != static_cast<double>(inputs);
   };
   if (changes(image.width, window.width, width)) {
-    const Filter filter(image.width, window.left, window.width, width);
+    const Filter filter(image.width, window.left, window.width, width, interpolation);
     image = image.channels == 1 ? filter_across<1>(image, filter) : filter_across<3>(image, filter);
   }
   if (changes(image.height, window.height, height)) {
-    image = filter_down(image, Filter(image.height, window.top, window.height, height));
+    image = filter_down(image, Filter(image.height, window.top, window.height, height, interpolation));
   }
   return image;
+}
+
+Image rotate(const Image& image, double degrees, Colour background) {
+  const double sine = std::sin(degrees * std::numbers::pi / 180);
+  const double cosine = std::cos(degrees * std::numbers::pi / 180);
+  const double middle_row = static_cast<double>(image.height - 1) / 2;
+  const double middle_column = static_cast<double>(image.width - 1) / 2;
+  const auto pixel = [&](int64_t row, int64_t column) {
+    const bool inside = 0 <= row && row < image.height && 0 <= column && column < image.width;
+    return inside ? image.at(row, column) : background.data();
+  };
+  Image result(image.height, image.width, image.channels);
+  uint8_t* to = result.pixels.data();
+  for (int64_t row = 0; row < image.height; ++row) {
+    for (int64_t column = 0; column < image.width; ++column) {
+      const double y = middle_row + cosine * (row - middle_row) + sine * (column - middle_column);
+      const double x = middle_column + cosine * (column - middle_column) - sine * (row - middle_row);
+      const auto top = static_cast<int64_t>(std::floor(y));
+      const auto left = static_cast<int64_t>(std::floor(x));
+      const std::array around{pixel(top, left), pixel(top, left + 1), pixel(top + 1, left), pixel(top + 1, left + 1)};
+      const double down = y - top;
+      const double across = x - left;
+      for (int64_t channel = 0; channel < image.channels; ++channel) {
+        const double upper = around[0][channel] + across * (around[1][channel] - around[0][channel]);
+        const double lower = around[2][channel] + across * (around[3][channel] - around[2][channel]);
+        *to++ = static_cast<uint8_t>(std::lrint(upper + down * (lower - upper)));
+      }
+    }
+  }
+  return result;
 }
 
 }  // namespace tessera

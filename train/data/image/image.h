@@ -34,9 +34,15 @@ struct Window {
   double width;
 };
 
-/// `window` of `image` at a new size, by a triangle filter that widens as it shrinks, so that nothing aliases.
-/// This is Pillow's bilinear resize, with its fixed-point rounding.
-Image resize(Image image, const Window& window, int64_t height, int64_t width);
+enum class Interpolation { bilinear, bicubic };
+
+/// `window` of `image` at a new size, by a filter that widens as it shrinks, so that nothing aliases.
+/// This is Pillow's resize, with its fixed-point rounding.
+Image resize(Image image, const Window& window, int64_t height, int64_t width,
+             Interpolation interpolation = Interpolation::bilinear);
+
+/// Turned anticlockwise about its centre, by bilinear interpolation. What comes from outside it is `background`.
+Image rotate(const Image& image, double degrees, Colour background);
 
 inline Window whole(const Image& image) {
   return {0, 0, static_cast<double>(image.height), static_cast<double>(image.width)};

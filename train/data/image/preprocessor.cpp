@@ -21,15 +21,39 @@ Colour to_colour(const std::vector<double>& shares) {
 /// Halves go to the even side, as in Python, so that padding gives Pillow's pixels.
 int64_t round_to_even(double value) { return std::llrint(value); }
 
+/// A run of pixels, which may go on into the next rows.
+void paint(Image& image, int64_t row, int64_t column, int64_t count, Colour colour) {
+  for (uint8_t* to = image.at(row, column); count > 0; --count) to = std::copy_n(colour.data(), image.channels, to);
+}
+
 Image centred_on(const Image& image, int64_t height, int64_t width, Colour background) {
   Image canvas(height, width, image.channels);
-  for (uint8_t* to = canvas.at(0); to != canvas.at(height);) to = std::copy_n(background.data(), image.channels, to);
+  paint(canvas, 0, 0, height * width, background);
   const int64_t top = round_to_even((height - image.height) / 2.);
   const int64_t left = round_to_even((width - image.width) / 2.);
   for (int64_t row = 0; row < image.height; ++row) {
     std::copy(image.at(row), image.at(row + 1), canvas.at(top + row, left));
   }
   return canvas;
+}
+
+/// What is left when `image` is resized to cover the input's size over `share`, and the input is cut from its centre.
+/// Each length is rounded as the libraries round it.
+Window central_share(const Image& image, const DataOptions& data, double share) {
+  auto height = static_cast<int64_t>(data.height() / share);
+  auto width = static_cast<int64_t>(data.width() / share);
+  if (image.width * height > image.height * width) {
+    width = height * image.width / image.height;
+  } else {
+    height = width * image.height / image.width;
+  }
+  const auto half = [&](int64_t rest) {
+    return data.crop_rounding == CropRounding::even ? round_to_even(rest / 2.) : rest / 2;
+  };
+  const auto rows = [&](int64_t resized) { return static_cast<double>(resized * image.height) / height; };
+  const auto columns = [&](int64_t resized) { return static_cast<double>(resized * image.width) / width; };
+  return {rows(half(height - data.height())), columns(half(width - data.width())), rows(data.height()),
+          columns(data.width())};
 }
 
 /// By how much the sides of a window shrink, for its share of the area to be uniform from `augment.crop` to 1.
@@ -59,6 +83,21 @@ ColourChange choose_colours(const AugmentOptions& augment, RandomStream& random)
           within(augment.hue)};
 }
 
+/// Random erasing (Zhong et al., 2020), with torchvision's ranges and its ten attempts.
+void erase_rectangle(Image& image, Colour colour, RandomStream& random) {
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double area = std::lerp(0.02, 0.33, random.uniform()) * image.height * image.width;
+    const double tallness = 0.3 * std::pow(3.3 / 0.3, random.uniform());
+    const int64_t height = std::llround(std::sqrt(area * tallness));
+    const int64_t width = std::llround(std::sqrt(area / tallness));
+    if (height >= image.height || width >= image.width) continue;
+    const int64_t top = random.between(0, image.height - height);
+    const int64_t left = random.between(0, image.width - width);
+    for (int64_t row = top; row < top + height; ++row) paint(image, row, left, width, colour);
+    return;
+  }
+}
+
 struct Move {
   int64_t down = 0;
   int64_t across = 0;
@@ -86,6 +125,7 @@ Preprocessor::Preprocessor(DataOptions data, const AugmentOptions& augment)
 }
 
 Window Preprocessor::choose_window(const Image& image, RandomStream& random) const {
+  if (data_.crop_share && augment_.crop == 1) return central_share(image, data_, *data_.crop_share);
   Window window = whole(image);
   const auto shrink = [&](double height, double width, double down, double across) {
     window = {window.top + down * (window.height - height), window.left + across * (window.width - width), height,
@@ -112,7 +152,7 @@ Image Preprocessor::resized(Image image, const Window& window) const {
   } else if (data_.fit == Fit::pad) {
     width = std::max<int64_t>(round_to_even(window.width / window.height * height), 1);
   }
-  return resize(std::move(image), window, height, width);
+  return resize(std::move(image), window, height, width, data_.interpolation);
 }
 
 void Preprocessor::apply(Image image, RandomStream& random, std::span<uint8_t> input) const {
@@ -120,6 +160,8 @@ void Preprocessor::apply(Image image, RandomStream& random, std::span<uint8_t> i
   image = resized(with_channels(std::move(image), data_.channels), window);
   change_colours(image, choose_colours(augment_, random));
   if (data_.fit == Fit::pad) image = centred_on(image, data_.height(), data_.width(), decoding_.background);
+  if (augment_.rotate > 0) image = rotate(image, augment_.rotate * (2 * random.uniform() - 1), decoding_.background);
+  if (augment_.erase > 0 && random.uniform() < augment_.erase) erase_rectangle(image, to_colour(data_.mean), random);
   require(input.size() == image.pixels.size(), "Preprocessor: the input has {} bytes, but needs {}", input.size(),
           image.pixels.size());
 
@@ -134,7 +176,7 @@ void Preprocessor::apply(Image image, RandomStream& random, std::span<uint8_t> i
 
 Image Preprocessor::reduced(Image image) const {
   image = with_channels(std::move(image), data_.channels);
-  if (augment_.crop < 1 || augment_.aspect > 1) return image;
+  if (augment_.crop < 1 || augment_.aspect > 1 || data_.crop_share) return image;
   RandomStream unused(RandomKey{});
   const Window window = choose_window(image, unused);
   return resized(std::move(image), window);

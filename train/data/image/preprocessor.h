@@ -14,8 +14,8 @@ class Preprocessor {
   SampleLayout layout() const { return {{data_.channels, data_.height(), data_.width()}}; }
   const DecodeOptions& decoding() const { return decoding_; }
 
-  /// Converts the channels, crops, resizes, changes the colours and pads, then shifts and flips. `input` has the
-  /// layout's size.
+  /// Converts the channels, crops, resizes, changes the colours and pads, then rotates, erases, shifts and flips.
+  /// `input` has the layout's size.
   void apply(Image image, RandomStream& random, std::span<uint8_t> input) const;
 
   /// The least of `image` from which `apply` still makes the same inputs.

@@ -27,10 +27,16 @@ Metadata describe_input(const SavedRun& run) {
                     {"preprocessing", "none"}};
   if (run.layout().dtype != DType::uint8) return metadata;
   const DataOptions& data = run.config().data.shared;
+  const auto written = [&](const char* key) { return run.config().resolved.find("data")->find(key)->value; };
   metadata["preprocessing"] =
-      "Fit the image to input_shape by an antialiased bilinear resize, then (pixel / 255 - mean) / std.";
+      text("Fit the image to input_shape{} by an antialiased {} resize, then (pixel / 255 - mean) / std.",
+           data.crop_share ? ", as the centre of input_shape / crop_share," : "", written("interpolation"));
+  for (const char* key : {"crop_share", "crop_rounding"}) {
+    if (data.crop_share) metadata[key] = written(key);
+  }
   metadata.insert({{"colour", data.channels == 1 ? "L" : "RGB"},
-                   {"fit", run.config().resolved.find("data")->find("fit")->value},
+                   {"fit", written("fit")},
+                   {"interpolation", written("interpolation")},
                    {"background", per_channel(data.background, data.channels)},
                    {"mean", per_channel(data.mean, data.channels)},
                    {"std", per_channel(data.std, data.channels)}});

@@ -37,6 +37,64 @@ TEST(Preprocessor, InterpolatesWhenEnlargingAndAveragesWhenShrinking) {
   EXPECT_EQ(prepared(image_of(1, 2, 3, {0, 10, 20, 100, 110, 120}), {.size = {1}}), (Pixels{50, 60, 70}));
 }
 
+// The expected pixels are Pillow's, and for the centre crops those of transformers and of timm.
+TEST(Preprocessor, BicubicResizingOvershootsUpToTheRangeOfAPixel) {
+  const Image edge = image_of(1, 4, 1, {0, 0, 255, 200});
+  const auto at_width = [&](int64_t width) {
+    return prepared(edge, {.size = {1, width}, .channels = 1, .interpolation = Interpolation::bicubic});
+  };
+  EXPECT_EQ(at_width(8), (Pixels{0, 0, 0, 53, 207, 255, 216, 195}));
+  EXPECT_EQ(at_width(3), (Pixels{0, 129, 228}));
+}
+
+TEST(Preprocessor, CutsWholePixelsFromTheCentreOfALargerSize) {
+  Image ramps(7, 11, 1);
+  for (size_t i = 0; i < ramps.pixels.size(); ++i) ramps.pixels[i] = 37 * i % 251;
+  DataOptions data{
+      .size = {3}, .fit = Fit::crop, .channels = 1, .interpolation = Interpolation::bicubic, .crop_share = 0.7};
+  EXPECT_EQ(prepared(ramps, data), (Pixels{116, 109, 146, 113, 158, 129, 142, 106, 139}));
+  EXPECT_EQ(prepared(Preprocessor(data).reduced(ramps), data), prepared(ramps, data));
+  data.crop_rounding = CropRounding::even;
+  EXPECT_EQ(prepared(ramps, data), (Pixels{109, 146, 110, 158, 129, 115, 106, 139, 117}));
+
+  const auto cropped = outcomes(ramps, data, {.crop = 0.5});
+  data.crop_share.reset();
+  EXPECT_EQ(cropped, outcomes(ramps, data, {.crop = 0.5}));
+  EXPECT_TRUE(throws<InputError>([] { const Preprocessor unused({.crop_share = 0.9}); }, "needs data.fit to be crop"));
+}
+
+TEST(Preprocessor, RotatesBothWaysOverTheBackground) {
+  EXPECT_EQ(rotate(image_of(2, 2, 1, {1, 2, 3, 4}), 90, {}).pixels, (Pixels{2, 4, 1, 3}));
+  EXPECT_EQ(rotate(image_of(1, 3, 3, Pixels(9, 50)), 90, {7, 8, 9}).pixels, (Pixels{7, 8, 9, 50, 50, 50, 7, 8, 9}));
+
+  Image dot(41, 41, 1);
+  *dot.at(20, 40) = 255;
+  std::set<int64_t> rows;
+  for (const Pixels& turned : outcomes(dot, {.size = {41}, .channels = 1, .background = {0}}, {.rotate = 30})) {
+    rows.insert((std::ranges::max_element(turned) - turned.begin()) / 41);
+  }
+  EXPECT_EQ(*rows.begin(), 10);  // 20 sin 30° each way
+  EXPECT_EQ(*rows.rbegin(), 30);
+}
+
+TEST(Preprocessor, ErasesARectangleInItsShareOfTheImages) {
+  std::multiset<int64_t> areas;
+  for (uint64_t draw = 0; draw < 1000; ++draw) {
+    const Pixels input =
+        prepared(Image(40, 50, 1), {.size = {40, 50}, .channels = 1, .mean = {0.2}}, {.erase = 0.25}, draw);
+    const int64_t area = std::ranges::count(input, 51);
+    ASSERT_EQ(std::ranges::count(input, 0), 2000 - area);
+    if (area == 0) continue;
+    const int64_t first = std::ranges::find(input, 51) - input.begin();
+    const int64_t last = input.rend() - std::find(input.rbegin(), input.rend(), 51) - 1;
+    ASSERT_EQ(area, (last / 50 - first / 50 + 1) * (last % 50 - first % 50 + 1));
+    areas.insert(area);
+  }
+  EXPECT_NEAR(areas.size(), 250, 45);
+  EXPECT_NEAR(*areas.begin(), 0.02 * 2000, 15);
+  EXPECT_NEAR(*areas.rbegin(), 0.33 * 2000, 30);
+}
+
 TEST(Preprocessor, CropsToTheCentreOrPads) {
   const Image wide = image_of(1, 3, 1, {10, 20, 30});
   const Image tall = image_of(3, 1, 1, {10, 20, 30});
