@@ -7,6 +7,7 @@
 #include <tessera/train/config/section.h>
 #include <tessera/train/config/yaml.h>
 #include <tessera/train/finetune/description.h>
+#include <tessera/train/finetune/hub.h>
 #include <tessera/train/logging/run_folder.h>
 #include <tessera/train/recipe/pretrained.h>
 
@@ -110,12 +111,13 @@ void warn_of_guesses(const WeightsDescription& weights, const Node& written, con
 }
 
 std::optional<WeightsDescription> describe_if_present(const config::Path& weights, const std::string& prefix) {
-  std::optional<WeightFiles> files;
+  bool is_present = false;
   try {
-    files.emplace(weights.path, prefix);
-    return describe_weights(*files);
+    std::error_code unreadable;
+    is_present = std::filesystem::exists(locate_weights(weights.path), unreadable);
+    return describe_weights(WeightFiles(weights.path, prefix));
   } catch (const InputError& fault) {
-    if (files) weights.place.fail("{}", fault.what());
+    if (is_present) weights.place.fail("{}", fault.what());
     return std::nullopt;
   }
 }

@@ -92,9 +92,9 @@ TEST_F(Storage, AFullDiskIsNamedWhicheverFileMeetsIt) {
       {fs::file_size(run.output() / "config.yaml") + 100, "metrics.jsonl"},
       {saved.at("step-4/model.safetensors").size() - 1, "model.safetensors"}};
   for (const auto& [room, file] : cases) {
-    const Outcome outcome = [&, bytes = room] {
+    const Outcome outcome = [&, bytes = room, long_metrics = file == "metrics.jsonl"] {
       const FileSizeLimit limit(bytes);
-      return run.train({"train.keep_checkpoints=1"});
+      return run.train({"train.keep_checkpoints=1", text("train.log_grad_norms={}", long_metrics)});
     }();
     EXPECT_TRUE(failed(outcome, 1, file));
     EXPECT_TRUE(failed(outcome, 1, "cannot write it: File too large"));

@@ -9,7 +9,7 @@
 namespace tessera::test {
 namespace {
 
-TESSERA_DEVICE_SUITE(FineTuning);
+TESSERA_DEVICE_SUITE(Recipes);
 
 Words small_vit() { return {"model={type: vit, width: 8, depth: 2, heads: 2, patch: 4, embedding: 8}"}; }
 
@@ -56,7 +56,7 @@ TEST(ParameterGroups, NormsAndBiasesKeepOnlyAGroupsDecay) {
   EXPECT_EQ(rules["model.features.bias"].second, 0.5);
 }
 
-TEST_P(FineTuning, TheBackboneLearnsOnlyAfterItsFrozenShare) {
+TEST_P(Recipes, TheBackboneLearnsOnlyAfterItsFrozenShare) {
   const SmallRun run(device());
   ASSERT_TRUE(succeeded(
       run.train(small_vit() + every_step() + Words{"model.freeze_for=0.5", "model.freeze_through=patch_embed"})));
@@ -78,7 +78,7 @@ TEST(FrozenStart, IsNotRepeatedByALongerRun) {
   EXPECT_TRUE(succeeded(run.train(recipe + Words{"train.steps=24"})));
 }
 
-TEST_P(FineTuning, TheAverageFollowsTheWeightsAndLeavesThemAlone) {
+TEST_P(Recipes, TheAverageFollowsTheWeightsAndLeavesThemAlone) {
   const SmallRun plain(device());
   const SmallRun averaged(device());
   ASSERT_TRUE(succeeded(plain.train(every_step())));
@@ -96,7 +96,7 @@ TEST_P(FineTuning, TheAverageFollowsTheWeightsAndLeavesThemAlone) {
   }
 }
 
-TEST_P(FineTuning, TrainingEvaluatesTheAverageThatItSaves) {
+TEST_P(Recipes, TrainingEvaluatesTheAverageThatItSaves) {
   const SmallRun plain(device());
   const SmallRun averaged(device());
   const Words recipe{"eval.metrics=map", "schedule=constant"};
@@ -104,10 +104,10 @@ TEST_P(FineTuning, TrainingEvaluatesTheAverageThatItSaves) {
   ASSERT_TRUE(succeeded(averaged.train(recipe + Words{"train.average=0.9"})));
   const double map = averaged.logged("map", Split::eval).back();
   EXPECT_NE(map, plain.logged("map", Split::eval).back());
-  EXPECT_TRUE(contains(averaged.eval().output, to_string(Metrics{{"map", map}})));
+  EXPECT_TRUE(contains(averaged.eval().output, text("\"map\":{}", map)));
 }
 
-TEST_P(FineTuning, AVitResumesBitForBitOnBothSidesOfTheThaw) {
+TEST_P(Recipes, AVitResumesBitForBitOnBothSidesOfTheThaw) {
   const Words recipe = small_vit() + Words{"model.stochastic_depth=0.5",
                                            "model.checkpoint_activations=true",
                                            "model.freeze_for=5",

@@ -71,8 +71,8 @@ TESSERA_DEVICE_SUITE(Ranks);
 
 TEST_P(Ranks, CheckpointedTransformersDropWhatOneProcessDrops) {
   SKIP_WITHOUT_MPI();
-  for (const char* model :
-       {"model={type: vit, layer_scale: true, registers: 1}", "model={type: face_vit, token_dropout: 0.3}"}) {
+  for (const char* model : {"model={type: vit, layer_scale: true, registers: 1, pool: mean}",
+                            "model={type: face_vit, token_dropout: 0.3}"}) {
     SCOPED_TRACE(model);
     const Words small{"model={width: 8, depth: 3, heads: 2, patch: 2, embedding: 8, stochastic_depth: 0.5}",
                       "model.checkpoint_activations=true",

@@ -85,11 +85,11 @@ TEST(HeadKeysAlone, CheckCountsTheBytesOfEachStorage) {
   const SmallRun run;
   const Words check{"check", run.config(), "--quick", "precision=bf16", "data.train.classes=4194304", "data.eval=null"};
   const auto estimate = [&](const Words& keys) { return run_command(check + keys).output; };
-  EXPECT_TRUE(contains(estimate({}), "640.0 MiB for class rows"));
-  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16"}), "256.0 MiB for class rows"));
-  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16", "optimizer.type=adamw"}), "384.0 MiB for class rows"));
+  EXPECT_TRUE(contains(estimate({}), "640.00 MiB for class rows"));
+  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16"}), "256.00 MiB for class rows"));
+  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16", "optimizer.type=adamw"}), "384.00 MiB for class rows"));
   EXPECT_TRUE(contains(estimate({"head.storage=bfloat16", "optimizer.groups=[{match: head.*, momentum: 0}]"}),
-                       "128.0 MiB for class rows"));
+                       "128.00 MiB for class rows"));
 }
 
 TEST(HeadKeysAlone, FirstDeviationsAreAsGiven) {
