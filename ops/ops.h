@@ -19,6 +19,7 @@
 #include <tessera/ops/pool/pool.h>
 #include <tessera/ops/reduce/reduce.h>
 #include <tessera/ops/reduce/topk.h>
+#include <tessera/ops/search/search.h>
 #include <tessera/ops/shape/gather.h>
 #include <tessera/ops/shape/shape.h>
 #include <tessera/ops/tokens/embedding.h>

@@ -9,7 +9,7 @@
 #include <tessera/ops/margin/sample_kernels.h>
 #include <tessera/ops/matmul/matmul.h>
 #include <tessera/ops/reduce/reduce.h>
-#include <tessera/ops/shape/gather.h>
+#include <tessera/ops/search/shortlist.h>
 #include <tessera/ops/shape/shape.h>
 
 namespace tessera {
@@ -128,15 +128,18 @@ TopK shard_topk(const Tensor& features, int64_t k, const ClassShard& shard, cons
   const ClassRows rows(features, shard, options);
   require(k >= 0, "{}: cannot take the best {} classes", rows.name(), k);
   const Tensor x = rows.prepare(features).to(rows.narrow().dtype);
-  TopK best{empty({x.size(0), 0}, rows.wide()), empty({x.size(0), 0}, {DType::int64, x.device()})};
+  // A scale changes no order, so without a bias or sub-centres the plain products can be ranked.
+  const bool plain = rows.centres() == 1 && !rows.shard().bias.defined();
+  Shortlist list(x.size(0), rows.slots(), std::min(k, rows.slots()), rows.wide());
   for (const Chunk chunk : rows.chunks()) {
-    const TopK here = topk(chunk_logits(rows, x, chunk), std::min(k, chunk.size() / rows.centres()));
-    const TopK merged = topk(concatenate({best.values, here.values}, 1), std::min(k, chunk.end / rows.centres()));
-    const int64_t first_class = shard.first + chunk.begin / rows.centres();
-    const Tensor classes = here.indices + static_cast<double>(first_class);
-    best = {merged.values, gather(concatenate({best.indices, classes}, 1), 1, merged.indices)};
+    if (plain) {
+      list.offer_products(x, rows.operand(chunk), /*workspace=*/INT64_MAX);  // the chunks are cut to fit
+    } else {
+      list.offer(chunk_logits(rows, x, chunk));
+    }
   }
-  return best;
+  const TopK best = std::move(list).take();
+  return {plain ? best.values * rows.scale() : best.values, best.indices + static_cast<double>(shard.first)};
 }
 
 }  // namespace tessera

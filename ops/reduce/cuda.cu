@@ -4,7 +4,7 @@
 namespace tessera::kernel {
 
 template <class T>
-using Reductions = RowKernels<Reduce<T, Add>, Reduce<T, Larger>, Reduce<T, Smaller>, RankRow<T>>;
+using Reductions = RowKernels<Reduce<T, Add>, Reduce<T, Larger>, Reduce<T, Smaller>, FirstLargest<T>>;
 
 TESSERA_COMPILE_KERNELS(ForEveryType<Reductions>);
 

@@ -37,13 +37,11 @@ struct Reduce {
   }
 };
 
-/// Finds each rank in one pass over the row: the best element of those that come after the last one found.
 template <class T>
-struct RankRow {
+struct FirstLargest {
   int64_t* indices;
   const T* x;
   int64_t width;
-  int64_t k;
 
   struct Entry {
     Wide<T> value;
@@ -59,15 +57,9 @@ struct RankRow {
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     const auto better = [](Entry a, Entry b) { return b.index < 0 || (a.index >= 0 && ahead(a, b)) ? a : b; };
-    const Entry none{{}, -1};
-    Entry last = none;
-    for (int64_t rank = 0; rank < k; ++rank) {
-      last = team.reduce(width, none, better, [&](int64_t i) {
-        const Entry entry{x[row * width + i], i};
-        return rank == 0 || ahead(last, entry) ? entry : none;
-      });
-      if (team.leads()) indices[row * k + rank] = last.index;
-    }
+    const Entry best =
+        team.reduce(width, Entry{{}, -1}, better, [&](int64_t i) { return Entry{x[row * width + i], i}; });
+    if (team.leads()) indices[row] = best.index;
   }
 };
 

@@ -10,7 +10,7 @@ struct TopK {
 };
 
 /// The `k` largest elements along `axis`, largest first. A NaN ranks highest, and of equal values the earlier comes
-/// first. It reads the input once per rank, so it suits a small `k`.
+/// first. It reads the input once, whatever `k` is.
 TopK topk(const Tensor& x, int64_t k, int64_t axis = -1);
 
 /// The int64 position of the first largest element along `axis`, which leaves the shape.

@@ -25,8 +25,10 @@ constexpr std::array workloads{Workload{"ceilings", ceilings},
                                Workload{"attention", attention},
                                Workload{"router", router},
                                Workload{"encoding", encoding},
+                               Workload{"search", search},
                                Workload{"cpu", cpu, false},
                                Workload{"cpu_scan", cpu_scan, false},
+                               Workload{"cpu_search", cpu_search, false},
                                Workload{"open", open_sets, false},
                                Workload{"collectives", collectives, false}};
 

@@ -19,7 +19,7 @@ from head_cases import HEAD_CASES, HeadCase
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
-SHARED = ["head", "step", "attention", "encoding", "router"]
+SHARED = ["head", "step", "attention", "encoding", "router", "search"]
 STEP = "step iresnet50 B=128 C="
 Line = dict[str, Any]
 
@@ -95,6 +95,12 @@ def rows(results: Results) -> Iterator[Row]:
         case = f"encoding B={batch} N={length} D={depth} K=32"
         limit = results.limit(moved=3 * 2 * batch * length * depth)
         yield Row(f"Encoding, batch {batch}, {length:,} descriptors of {depth}", case, limit)
+    for k in (1, 5, 100):
+        limit = results.limit(flops=2 * 1024 * 2_000_000 * 512)
+        yield Row(f"The best {k} of 2,000,000 classes, batch 1024", f"predict B=1024 C=2000000 k={k}", limit)
+    for metric in ("recall@1", "mAP"):
+        case = f"retrieval {metric} N=500000 D=512 classes of 10"
+        yield Row(f"Retrieval within 500,000 embeddings, {metric}", case, results.limit(flops=2 * 500_000**2 * 512))
     for count, length in [(10, 100_000), (8192, 8192), (262_144, 256), (1, 2**26)]:
         case = f"scan ({count}, {length})"
         yield Row(f"Discounted sum, {count:,} × {length:,}", f"{case} right", results.best(f"{case} copy", "ms", True))

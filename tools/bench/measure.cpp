@@ -23,13 +23,15 @@ void measure(const std::string& name, Device device, const std::function<void()>
   Graph graph(device, [&] {
     for (int call = 0; call < options.calls; ++call) work();
   });
-  for (int run = 0; run < GraphOptions().eager_runs + 3; ++run) graph.run();
+  const auto run_once = [&] { options.on_host ? work() : graph.run(); };
+  const int warm_up = options.on_host ? 1 : GraphOptions().eager_runs + 3;
+  for (int run = 0; run < warm_up; ++run) run_once();
 
   const Stream stream = current_stream(device);
   stream.synchronize();
   std::vector<Event> events{stream.record()};
   for (int run = 0; run < options.repeats; ++run) {
-    graph.run();
+    run_once();
     events.push_back(stream.record());
   }
   std::vector<double> seconds;

@@ -9,8 +9,9 @@ namespace tessera::bench {
 
 struct MeasureOptions {
   int repeats = 15;
-  int64_t samples = 0;  ///< Per run, for a rate to be printed too.
-  int calls = 1;        ///< Calls that share a run, for work that is shorter than the launch of a graph.
+  int64_t samples = 0;   ///< Per run, for a rate to be printed too.
+  int calls = 1;         ///< Calls that share a run, for work that is shorter than the launch of a graph.
+  bool on_host = false;  ///< The work reads values on the host, so no graph can replay it.
 };
 
 /// Times `work` as a training step runs it, replayed as a graph on a GPU. Prints one JSON line with the median time

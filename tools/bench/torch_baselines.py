@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The PyTorch side of `tessera bench`.
 
-    python3 torch_baselines.py ceilings head step scan attention encoding router cpu cpu_scan
+    python3 torch_baselines.py ceilings head step scan attention encoding router search cpu cpu_scan cpu_search
 
 Prints one JSON line per case: median milliseconds from CUDA events, and peak GiB allocated.
 Modes: `eager`; `compile` (torch.compile); `graph` (torch.compile, then the whole step replayed as
@@ -295,6 +295,36 @@ def router() -> None:
         report("router step", mode, train)
 
 
+def search() -> None:
+    """The best classes by an eager product and `topk`, and each embedding's nearest other one in float32."""
+    rows = F.normalize(torch.randn(2_000_000, 512)).bfloat16()
+    features = torch.randn(1024, 512).bfloat16()
+    for k in (1, 5, 100):
+        report(f"predict B=1024 C=2000000 k={k}", "eager", lambda: (F.normalize(features) @ rows.T).topk(k))
+    embeddings = F.normalize(torch.randn(500_000, 512))
+
+    def nearest() -> None:
+        for queries in embeddings.split(4096):
+            (queries @ embeddings.T).topk(2)
+
+    # mAP is held against the same search, since a sort of every row would flatter it.
+    for metric in ("recall@1", "mAP"):
+        report(f"retrieval {metric} N=500000 D=512 classes of 10", "eager", nearest, repeats=3)
+
+
+def cpu_search() -> None:
+    queries, gallery = torch.randn(1024, 128, device="cpu"), torch.randn(100_000, 128, device="cpu")
+    for k in (5, 500):
+        report_cpu(
+            f"cpu search Q=1024 N=100000 D=128 k={k}", lambda: (F.normalize(queries) @ F.normalize(gallery).T).topk(k)
+        )
+
+
+def report_cpu(case: str, run: Step) -> None:
+    ms = round(1e3 * statistics.median(timeit.repeat(run, number=1, repeat=15)), 4)
+    print(json.dumps({"case": case, "mode": "eager", "ms": ms}), flush=True)
+
+
 def cpu_scan() -> None:
     """The same two on the CPU."""
     for shape in [(8192, 8192), (1, 2**26)]:
@@ -302,8 +332,7 @@ def cpu_scan() -> None:
         y = torch.empty_like(x)
         cases: dict[str, Step] = {"copy": lambda: y.copy_(x), "plain cumsum": lambda: torch.cumsum(x, 1, out=y)}
         for name, run in cases.items():
-            ms = round(1e3 * statistics.median(timeit.repeat(run, number=1, repeat=15)), 4)
-            print(json.dumps({"case": f"cpu scan {shape} {name}", "mode": "eager", "ms": ms}), flush=True)
+            report_cpu(f"cpu scan {shape} {name}", run)
 
 
 def cpu() -> None:
@@ -332,6 +361,7 @@ if __name__ == "__main__":
         torch.set_default_device("cuda")
     workloads: dict[str, Step] = {"ceilings": ceilings, "head": head, "step": step, "scan": scan}
     workloads |= {"attention": attention, "encoding": encoding, "router": router, "cpu": cpu, "cpu_scan": cpu_scan}
+    workloads |= {"search": search, "cpu_search": cpu_search}
     print(json.dumps({"gpu": gpu, "cpu_threads": torch.get_num_threads(), "torch": torch.__version__}), flush=True)
-    for name in sys.argv[1:] or (workloads if gpu else ["cpu", "cpu_scan"]):
+    for name in sys.argv[1:] or (workloads if gpu else ["cpu", "cpu_scan", "cpu_search"]):
         workloads[name]()

@@ -28,6 +28,9 @@ void attention();
 void router();
 /// The Encoding layer in bfloat16, forward and backward.
 void encoding();
+/// The best classes of 2 million, and retrieval within 500,000 embeddings; on the CPU, smaller cases of both kinds.
+void search();
+void cpu_search();
 /// A training step of the Fashion-MNIST recipe, on the CPU.
 void cpu();
 /// Opening a list, RecordIO and tar shards of millions of samples, for which it writes 11 GB to the temporary folder.
