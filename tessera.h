@@ -3,6 +3,7 @@
 
 #include <tessera/core/borrow.h>
 #include <tessera/core/dlpack.h>
+#include <tessera/core/external_allocator.h>
 #include <tessera/core/graph.h>
 #include <tessera/core/log.h>
 #include <tessera/core/safetensors.h>

@@ -15,6 +15,7 @@
 #include <tessera/core/allocator.h>
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
+#include <tessera/core/external_allocator.h>
 #include <tessera/core/host_memory.h>
 #include <tessera/core/stream.h>
 
@@ -27,6 +28,7 @@ constexpr int64_t large_host_block = 64 << 20;  // to fill one takes far longer 
 constexpr int64_t shared_pool = 0;
 
 thread_local const MemoryPool* active_pool = nullptr;
+thread_local ExternalAllocator* external_allocator = nullptr;
 
 /// Ordered so that the blocks that may serve a request are adjacent, smallest first.
 struct BlockKey {
@@ -40,6 +42,8 @@ struct Block {
   std::shared_ptr<void> memory;
   Stream stream;  // held so that no later stream gets its address
 };
+
+int64_t system_free_bytes(Device device) { return device.is_cuda() ? driver(device).free_bytes() : own_host_memory(); }
 
 class Cache {
  public:
@@ -70,7 +74,7 @@ class Cache {
 
   int64_t available() {
     const std::scoped_lock lock(mutex_);
-    int64_t bytes = system_free_bytes();
+    int64_t bytes = system_free_bytes(device_);
     for (const auto& [key, block] : cached_) bytes += key.pool == shared_pool || key.pool == pool() ? key.bytes : 0;
     return bytes;
   }
@@ -102,8 +106,6 @@ class Cache {
 #endif
   }
 
-  int64_t system_free_bytes() const { return device_.is_cuda() ? driver(device_).free_bytes() : own_host_memory(); }
-
   /// The smallest cached block that wastes at most a quarter of the request. `key` gets its size.
   Block take_cached(BlockKey& key) {
     const auto found = cached_.lower_bound(key);
@@ -127,7 +129,7 @@ class Cache {
     }
     if (!memory) {
       fail<OutOfMemory>("out of memory on {}: asked for {}, with {} in use and {} free", device_, format_bytes(bytes),
-                        format_bytes(stats_.in_use), format_bytes(system_free_bytes()));
+                        format_bytes(stats_.in_use), format_bytes(system_free_bytes(device_)));
     }
     stats_.reserved += bytes;
     ++stats_.system_allocations;
@@ -175,12 +177,17 @@ int64_t next_pool_id() {
 }  // namespace
 
 std::shared_ptr<void> allocate(Device device, int64_t bytes) {
-  return cache_of(device).allocate(std::max<int64_t>(bytes, 1));
+  bytes = std::max<int64_t>(bytes, 1);
+  return AllocatorGuard::active() ? external_allocator->allocate(device, bytes) : cache_of(device).allocate(bytes);
+}
+
+int64_t available_memory(Device device) {
+  if (!AllocatorGuard::active()) return cache_of(device).available();
+  return system_free_bytes(device) + external_allocator->cached_bytes(device);
 }
 
 MemoryStats memory_stats(Device device) { return cache_of(device).stats(); }
 void reset_peak_memory(Device device) { cache_of(device).reset_peak(); }
-int64_t available_memory(Device device) { return cache_of(device).available(); }
 void release_cached_memory(Device device) { cache_of(device).close_pool(shared_pool); }
 
 MemoryPool::MemoryPool(Device device) : device_(device), id_(next_pool_id()) { cache_of(device).open_pool(id_); }
@@ -188,5 +195,9 @@ MemoryPool::~MemoryPool() { cache_of(device_).close_pool(id_); }
 
 MemoryPool::Scope::Scope(const MemoryPool& pool) : outer_(std::exchange(active_pool, &pool)) {}
 MemoryPool::Scope::~Scope() { active_pool = outer_; }
+
+AllocatorGuard::AllocatorGuard(ExternalAllocator& allocator) : outer_(std::exchange(external_allocator, &allocator)) {}
+AllocatorGuard::~AllocatorGuard() { external_allocator = outer_; }
+bool AllocatorGuard::active() { return external_allocator != nullptr; }
 
 }  // namespace tessera

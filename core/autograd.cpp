@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/external_allocator.h>
 #include <tessera/core/saved_tensors.h>
 #include <tessera/core/stream.h>
 
@@ -107,7 +108,7 @@ class Pass {
     std::vector<Destination> targets;
     for (const auto& variable : variables) targets.push_back(variable ? claim(*variable) : Destination{});
     const Device device = (*first)->options.device;
-    if (!device.is_cuda()) return write(targets);
+    if (!device.is_cuda() || AllocatorGuard::active()) return write(targets);
 
     const Stream& side = side_stream(device);
     side.wait(current_stream(device).record());

@@ -6,6 +6,20 @@
 
 #if TESSERA_WITH_DLPACK
 #include <dlpack/dlpack.h>
+
+#ifndef DLPACK_MAJOR_VERSION
+/// Debian 12 and Ubuntu 24.04 ship a header from before version 1, whose other structs are the same.
+struct DLManagedTensorVersioned {
+  struct {
+    uint32_t major;
+    uint32_t minor;
+  } version;
+  void* manager_ctx;
+  void (*deleter)(DLManagedTensorVersioned* self);
+  uint64_t flags;
+  DLTensor dl_tensor;
+};
+#endif
 #endif
 
 namespace tessera {
@@ -21,6 +35,7 @@ struct TypeCode {
   uint8_t code;
 };
 
+constexpr uint32_t major_version = 1;
 constexpr uint8_t bool_code = 6;  // kDLBool, which the header has only from version 0.8
 constexpr std::array<TypeCode, 7> type_codes{{{DType::float32, kDLFloat},
                                               {DType::float64, kDLFloat},
@@ -62,9 +77,8 @@ Strides imported_strides(const DLTensor& tensor, const Shape& shape) {
   return strides;
 }
 
-}  // namespace
-
-DLManagedTensor* to_dlpack(const Tensor& tensor) {
+template <class Managed>
+Managed* exported(const Tensor& tensor) {
   const Tensor view = tensor.detach();  // the context's copy of this handle keeps its shape and strides alive too
   const Device device = view.device();
   const DLTensor described{.data = view.raw(),
@@ -73,18 +87,27 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
                            .dtype = exported_type(view.dtype()),
                            .shape = const_cast<int64_t*>(view.shape().data()),
                            .strides = const_cast<int64_t*>(view.strides().data())};
-  const auto deleter = [](DLManagedTensor* self) {
+  const auto deleter = [](Managed* self) {
     delete static_cast<Tensor*>(self->manager_ctx);
     delete self;
   };
-  return new DLManagedTensor{.dl_tensor = described, .manager_ctx = new Tensor(view), .deleter = deleter};
+  auto managed = std::make_unique<Managed>();
+  managed->dl_tensor = described;
+  managed->manager_ctx = new Tensor(view);
+  managed->deleter = deleter;
+  return managed.release();
 }
 
-Tensor from_dlpack(DLManagedTensor* managed) {
+template <class Managed>
+Tensor imported(Managed* managed) {
   require(managed != nullptr, "from_dlpack: the pointer is null");
-  const std::shared_ptr<DLManagedTensor> owner(managed, [](DLManagedTensor* self) {
+  const std::shared_ptr<Managed> owner(managed, [](Managed* self) {
     if (self->deleter != nullptr) self->deleter(self);
   });
+  if constexpr (requires { managed->version; }) {
+    require(managed->version.major == major_version, "from_dlpack: the version is {}.{}, but only {}.x is known",
+            managed->version.major, managed->version.minor, major_version);
+  }
   const DLTensor& tensor = managed->dl_tensor;
   require(0 <= tensor.ndim && tensor.ndim <= max_rank, "from_dlpack: there are {} axes, but a tensor has at most {}",
           tensor.ndim, max_rank);
@@ -95,12 +118,27 @@ Tensor from_dlpack(DLManagedTensor* managed) {
                  .release = [owner = owner]() mutable { owner.reset(); }});
 }
 
+}  // namespace
+
+DLManagedTensor* to_dlpack(const Tensor& tensor) { return exported<DLManagedTensor>(tensor); }
+Tensor from_dlpack(DLManagedTensor* managed) { return imported(managed); }
+
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor) {
+  auto* const managed = exported<DLManagedTensorVersioned>(tensor);
+  managed->version = {major_version, 0};
+  return managed;
+}
+
+Tensor from_dlpack_versioned(DLManagedTensorVersioned* managed) { return imported(managed); }
+
 #else
 
 constexpr char obstacle[] = "Tessera was built without DLPack; install its header (libdlpack-dev) and build again";
 
 DLManagedTensor* to_dlpack(const Tensor& /*tensor*/) { fail("to_dlpack: {}", obstacle); }
 Tensor from_dlpack(DLManagedTensor* /*managed*/) { fail("from_dlpack: {}", obstacle); }
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& /*tensor*/) { fail("to_dlpack: {}", obstacle); }
+Tensor from_dlpack_versioned(DLManagedTensorVersioned* /*managed*/) { fail("from_dlpack: {}", obstacle); }
 
 #endif
 

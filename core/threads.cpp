@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <tessera/core/error.h>
@@ -108,6 +109,16 @@ class Pool {
   int workers_ = 0;
 };
 
+/// Never destroyed: its workers sleep until the process ends. A forked child has none of them, and one may have held
+/// the lock, so it starts afresh.
+Pool& thread_pool() {
+  static Pool* pool = [] {
+    pthread_atfork(nullptr, nullptr, [] { new (&thread_pool()) Pool; });
+    return new Pool;
+  }();
+  return *pool;
+}
+
 }  // namespace
 
 int usable_cores() {
@@ -129,9 +140,8 @@ void parallel_for(int64_t count, int64_t grain, const Body& body) {
     for (int64_t begin = 0; begin < count; begin += grain) body(begin, std::min(begin + grain, count));
     return;
   }
-  static auto& pool = *new Pool;  // never destroyed: its workers sleep until the process ends
   const auto loop = std::make_shared<Loop>(count, grain, cpu_threads(), body);
-  pool.announce(loop);
+  thread_pool().announce(loop);
   inside_loop = true;
   loop->work();
   inside_loop = false;

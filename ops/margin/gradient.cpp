@@ -63,6 +63,11 @@ void ProductGradient::require_current() const {
           scores_->rows().name());
 }
 
+void ProductGradient::rescale(const Tensor& factor) const {
+  store({others_}, others_.to(factor.dtype()) * factor);
+  store({labels_}, labels_ * factor);
+}
+
 // The exponentials are bounded, or else the features are not finite, and then neither are these factors.
 Tensor ProductGradient::finite_check() const {
   return sum(others_).to(DType::float64) + sum(labels_).to(DType::float64);
@@ -112,6 +117,8 @@ bool ProductGradient::apply_directly(const kernel::UpdateRows<float>& update) co
 Tensor ProductGradient::finish_tile(Chunk chunk, const Tensor& tile) const {
   return layout().unit ? normalize_gradient(scores_->rows().weights(chunk).to(tile.dtype()), tile) : tile;
 }
+
+void StoredGradient::rescale(const Tensor& factor) const { store({rows_}, rows_.to(factor.dtype()) * factor); }
 
 void StoredGradient::write_tile(Chunk chunk, const Destination& tile) const {
   store(tile, slice(rows_, 0, chunk.begin, chunk.end));

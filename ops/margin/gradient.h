@@ -28,6 +28,9 @@ class ClassGradient : public FactoredGradient {
   virtual void write_tile(Chunk chunk, const Destination& tile) const = 0;
   void materialize(const Destination& destination) const override;
 
+  /// Multiplies it by `factor`, which is one value of its type.
+  virtual void rescale(const Tensor& factor) const = 0;
+
   /// One float64, which is finite if the gradient is.
   virtual Tensor finite_check() const;
 
@@ -56,6 +59,7 @@ class ProductGradient : public ClassGradient {
                   const Tensor& of_label);
 
   void write_tile(Chunk chunk, const Destination& tile) const override;
+  void rescale(const Tensor& factor) const override;
   Tensor finite_check() const override;
   bool apply_directly(const kernel::UpdateRows<float>& update) const override;
   void require_current() const override;
@@ -76,6 +80,7 @@ class StoredGradient : public ClassGradient {
       : ClassGradient(std::move(layout), {wide(rows.dtype()), rows.device()}), rows_(rows) {}
 
   void write_tile(Chunk chunk, const Destination& tile) const override;
+  void rescale(const Tensor& factor) const override;
 
  private:
   Tensor rows_;

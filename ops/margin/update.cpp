@@ -88,6 +88,12 @@ Tensor class_gradient_check(const LeafGradient& gradient) {
   return check;
 }
 
+void rescale_class_gradient(const LeafGradient& gradient, const Tensor& factor) {
+  require(has_only_class_factors(gradient), "rescale_class_gradient: the gradient is not the head's");
+  const NoGrad no_grad;
+  for (const ClassGradient* part : class_factors(gradient)) part->rescale(factor);
+}
+
 LeafGradient as_class_factors(const Tensor& dense) {
   constexpr int64_t chunk_elements = 1 << 24;
   const int64_t width = dense.size(-1);

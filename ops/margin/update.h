@@ -11,6 +11,9 @@ bool has_only_class_factors(const LeafGradient& gradient);
 /// One float64, which is finite if such a gradient is.
 Tensor class_gradient_check(const LeafGradient& gradient);
 
+/// Multiplies such a gradient by `factor`, one value of its type, without multiplying it out.
+void rescale_class_gradient(const LeafGradient& gradient, const Tensor& factor);
+
 /// The dense gradient of class rows as such a gradient.
 LeafGradient as_class_factors(const Tensor& dense);
 

@@ -14,6 +14,31 @@
 namespace tessera::kernel {
 namespace {
 
+/// Keeps OpenBLAS to one thread while any of our products runs. The count is the whole process's, so the last product
+/// to end puts it back. An OpenMP build keeps a count for each thread as well, and there it stays at one.
+class SerialBlas {
+ public:
+  SerialBlas() {
+    const std::scoped_lock lock(mutex_);
+    if (products_++ > 0) return;
+    outer_threads_ = openblas_get_num_threads();
+    if (outer_threads_ > 1) openblas_set_num_threads(1);
+  }
+
+  ~SerialBlas() {
+    const std::scoped_lock lock(mutex_);
+    if (--products_ == 0 && openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(outer_threads_);
+  }
+
+  SerialBlas(const SerialBlas&) = delete;
+  SerialBlas& operator=(const SerialBlas&) = delete;
+
+ private:
+  static inline std::mutex mutex_;
+  static inline int products_ = 0;
+  static inline int outer_threads_ = 1;
+};
+
 template <class T>
 void multiply_in_tiles(const Product& whole, const T* a, const T* b, T* c) {
   const bool large = whole.batch * whole.m * whole.n >= int64_t{16} * 256 * 256;
@@ -41,8 +66,7 @@ void multiply_in_tiles(const Product& whole, const T* a, const T* b, T* c) {
 
 template <class T>
 void multiply_serially(const Product& p, const T* a, const T* b, T* c) {
-  static std::once_flag once;
-  std::call_once(once, openblas_set_num_threads, 1);
+  const SerialBlas serial;
   const int64_t longest = std::max({p.m, p.n, p.k, p.a.leading, p.b.leading, p.c.leading});
   require(longest <= INT_MAX, "matmul: a matrix side of {} is more than OpenBLAS can index", longest);
   const auto order = [](const MatrixLayout& layout) { return layout.transposed ? CblasTrans : CblasNoTrans; };

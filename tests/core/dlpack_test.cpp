@@ -90,6 +90,22 @@ TEST(DlpackImport, NamesWhatItCannotTakeAndDeletesIt) {
   EXPECT_TRUE(throws([] { from_dlpack(nullptr); }, "is null"));
 }
 
+// By the offsets that the standard fixes, since the installed header may not have the struct.
+TEST(DlpackVersioned, HasTheLayoutOfVersion1AndRefusesAnother) {
+  const Tensor tensor = doubles({1, 2, 3, 4}, {2, 2});
+  DLManagedTensorVersioned* managed = to_dlpack_versioned(tensor);
+  const auto* words = reinterpret_cast<const uint64_t*>(managed);
+  EXPECT_EQ(*reinterpret_cast<const uint32_t*>(managed), 1);
+  EXPECT_EQ(words[3], 0);
+  EXPECT_EQ(reinterpret_cast<const DLTensor*>(words + 4)->data, tensor.raw());
+  EXPECT_TRUE(same(from_dlpack_versioned(managed), tensor));
+
+  managed = to_dlpack_versioned(tensor);
+  *reinterpret_cast<uint32_t*>(managed) = 2;
+  EXPECT_TRUE(throws([&] { from_dlpack_versioned(managed); }, "the version is 2.0"));
+  EXPECT_TRUE(tensor.is_sole_owner());
+}
+
 #else
 
 TEST(Dlpack, SaysThatItWasNotBuilt) {
