@@ -6,12 +6,10 @@ cd "$root"
 
 # From version 22 clang-tidy skips the system headers, which makes it five times faster. Ubuntu 24.04 gets it from
 # LLVM's own repository.
-install_packages git clang-format-19 clang-tidy-22 python3-venv
+install_packages git clang-format-19 clang-tidy-22 python3-dev python3-venv
 python=build/lint-venv/bin
-if [[ ! -x $python/mypy ]]; then
-  python3 -m venv build/lint-venv
-  $python/pip install --quiet ruff==0.17.8 mypy==2.5.0
-fi
+[[ -x $python/pip ]] || python3 -m venv build/lint-venv
+$python/pip install --quiet ruff==0.17.8 mypy==2.5.0 nanobind==3.1.0
 
 files=("$@")
 (($# > 0)) || mapfile -t files < <(git ls-files ':!tests/golden/release1')
@@ -27,4 +25,10 @@ matching '\.cpp$' | while read -r file; do
   if grep -qF "\"$root/$file\"" build/compile_commands.json; then echo "$file"; fi
 done | xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet \
   --extra-arg=-Wno-ignored-optimization-argument --extra-arg=-w
+
+# The Python module is compiled by pip, and so is not among those.
+python_headers=$($python/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+matching '^tools/python/.*\.cpp$' | xargs -r -P "$(nproc)" -I {} clang-tidy-22 --quiet {} -- -std=c++20 -w \
+  -I build/include -isystem "$python_headers" -isystem "$($python/python -m nanobind --include_dir)" \
+  -DTESSERA_WITH_CUDA=0 -DTESSERA_WITH_MPI=0
 echo "Formatting and lints are clean."
