@@ -19,6 +19,9 @@ endfunction()
 
 # Most of a source's time goes into the headers that it shares with its neighbours, so those of a folder become one unit.
 function(tessera_compile_together target)
+  if(NOT TESSERA_UNITY)
+    return()
+  endif()
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   list(FILTER sources EXCLUDE REGEX "cuda|mpi|nccl")
@@ -32,6 +35,16 @@ function(tessera_compile_together target)
               unordered_map tessera/core/tensor.h)
   list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
   target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
+
+# For the units of folders whose code only sets work up or reports on it: GCC needs two fifths less time for small code
+# than for fast code. Without the macro, the precompiled header still fits.
+function(tessera_compile_for_size target)
+  foreach(folder IN LISTS ARGN)
+    string(MAKE_C_IDENTIFIER "in_${folder}" group)
+    set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx
+      PROPERTIES COMPILE_OPTIONS "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-Os;-U__OPTIMIZE_SIZE__>")
+  endforeach()
 endfunction()
 
 # Makes the current folder the library tessera::NAME, whose headers are included as <tessera/NAME/...>.
@@ -57,9 +70,7 @@ function(tessera_layer name)
   add_library(tessera::${name} ALIAS tessera_${name})
   set_target_properties(tessera_${name} PROPERTIES EXPORT_NAME ${name})
   tessera_compile_options(tessera_${name})
-  if(TESSERA_UNITY)
-    tessera_compile_together(tessera_${name})
-  endif()
+  tessera_compile_together(tessera_${name})
 
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/tessera)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/tessera/${name} SYMBOLIC)

@@ -8,14 +8,6 @@
 namespace tessera {
 namespace {
 
-struct Storage {
-  Storage(std::shared_ptr<void> owner, int64_t count) : memory(std::move(owner)), elements(count) {}
-
-  std::shared_ptr<void> memory;
-  int64_t elements;
-  std::atomic<int64_t> version = 0;
-};
-
 /// One past the offset of the last element.
 int64_t extent(const Shape& shape, const Strides& strides) {
   require(shape.size() <= max_rank, "the shape {} has more than {} axes", shape, max_rank);
@@ -32,6 +24,14 @@ int64_t extent(const Shape& shape, const Strides& strides) {
 }  // namespace
 
 struct Tensor::State {
+  struct Storage {
+    Storage(std::shared_ptr<void> owner, int64_t count) : memory(std::move(owner)), elements(count) {}
+
+    std::shared_ptr<void> memory;
+    int64_t elements;
+    std::atomic<int64_t> version = 0;
+  };
+
   std::shared_ptr<Storage> storage;
   int64_t offset;
   Shape shape;
@@ -41,7 +41,7 @@ struct Tensor::State {
 };
 
 Tensor::Tensor(std::shared_ptr<void> memory, Shape shape, Strides strides, TensorOptions options) {
-  auto storage = std::make_shared<Storage>(std::move(memory), extent(shape, strides));
+  auto storage = std::make_shared<State::Storage>(std::move(memory), extent(shape, strides));
   state_ = std::make_shared<State>(State{std::move(storage), 0, std::move(shape), std::move(strides), options});
 }
 

@@ -9,7 +9,7 @@
 namespace tessera::nn {
 namespace {
 
-constexpr LinearOptions full_precision{.copy = ComputeCopy::none};
+constexpr LinearOptions unrounded{.copy = ComputeCopy::none};
 constexpr double relu_gain = std::numbers::sqrt2;
 constexpr double tanh_gain = 5.0 / 3;
 
@@ -32,11 +32,11 @@ RouterLayer::RouterLayer(const RouterOptions& options)
     : options_(checked(options)),
       attention_(add_module("attention", make_attention(options))),
       norm_(add_module("norm", std::make_shared<LayerNorm>(options.width))),
-      update_in_(add_module("update_in", xavier_linear(options.width, options.hidden, relu_gain, full_precision))),
-      update_out_(add_module("update_out", xavier_linear(options.hidden, options.width, tanh_gain, full_precision))),
+      update_in_(add_module("update_in", xavier_linear(options.width, options.hidden, relu_gain, unrounded))),
+      update_out_(add_module("update_out", xavier_linear(options.hidden, options.width, tanh_gain, unrounded))),
       update_norm_(add_module("update_norm", std::make_shared<LayerNorm>(options.width))),
-      gate_in_(add_module("gate_in", xavier_linear(options.width, options.width, relu_gain, full_precision))),
-      gate_out_(add_module("gate_out", xavier_linear(options.width, options.width, 1, full_precision))) {
+      gate_in_(add_module("gate_in", xavier_linear(options.width, options.width, relu_gain, unrounded))),
+      gate_out_(add_module("gate_out", xavier_linear(options.width, options.width, 1, unrounded))) {
   gate_out_.bias().master().fill(-3);
 }
 

@@ -15,6 +15,9 @@ function(add_test_program name library)
   tessera_compile_options(${name})
   target_compile_options(${name} PRIVATE -O0) # builds three times sooner, and the work is in the libraries
   target_link_libraries(${name} PRIVATE ${library} test_support GTest::gtest_main)
+  if(TESSERA_UNITY)
+    target_precompile_headers(${name} PRIVATE <filesystem> <functional> <map> <random> <fmt/core.h> <gtest/gtest.h>)
+  endif()
 endfunction()
 
 # One program per layer: test_core, test_ops and so on.

@@ -13,7 +13,9 @@ target_link_libraries(tessera_train PUBLIC tessera::nn
   PRIVATE Iconv::Iconv JPEG::JPEG PNG::PNG spdlog::spdlog Threads::Threads ZLIB::ZLIB
           $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
           $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-set_source_files_properties(cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS TESSERA_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(tessera_train PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
+tessera_compile_for_size(tessera_train checkpoint cli cli/check cli/commands config finetune inference/export logging
+                         loop recipe report tasks)
 tessera_link_optional(tessera_train UTF8PROC utf8proc.h utf8proc files/charsets.cpp)
 tessera_link_optional(tessera_train ONNX onnx/checker.h "onnx;onnx_proto;protobuf" inference/export/onnx_file.cpp)
 tessera_link_optional(tessera_train WEBP webp/decode.h "webpdemux;webp" data/image/formats/webp.cpp)

@@ -11,9 +11,9 @@ std::shared_ptr<Conv2d> conv3x3(int64_t inputs, int64_t outputs, int64_t stride)
   return std::make_shared<Conv2d>(inputs, outputs, 3, Conv2dOptions{.stride = stride, .padding = 1, .bias = false});
 }
 
-class Block : public Layer {
+class ImprovedBlock : public Layer {
  public:
-  Block(int64_t inputs, int64_t width, int64_t stride)
+  ImprovedBlock(int64_t inputs, int64_t width, int64_t stride)
       : bn1_(add_module("bn1", std::make_shared<BatchNorm>(inputs))),
         conv1_(add_module("conv1", conv3x3(inputs, width, 1))),
         bn2_(add_module("bn2", std::make_shared<BatchNorm>(width))),
@@ -71,7 +71,7 @@ IResNet::IResNet(IResNetOptions options)
     Sequential& stage = add_module(text("layer{}", index + 1), std::make_shared<Sequential>());
     for (int64_t block = 0; block < options_.depths[index]; ++block) {
       const int64_t inputs = std::exchange(channels, options_.widths[index]);
-      add_block(stage.add<Block>(inputs, channels, block == 0 ? 2 : 1));
+      add_block(stage.add<ImprovedBlock>(inputs, channels, block == 0 ? 2 : 1));
     }
     height = (height + 1) / 2;
     width = (width + 1) / 2;

@@ -9,7 +9,7 @@
 namespace tessera {
 namespace {
 
-constexpr std::string_view name = "geometric_attention_activation";
+constexpr std::string_view activation_name = "geometric_attention_activation";
 
 /// Rows of a width that gives each a warp, however long they are.
 kernel::Rows warp_rows(const Tensor& logits) { return {rows_of(logits).count, 256}; }
@@ -22,17 +22,18 @@ kernel::Logits<T> describe(const Tensor& logits, const Tensor& mask, int64_t off
 Tensor dense_mask(const Tensor& mask, const Tensor& logits) {
   if (!mask.defined()) return {};
   require(mask.dtype() == DType::boolean && mask.device() == logits.device(),
-          "{}: the mask must be bool on {}, but is {}", name, logits.device(), mask);
-  return mask.as_strided(logits.shape(), broadcast_strides(name, mask.shape(), mask.strides(), logits.shape()))
+          "{}: the mask must be bool on {}, but is {}", activation_name, logits.device(), mask);
+  return mask
+      .as_strided(logits.shape(), broadcast_strides(activation_name, mask.shape(), mask.strides(), logits.shape()))
       .contiguous();
 }
 
 }  // namespace
 
 Tensor geometric_attention_activation(const Tensor& logits, const GeometricActivationOptions& options) {
-  require_floating(name, logits);
-  require(logits.rank() >= 2, "{}: needs [..., queries, keys], but got {}", name, logits);
-  require_queries_among_keys(name, logits.size(-2), logits.size(-1), options.pos_offset);
+  require_floating(activation_name, logits);
+  require(logits.rank() >= 2, "{}: needs [..., queries, keys], but got {}", activation_name, logits);
+  require_queries_among_keys(activation_name, logits.size(-2), logits.size(-1), options.pos_offset);
   const Tensor dense = logits.contiguous();
   const Tensor mask = dense_mask(options.mask, logits);
   const int64_t offset = options.pos_offset;

@@ -3,6 +3,7 @@
 
 #include <tessera/core/escape.h>
 #include <tessera/train/checkpoint/class_names.h>
+#include <tessera/train/files/piece_writer.h>
 
 namespace tessera {
 namespace {
@@ -39,14 +40,9 @@ std::string as_line(std::string name) {
 }
 
 void write_names(int64_t count, const auto& name_of, const std::function<void(std::string_view)>& write) {
-  constexpr size_t piece_bytes = 1 << 20;
-  std::string piece;
-  for (int64_t number = 0; number < count; ++number) {
-    piece += as_line(name_of(number));
-    piece += '\n';
-    if (piece.size() >= piece_bytes) write(std::exchange(piece, {}));
-  }
-  write(piece);
+  PieceWriter pieces(write);
+  for (int64_t number = 0; number < count; ++number) pieces.add(as_line(name_of(number)), '\n');
+  pieces.flush();
 }
 
 class Outline : public Dataset {

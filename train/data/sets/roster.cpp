@@ -7,6 +7,7 @@
 #include <tessera/train/data/sets/stored.h>
 #include <tessera/train/files/file.h>
 #include <tessera/train/files/mapped_file.h>
+#include <tessera/train/files/piece_writer.h>
 #include <tessera/train/files/strings.h>
 
 namespace tessera {
@@ -87,12 +88,8 @@ class WithGaps final : public DatasetView {
 
 void write_roster(const Dataset& set, const std::filesystem::path& path) {
   replace_file(path, [&](const File& file) {
-    constexpr size_t piece_bytes = 1 << 20;
-    std::string piece;
-    const auto add = [&](const std::string& field) {
-      piece.append(field).push_back('\0');
-      if (piece.size() >= piece_bytes) file.write(std::exchange(piece, {}));
-    };
+    PieceWriter pieces([&](std::string_view bytes) { file.write(bytes); });
+    const auto add = [&](const std::string& field) { pieces.add(field, '\0'); };
     add(std::to_string(static_cast<int64_t>(set.fingerprint())));
     add(std::to_string(set.classes()));
     for (int64_t label = 0; label < set.classes(); ++label) add(set.class_name(label));
@@ -100,7 +97,7 @@ void write_roster(const Dataset& set, const std::filesystem::path& path) {
       add(std::to_string(set.label(index)));
       add(path_below_source(set, index));
     }
-    file.write(piece);
+    pieces.flush();
   });
 }
 

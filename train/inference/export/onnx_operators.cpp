@@ -18,7 +18,7 @@ Integers pads(const OnnxBuilder& b) {
   return {padding.front(), padding.back(), padding.front(), padding.back()};
 }
 
-Name conv2d(OnnxBuilder& b) {
+Name translate_conv2d(OnnxBuilder& b) {
   return b.node("Conv", b.inputs(),
                 {{"kernel_shape", Integers{b.shape(1)[2], b.shape(1)[3]}},
                  {"strides", b.integers("stride")},
@@ -31,7 +31,7 @@ OnnxGraph::Attributes pooling(const OnnxBuilder& b) {
   return {{"kernel_shape", b.integers("window")}, {"strides", b.integers("stride")}, {"pads", pads(b)}};
 }
 
-Name avg_pool2d(OnnxBuilder& b) {
+Name translate_avg_pool2d(OnnxBuilder& b) {
   OnnxGraph::Attributes attributes = pooling(b);
   attributes["count_include_pad"] = 1;
   return b.node("AveragePool", b.inputs(), attributes);
@@ -44,7 +44,7 @@ Name prelu(OnnxBuilder& b, const Name& x, const Name& slope) {
   return b.node("PRelu", {x, b.node("Reshape", {slope, b.list(per_channel)})});
 }
 
-Name batch_norm(OnnxBuilder& b) {
+Name translate_batch_norm(OnnxBuilder& b) {
   enum { x, weight, bias, mean, variance, residual, slope };
   b.need(b.integer("training") == 0, "in training mode");
   Name y = b.node("BatchNormalization",
@@ -56,7 +56,7 @@ Name batch_norm(OnnxBuilder& b) {
   return b.integer("relu") != 0 ? b.node("Relu", {y}) : y;
 }
 
-Name layer_norm(OnnxBuilder& b) {
+Name translate_layer_norm(OnnxBuilder& b) {
   enum { x, weight, bias, input_bias, residual };
   b.need(b.number("dropout") == 0, "with dropout");
   Name sum = b.input(x);
@@ -69,7 +69,7 @@ Name layer_norm(OnnxBuilder& b) {
                 {{"epsilon", static_cast<float>(b.number("eps"))}});
 }
 
-Name linear(OnnxBuilder& b) {
+Name translate_linear(OnnxBuilder& b) {
   if (b.shape(0).size() == 2) return b.node("Gemm", b.inputs(), {{"transB", 1}});
   const Name y = b.node("MatMul", {b.input(0), b.node("Transpose", {b.input(1)})});
   return b.has(2) ? b.node("Add", {y, b.input(2)}) : y;
@@ -98,18 +98,18 @@ Name shared_tokens(OnnxBuilder& b) {
 }
 
 /// Not LpNormalization, which leaves open what becomes of zeros.
-Name normalize(OnnxBuilder& b) {
+Name translate_normalize(OnnxBuilder& b) {
   const Name length = b.node("ReduceL2", {b.input(0)}, {{"axes", b.integers("axis")}});
   return b.node("Div", {b.input(0), b.node("Max", {length, b.scalar(1e-12)})});
 }
 
-Name reshape(OnnxBuilder& b) {
+Name translate_reshape(OnnxBuilder& b) {
   static_assert(Trace::varying == -1, "which has ONNX work the size out");
   b.need(std::ranges::count(b.output_shape(), Trace::varying) <= 1, "with several axes that follow the batch size");
   return b.node("Reshape", {b.input(0), b.list(b.output_shape())});
 }
 
-Name expand(OnnxBuilder& b) {
+Name translate_expand(OnnxBuilder& b) {
   Shape from = b.shape(0);
   Shape to = b.output_shape();
   from.insert(from.begin(), to.size() - from.size(), 1);
@@ -120,13 +120,13 @@ Name expand(OnnxBuilder& b) {
   return b.node("Expand", {b.input(0), b.list(to)});
 }
 
-Name permute(OnnxBuilder& b) {
+Name translate_permute(OnnxBuilder& b) {
   Integers order = b.integers("order");
   for (int64_t& axis : order) axis = resolve_axis("permute", axis, b.shape(0));
   return b.node("Transpose", {b.input(0)}, {{"perm", order}});
 }
 
-Name slice(OnnxBuilder& b) {
+Name translate_slice(OnnxBuilder& b) {
   const auto list = [&](std::string_view setting) { return b.list(b.integers(setting)); };
   return b.node("Slice", {b.input(0), list("begin"), list("end"), list("axis"), list("step")});
 }
@@ -166,15 +166,15 @@ OnnxTranslation reduction(std::string type) {
 
 const std::map<std::string, OnnxTranslation>& onnx_translations() {
   static const std::map<std::string, OnnxTranslation> translations{
-      {"conv2d", conv2d},
+      {"conv2d", translate_conv2d},
       {"max_pool2d", [](OnnxBuilder& b) { return b.node("MaxPool", b.inputs(), pooling(b)); }},
-      {"avg_pool2d", avg_pool2d},
-      {"batch_norm", batch_norm},
+      {"avg_pool2d", translate_avg_pool2d},
+      {"batch_norm", translate_batch_norm},
       {"prelu", [](OnnxBuilder& b) { return prelu(b, b.input(0), b.input(1)); }},
-      {"layer_norm", layer_norm},
-      {"linear", linear},
+      {"layer_norm", translate_layer_norm},
+      {"linear", translate_linear},
       {"matmul", plain("MatMul")},
-      {"normalize", normalize},
+      {"normalize", translate_normalize},
       {"activate", activation},
       {"resampling_matrix", resampling_weights},
       {"prepend_tokens", shared_tokens},
@@ -212,12 +212,12 @@ const std::map<std::string, OnnxTranslation>& onnx_translations() {
       {"min", reduction("ReduceMin")},
 
       {"copy", [](OnnxBuilder& b) { return b.input(0); }},
-      {"reshape", reshape},
+      {"reshape", translate_reshape},
       {"unsqueeze", with_axis_input("Unsqueeze")},
       {"squeeze", with_axis_input("Squeeze")},
-      {"permute", permute},
-      {"expand", expand},
-      {"slice", slice},
+      {"permute", translate_permute},
+      {"expand", translate_expand},
+      {"slice", translate_slice},
       {"concatenate", with_axis_attribute("Concat")},
   };
   return translations;

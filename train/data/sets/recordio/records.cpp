@@ -6,6 +6,7 @@
 
 #include <tessera/train/data/sets/recordio/records.h>
 #include <tessera/train/files/file.h>
+#include <tessera/train/files/piece_writer.h>
 #include <tessera/train/files/text_file.h>
 
 namespace tessera::recordio {
@@ -116,16 +117,12 @@ std::vector<Entry> rebuild_index(const MappedFile& file, const std::string& sour
 }
 
 void write_index(const std::vector<Entry>& entries, const std::filesystem::path& path) {
-  constexpr size_t piece_bytes = 1 << 20;
   std::filesystem::create_directories(path.parent_path());
   const std::filesystem::path partial = text("{}.{:08x}.partial", path, std::random_device()());
   const File file(partial, File::Mode::replace);
-  std::string piece;
-  for (const Entry& entry : entries) {
-    piece += text("{}\t{}\n", entry.key, entry.offset);
-    if (piece.size() >= piece_bytes) file.write(std::exchange(piece, {}));
-  }
-  file.write(piece);
+  PieceWriter pieces([&](std::string_view bytes) { file.write(bytes); });
+  for (const Entry& entry : entries) pieces.add(text("{}\t{}", entry.key, entry.offset), '\n');
+  pieces.flush();
   file.sync();
   std::filesystem::rename(partial, path);
 }
