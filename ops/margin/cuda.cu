@@ -9,7 +9,7 @@ template <class T>
 using OfEachType = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>>, IndexKernels<HideLabels<T>>,
                           RowKernels<KeepClosestCentres<T>, ScoreLabels<T>, SampleGradients<T>>>;
 template <class A>
-using OverSamples = Joined<RowKernels<FoldChunk<A>, AddLabelTerms<A>, AddToRows<A>, JoinPlaces<A>>,
+using OverSamples = Joined<RowKernels<FoldChunk<A>, AddLabelTerms<A>, AddToRows<A>, JoinSlots<A>>,
                            IndexKernels<FinishSamples<A>, ShiftToNormaliser<A>>>;
 
 using OfSampling =
