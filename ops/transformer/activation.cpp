@@ -3,6 +3,7 @@
 #include <tessera/ops/checks.h>
 #include <tessera/ops/rows.h>
 #include <tessera/ops/tokens/column_sums.h>
+#include <tessera/ops/transformer/activation.h>
 #include <tessera/ops/transformer/activation_kernels.h>
 
 namespace tessera {

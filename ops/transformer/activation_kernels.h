@@ -5,7 +5,7 @@
 
 #include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
-#include <tessera/ops/transformer/activation.h>
+#include <tessera/ops/transformer/activation_kind.h>
 
 namespace tessera::kernel {
 
