@@ -40,6 +40,10 @@ void describe(config::Section& section, DataOptions& options) {
   section.choice("interpolation", options.interpolation,
                  {{"bilinear", Interpolation::bilinear}, {"bicubic", Interpolation::bicubic}},
                  "The filter that resizes, as Pillow defines it.");
+  section.choice(
+      "scaled_decoding", options.scaled_decoding,
+      {{"never", ScaledDecoding::never}, {"training", ScaledDecoding::training}, {"always", ScaledDecoding::always}},
+      "When large JPEGs are decoded at a part of their size. Unless it is given, a new run takes `training`.");
   section.key("channels", options.channels, "1 for grey, or 3 for colour.").locate(options.places.channels);
   section.key("mean", options.mean, "Subtracted from pixels in [0, 1]: one value, or one per channel.")
       .at_least(0)

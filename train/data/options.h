@@ -21,6 +21,9 @@ enum class Fit { stretch, crop, pad };
 /// Where the centre is cut when an odd number of pixels is left: transformers rounds down, and timm to even.
 enum class CropRounding { down, even };
 
+/// Which sets have their large JPEGs decoded at a part of their size. A run turns `training` into one of the others.
+enum class ScaledDecoding { never, training, always };
+
 /// What becomes of a sample that cannot be read.
 enum class OnError { stop, skip };
 
@@ -57,6 +60,7 @@ struct DataOptions {
   /// Makes `Fit::crop` cut whole pixels from the image at `size` over this, unless `augment.crop` chooses the window.
   std::optional<double> crop_share;
   CropRounding crop_rounding = CropRounding::down;
+  ScaledDecoding scaled_decoding = ScaledDecoding::never;
 
   /// Throws `InputError` if the keys do not agree with each other.
   void check() const;

@@ -33,6 +33,8 @@ bool needs_roster(const RunConfig& run) { return run.data.train.type == "folder"
 DatasetPointer open_whole(const RunConfig& run, bool augmented) {
   DatasetContext context = context_of(run, "data.train", true);
   context.data.augmented = augmented;
+  if (augmented && context.data.scaled_decoding == ScaledDecoding::training)
+    context.data.scaled_decoding = ScaledDecoding::always;
   DatasetPointer set = open_set(run.data.train, context);
   const RunPaths paths{run.output.path};
   std::error_code absent;

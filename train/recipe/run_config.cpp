@@ -130,20 +130,26 @@ void RunConfig::require_even_shares(int ranks) const {
       ranks * parts);
 }
 
-/// A run keeps the samples that it began with, and one whose config.yaml lacks `data.all_formats` began without them.
-/// If `path` is such a file, the run may since have been moved from its `output`.
-static bool takes_all_formats(const std::filesystem::path& path, const std::filesystem::path& output) {
+/// Two keys that a config leaves open are on for a new run, while an older one keeps the samples and the pixels that it
+/// began with. If `path` is a run's config.yaml, the run may since have been moved from its `output`.
+static void settle_by_age(RunConfig& run, const config::Node& tree, const std::filesystem::path& path) {
   const RunPaths beside{path.parent_path()};
-  const RunPaths run = path == beside.config() && has_dumped_config(beside.folder) ? beside : RunPaths{output};
-  return !has_dumped_config(run.folder) ||
-         read_whole_file(run.config()).find("\n  all_formats: true") != std::string::npos;
+  const RunPaths own = path == beside.config() && has_dumped_config(beside.folder) ? beside : RunPaths{run.output.path};
+  const bool is_new = !has_dumped_config(own.folder);
+  const std::string stored = is_new ? "" : read_whole_file(own.config());
+  const auto began_with = [&](std::string_view line) { return stored.find(text("\n  {}", line)) != std::string::npos; };
+  DataOptions& data = run.data.shared;
+  if (!data.all_formats) data.all_formats = is_new || began_with("all_formats: true");
+  if (tree.find("data") != nullptr && tree.find("data")->find("scaled_decoding") != nullptr) return;
+  if (is_new || began_with("scaled_decoding: training")) data.scaled_decoding = ScaledDecoding::training;
+  if (began_with("scaled_decoding: always")) data.scaled_decoding = ScaledDecoding::always;
 }
 
 RunConfig read_run_config(const config::Node& tree, const std::filesystem::path& path, const Registry& registry) {
   RunConfig run;
   config::read(tree, run, registry);
   if (run.output.empty()) run.output.path = "runs" / path.stem();
-  if (!run.data.shared.all_formats) run.data.shared.all_formats = takes_all_formats(path, run.output.path);
+  settle_by_age(run, tree, path);
   run.resolved = config::write(run, registry);
   RunConfig defaults;
   config::note_defaults(run.resolved, config::Codec<RunConfig>::bind(defaults, registry));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,8 @@ inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, WebP, GIF, TI
 struct DecodeOptions {
   Colour background{255, 255, 255};       ///< What shows through transparency.
   int64_t max_pixels = int64_t{1} << 27;  ///< A larger image is refused from its header.
+  /// If set, a JPEG is decoded at 1/2, 1/4 or 1/8 of its size, as long as its shorter side keeps so many pixels.
+  std::optional<int64_t> least_side;
 };
 
 /// The upright image, or the first of several. Throws `InputError` with the reason, to which the caller adds the place.

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numbers>
+#include <numeric>
+#include <optional>
 #include <span>
 
 #include <tessera/core/kernel/cpu.h>
@@ -60,6 +63,8 @@ class Filter {
   Filter& operator=(const Filter&) = delete;
 
   int64_t outputs() const { return std::ssize(taps_); }
+  int64_t first_input() const { return taps_.empty() ? 0 : taps_.front().first; }
+  int64_t end_input() const { return taps_.empty() ? 0 : taps_.back().first + taps_.back().count; }
   const Taps& operator[](int64_t output) const { return taps_[output]; }
 
  private:
@@ -67,20 +72,39 @@ class Filter {
   std::vector<int32_t> weights_;
 };
 
-template <int Channels>
-Image filter_across(const Image& image, const Filter& filter) {
-  Image result(image.height, filter.outputs(), Channels);
-  uint8_t* to = result.pixels.data();
-  for (int64_t row = 0; row < image.height; ++row) {
-    for (int64_t column = 0; column < filter.outputs(); ++column) {
-      const auto [first, count, weights] = filter[column];
-      const uint8_t* from = image.at(row, first);
-      std::array<int32_t, Channels> sums{};
-      for (int64_t tap = 0; tap < count; ++tap) {
-        for (int channel = 0; channel < Channels; ++channel) sums[channel] += weights[tap] * *from++;
-      }
-      for (const int32_t sum : sums) *to++ = to_pixel(sum + one_half);
+/// The channels of a pixel, with a spare lane, so that a tap is one SIMD product.
+using Lanes = int32_t __attribute__((vector_size(16)));
+
+/// `wide` has room for the row, and one value more.
+TESSERA_VECTORISED void blend_colours(const uint8_t* row, const Filter& filter, int32_t* wide, uint8_t* to) {
+#pragma omp simd
+  for (int64_t at = 3 * filter.first_input(); at < 3 * filter.end_input(); ++at) wide[at] = row[at];
+  for (int64_t column = 0; column < filter.outputs(); ++column) {
+    const auto [first, count, weights] = filter[column];
+    Lanes sums = Lanes{} + one_half;
+    for (int64_t tap = 0; tap < count; ++tap) {
+      Lanes pixel;
+      std::memcpy(&pixel, wide + 3 * (first + tap), sizeof pixel);
+      sums += pixel * weights[tap];
     }
+    for (int channel = 0; channel < 3; ++channel) *to++ = to_pixel(sums[channel]);
+  }
+}
+
+void blend_greys(const uint8_t* row, const Filter& filter, uint8_t* to) {
+  for (int64_t column = 0; column < filter.outputs(); ++column) {
+    const auto [first, count, weights] = filter[column];
+    to[column] = to_pixel(std::inner_product(weights, weights + count, row + first, one_half));
+  }
+}
+
+/// Only the rows from `top` to before `end` are filled.
+Image filter_across(const Image& image, const Filter& filter, int64_t top, int64_t end) {
+  Image result(image.height, filter.outputs(), image.channels);
+  std::vector<int32_t> wide(image.width * image.channels + 1);
+  for (int64_t row = top; row < end; ++row) {
+    image.channels == 1 ? blend_greys(image.at(row), filter, result.at(row))
+                        : blend_colours(image.at(row), filter, wide.data(), result.at(row));
   }
   return result;
 }
@@ -91,9 +115,11 @@ TESSERA_VECTORISED void blend_rows(const Image& image, Filter::Taps taps, std::s
   for (int64_t tap = 0; tap < taps.count; ++tap) {
     const uint8_t* from = image.at(taps.first + tap);
     const int32_t weight = taps.weights[tap];
-    for (int32_t& sum : sums) sum += weight * *from++;
+#pragma omp simd
+    for (size_t at = 0; at < sums.size(); ++at) sums[at] += weight * from[at];
   }
-  for (const int32_t sum : sums) *to++ = to_pixel(sum);
+#pragma omp simd
+  for (size_t at = 0; at < sums.size(); ++at) to[at] = to_pixel(sums[at]);
 }
 
 Image filter_down(const Image& image, const Filter& filter) {
@@ -125,14 +151,14 @@ Image resize(Image image, const Window& window, int64_t height, int64_t width, I
   const auto changes = [](int64_t inputs, double length, int64_t outputs) {
     return inputs != outputs || length != static_cast<double>(inputs);
   };
+  std::optional<Filter> down;
+  if (changes(image.height, window.height, height))
+    down.emplace(image.height, window.top, window.height, height, interpolation);
   if (changes(image.width, window.width, width)) {
-    const Filter filter(image.width, window.left, window.width, width, interpolation);
-    image = image.channels == 1 ? filter_across<1>(image, filter) : filter_across<3>(image, filter);
+    image = filter_across(image, Filter(image.width, window.left, window.width, width, interpolation),
+                          down ? down->first_input() : 0, down ? down->end_input() : image.height);
   }
-  if (changes(image.height, window.height, height)) {
-    image = filter_down(image, Filter(image.height, window.top, window.height, height, interpolation));
-  }
-  return image;
+  return down ? filter_down(image, *down) : std::move(image);
 }
 
 Image rotate(const Image& image, double degrees, Colour background) {

@@ -122,6 +122,11 @@ Preprocessor::Preprocessor(DataOptions data, const AugmentOptions& augment)
     : data_(std::move(data)), augment_(data_.augmented ? augment : AugmentOptions{}) {
   data_.check();
   decoding_ = {.background = to_colour(data_.background), .max_pixels = data_.max_pixels};
+  if (data_.scaled_decoding != ScaledDecoding::always) return;
+  // So that no window has fewer pixels than the input.
+  const double least_share =
+      augment_.crop < 1 ? std::sqrt(augment_.crop / augment_.aspect) : data_.crop_share.value_or(1);
+  decoding_.least_side = std::llround(std::min(std::ceil(std::max(data_.height(), data_.width()) / least_share), 1e9));
 }
 
 Window Preprocessor::choose_window(const Image& image, RandomStream& random) const {

@@ -21,6 +21,18 @@ TEST(Jpeg, DecodesGreyAndColourBaselineAndProgressive) {
   }
 }
 
+TEST(Jpeg, IsDecodedAtTheLeastPartThatKeepsEnoughPixels) {
+  const Image image = gradient(96, 160, 3);
+  for (const bool progressive : {false, true}) {
+    const std::string file = to_jpeg(image, {.progressive = progressive});
+    for (const auto& [least, part] : {std::pair{200, 1}, {49, 1}, {48, 2}, {25, 2}, {24, 4}, {12, 8}, {1, 8}}) {
+      const Image expected = resize(image, whole(image), 96 / part, 160 / part);
+      EXPECT_TRUE(alike(decode(file, {.least_side = least}), expected, 4)) << least;
+    }
+    EXPECT_TRUE(throws<InputError>([&] { decode(file.substr(0, file.size() - 40), {.least_side = 1}); }, "cut short"));
+  }
+}
+
 TEST(Jpeg, MultipliesInksIntoColour) {
   EXPECT_TRUE(alike(decode(to_jpeg(image_of(1, 1, 4, {255, 128, 0, 200}))), image_of(1, 1, 3, {200, 100, 0}), 1));
 }

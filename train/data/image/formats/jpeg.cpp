@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <new>
 #include <utility>
@@ -97,6 +98,13 @@ Bytes find_exif(jpeg_saved_marker_ptr marker) {
   return {};
 }
 
+/// libjpeg has other eighths too, but only these have fast inverse transforms.
+unsigned reduction_of(int64_t side, const DecodeOptions& options) {
+  return options.least_side
+             ? std::bit_floor<unsigned>(std::clamp<int64_t>(side / std::max<int64_t>(*options.least_side, 1), 1, 8))
+             : 1;
+}
+
 /// A JPEG file holds each ink inverted, as the share of light that it lets through.
 Image from_inks(const Image& inks) {
   Image image(inks.height, inks.width, 3);
@@ -120,7 +128,12 @@ Image decode_jpeg(Bytes bytes, const DecodeOptions& options) {
   require<InputError>(jpeg->out_color_space != JCS_UNKNOWN, "the JPEG data has {} channels of no known meaning",
                       jpeg->num_components);
 
-  Image image(jpeg->image_height, jpeg->image_width, jpeg->num_components);
+  jpeg.run([&](j_decompress_ptr state) {
+    state->scale_denom = reduction_of(std::min(state->image_height, state->image_width), options);
+    jpeg_calc_output_dimensions(state);
+  });
+
+  Image image(jpeg->output_height, jpeg->output_width, jpeg->num_components);
   jpeg.run([&](j_decompress_ptr state) {
     jpeg_start_decompress(state);
     while (state->output_scanline < state->output_height) {
