@@ -140,6 +140,10 @@ void report_stall(const std::string& message) {
   if (stall_handler().call) stall_handler().call(message);
 }
 
+void end_job_together() {
+  if constexpr (TESSERA_WITH_MPI) finalize_mpi_at_any_exit();
+}
+
 void warn_of_tight_binding(const Group& group) {
   const bool launched = group.size() > 1 || std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr;
   if (!launched) return;

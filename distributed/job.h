@@ -1,7 +1,8 @@
 // What concerns the launched job as a whole.
 //
-// If Tessera started MPI, it shuts it down when the process exits with status 0. With any other status it does not
-// wait for the other ranks, so the launcher ends them: to end a job, one rank need only return from `main`.
+// If Tessera started MPI, it shuts it down when the process exits with status 0, or after `end_job_together`.
+// Otherwise it does not wait for the other ranks, so the launcher ends them: to end a job, one rank need only return
+// from `main`.
 #pragma once
 
 #include <exception>
@@ -40,6 +41,10 @@ void let_ranks_share_gpus(const Group& world);
 /// cannot be called back, so a watching thread gives `handler` a message that names it. The first handler logs it; a
 /// program will usually go on to end the process.
 void set_stall_handler(std::function<void(const std::string& message)> handler);
+
+/// Has MPI shut down at exit whatever the status, so that a launcher does not take a clean stop for a crash. Every rank
+/// of the world calls it.
+void end_job_together();
 
 /// Warns if a launcher has bound some rank to one core of a host that has more. Every rank calls it.
 void warn_of_tight_binding(const Group& group);

@@ -1,6 +1,7 @@
 // Every collective is non-blocking, so that it can time out, and moves a bounded piece, since MPI counts in 32 bits.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <climits>
 #include <cstdlib>
@@ -172,18 +173,22 @@ class MpiTransport final : public HostTransport {
   std::vector<MPI_Request> requests_;  // between calls, those of one that failed or timed out
 };
 
-void finalize_after_success(int status, void* /*unused*/) {
-  if (status == 0 && !mpi_says(MPI_Finalized)) MPI_Finalize();
+std::atomic<bool> ends_together = false;
+
+void finalize_after_clean_end(int status, void* /*unused*/) {
+  if ((status == 0 || ends_together) && !mpi_says(MPI_Finalized)) MPI_Finalize();
 }
 
 }  // namespace
+
+void finalize_mpi_at_any_exit() { ends_together = true; }
 
 std::unique_ptr<HostTransport> mpi_world(bool launched) {
   if (!mpi_says(MPI_Initialized)) {  // which stays true after it has shut down
     if (!launched) return nullptr;
     int provided = 0;
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
-    on_exit(finalize_after_success, nullptr);
+    on_exit(finalize_after_clean_end, nullptr);
   }
   require_usable();
   MPI_Comm own = MPI_COMM_NULL;  // so that our messages never meet the program's

@@ -52,6 +52,7 @@ class GpuTransport {
 
 /// MPI's world, if `launched` or if the program has started MPI; else null.
 std::unique_ptr<HostTransport> mpi_world(bool launched);
+void finalize_mpi_at_any_exit();
 
 std::unique_ptr<GpuTransport> start_nccl(Communicator& host, Device device);
 

@@ -42,6 +42,14 @@ if(TESSERA_WITH_MPI)
   add_test(NAME Ranks.Of4 COMMAND ${launch} 4 $<TARGET_FILE:test_ranks> --gtest_filter=*/cpu)
   add_test(NAME Ranks.Of8 COMMAND ${launch} 8 $<TARGET_FILE:test_ranks> --gtest_filter=*/cpu)
   add_test(NAME Ranks.BenchChecksTheCollectives COMMAND ${launch} 2 $<TARGET_FILE:tessera_cli> bench collectives)
+  add_test(NAME Ranks.BenchBreaksDownAConfigsStep
+           COMMAND ${launch} 2 $<TARGET_FILE:tessera_cli> bench ${PROJECT_SOURCE_DIR}/configs/synthetic_arcface.yaml
+                   device=cpu data.batch_size=8)
+  set_tests_properties(Ranks.BenchBreaksDownAConfigsStep PROPERTIES PASS_REGULAR_EXPRESSION
+    [["ranks": 2, .*"backbone_ms": [0-9.]*[1-9].*"communication_ms": [0-9].*"scaling": [0-9.]*[1-9] ?]])
+  add_test(NAME Project.AJobSpansTwoHosts
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/two_hosts.sh $<TARGET_FILE:tessera_cli> ${MPIEXEC_EXECUTABLE})
+  set_tests_properties(Project.AJobSpansTwoHosts PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 add_test(NAME Project.LayersIncludeOnlyLowerOnes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/project/layers.sh ${TESSERA_LAYERS})

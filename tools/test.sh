@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-install_packages "${build_packages[@]}" git libdlpack-dev libgtest-dev libopenmpi-dev openmpi-bin python3-dev \
+install_packages "${build_packages[@]}" git iproute2 libdlpack-dev libgtest-dev libopenmpi-dev openmpi-bin python3-dev \
   python3-venv
 install_packages "${optional_packages[@]}" || true # the build does without them
 build "$root/build" -DTESSERA_TESTS=ON -DTESSERA_CUDA=AUTO -DTESSERA_MPI=AUTO "$@"

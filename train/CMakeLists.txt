@@ -13,7 +13,6 @@ target_link_libraries(tessera_train PUBLIC tessera::nn
   PRIVATE Iconv::Iconv JPEG::JPEG PNG::PNG spdlog::spdlog Threads::Threads ZLIB::ZLIB
           $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
           $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-target_compile_definitions(tessera_train PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
 tessera_compile_for_size(tessera_train checkpoint cli cli/check cli/commands config finetune inference/export logging
                          loop recipe report tasks)
 tessera_link_optional(tessera_train UTF8PROC utf8proc.h utf8proc files/charsets.cpp)
@@ -23,3 +22,4 @@ tessera_link_optional(tessera_train GIF gif_lib.h gif data/image/formats/gif.cpp
 tessera_link_optional(tessera_train TIFF tiffio.h tiff data/image/formats/tiff.cpp)
 tessera_link_optional(tessera_train AVIF avif/avif.h avif data/image/formats/avif.cpp)
 include(released/forwarders.cmake)
+include(cli/version.cmake)

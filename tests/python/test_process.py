@@ -47,7 +47,7 @@ def test_it_brings_its_types_and_its_command():
         files("tessera") / "_native.pyi"
     ).read_text()
     printed = subprocess.check_output([Path(sys.executable).with_name("tessera"), "--version"], text=True)
-    assert printed.split() == ["tessera", tessera.__version__]
+    assert printed.splitlines()[0].split() == ["tessera", tessera.__version__]
 
 
 def test_thread_settings_stay_the_hosts():

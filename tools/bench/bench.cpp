@@ -63,7 +63,7 @@ void print_machine() {
 
 void run_own_case(const std::vector<std::string>& names, const Changes& changes) {
   require<InputError>(names.size() == 1 && (names[0] == "head" || names[0] == "step"),
-                      "'{}' changes a case, so name one benchmark with it: head or step.", changes.front());
+                      "'{}' changes a case, so name one benchmark with it: head, step or a config.", changes.front());
   std::string name = names[0];
   for (const std::string& change : changes) name += " " + change;
   print_machine();
@@ -75,6 +75,7 @@ void run(const std::vector<std::string>& words) {
   std::vector<std::string> names;
   Changes changes;
   for (const std::string& word : words) (word.find('=') == std::string::npos ? names : changes).push_back(word);
+  if (names.size() == 1 && names[0].find_first_of("./") != std::string::npos) return break_down(names[0], changes);
   if (!changes.empty()) return run_own_case(names, changes);
 
   const std::vector<Workload> chosen = choose(names);
@@ -94,7 +95,8 @@ Command command() {
             line.positional("NAME", *names,
                             text("Any of {}; by default all that this machine can run. After head or step, key=value "
                                  "words make a case of your own: batch, classes, accumulate, device, repeats, head.* "
-                                 "and optimizer.*; features for head; size, channels and model.* for step",
+                                 "and optimizer.*; features for head; size, channels and model.* for step. A config "
+                                 "file in place of a name shows where its step's time goes",
                                  known_names()));
             line.on_run([names] { run(*names); });
           },

@@ -18,8 +18,7 @@ void print_line(const std::string& json) {
   std::fflush(stdout);
 }
 
-void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options) {
-  reset_peak_memory(device);
+double median_seconds(Device device, const std::function<void()>& work, const MeasureOptions& options) {
   Graph graph(device, [&] {
     for (int call = 0; call < options.calls; ++call) work();
   });
@@ -37,8 +36,12 @@ void measure(const std::string& name, Device device, const std::function<void()>
   std::vector<double> seconds;
   for (size_t i = 1; i < events.size(); ++i) seconds.push_back(events[i].seconds_since(events[i - 1]));
   std::sort(seconds.begin(), seconds.end());
+  return seconds[seconds.size() / 2] / options.calls;
+}
 
-  const double median = seconds[seconds.size() / 2] / options.calls;
+void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options) {
+  reset_peak_memory(device);
+  const double median = median_seconds(device, work, options);
   const std::string rate = options.samples > 0 ? text(R"(, "images_per_s": {:.0f})", options.samples / median) : "";
   print_line(text(R"({{"case": {:?}, "mode": "tessera", "ms": {:.4f}, "gib": {:.2f}{}}})", name, 1e3 * median,
                   static_cast<double>(memory_stats(device).peak) / (1 << 30), rate));

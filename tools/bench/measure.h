@@ -14,8 +14,10 @@ struct MeasureOptions {
   bool on_host = false;  ///< The work reads values on the host, so no graph can replay it.
 };
 
-/// Times `work` as a training step runs it, replayed as a graph on a GPU. Prints one JSON line with the median time
-/// between runs and the most memory that tensors held.
+/// The time between runs of `work`, as a training step runs it: replayed as a graph on a GPU.
+double median_seconds(Device device, const std::function<void()>& work, const MeasureOptions& options = {});
+
+/// Prints one JSON line with that time, and the most memory that tensors held.
 void measure(const std::string& name, Device device, const std::function<void()>& work, MeasureOptions options = {});
 
 /// Times an operator and its gradient for a fixed random cotangent. As with `torch.autograd.grad`, the gradients are

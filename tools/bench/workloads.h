@@ -13,6 +13,9 @@ using Changes = std::vector<std::string>;
 void measure_head(const std::string& name, const Changes& changes);
 void measure_step(const std::string& name, const Changes& changes);
 
+/// Where the time of a config's step goes, on the ranks that were launched.
+void break_down(const std::string& config_path, const Changes& changes);
+
 /// What the card can do at best: a copy, and a large matrix product.
 void ceilings();
 /// The ArcFace head alone: the loss, both gradients and the SGD update.

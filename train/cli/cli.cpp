@@ -9,6 +9,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <fcntl.h>
+#include <tessera_version.h>
 #include <unistd.h>
 
 #include <tessera/core/escape.h>
@@ -77,7 +78,7 @@ void require_known_command(const std::string& name, const std::vector<Command>& 
 void run_command(int argc, const char* const* argv, const std::vector<Command>& commands) {
   require_known_command(argc > 1 ? argv[1] : "", commands);
   CLI::App app("Trains embedding models and classifiers.", "tessera");
-  app.set_version_flag("--version", "tessera " TESSERA_VERSION);
+  app.set_version_flag("--version", "tessera " TESSERA_VERSION "\n" TESSERA_BUILT_WITH);
   app.require_subcommand(1);
   std::string examples = "Examples:";
   for (const Command& command : commands) {
@@ -171,6 +172,7 @@ int run_cli(int argc, const char* const* argv, const Registry& registry, const s
     std::vector<Command> commands = builtin_commands(registry, interrupted);
     commands.insert(commands.end(), extra_commands.begin(), extra_commands.end());
     run_command(argc, argv, commands);
+    if (interrupted) end_job_together();
     return interrupted ? exit_interrupted : exit_done;
   } catch (const OutputUnread&) {
     return 128 + SIGPIPE;  // quietly, and with the status that other filters have then

@@ -16,8 +16,8 @@ RunFolder::RunFolder(const config::Path& output) : paths_{output.path} {
   fs::create_directories(paths_.folder, error);
   output.place.require(!error, "cannot create the folder '{}': {}", paths_.folder, error.message());
   if (!holds_a_run(paths_)) {
-    for (const fs::path& path :
-         {paths_.config(), paths_.log(), paths_.metrics(), paths_.report(), paths_.checkpoints()}) {
+    for (const fs::path& path : {paths_.config(), paths_.log(), paths_.metrics(), paths_.report(), paths_.checkpoints(),
+                                 paths_.interrupted()}) {
       output.place.require(!fs::exists(path), "a run would overwrite '{}', which no run wrote. Choose another folder.",
                            path);
     }

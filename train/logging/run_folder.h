@@ -19,6 +19,7 @@ struct RunPaths {
   std::filesystem::path figures() const { return folder / ".report-figures"; }
   std::filesystem::path roster() const { return folder / ".roster"; }
   std::filesystem::path checkpoints() const { return folder / "checkpoints"; }
+  std::filesystem::path interrupted() const { return folder / "interrupted"; }
   std::filesystem::path lock() const { return folder / ".tessera-lock"; }
 };
 

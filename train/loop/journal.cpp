@@ -35,6 +35,7 @@ MetricsRecord Journal::begin(const Beginning& run) {
   MetricsRecord last{.step = run.step};
   if (!folder_) return last;
   dump_config(run.config, paths_.folder);
+  std::filesystem::remove(paths_.interrupted());
   for (const auto& [heading, line] : run.facts) log_info("{}: {}", heading, line);
 
   const int64_t first_new_step = run.evaluates_again ? run.step : run.step + 1;
@@ -88,7 +89,8 @@ void Journal::show(const Figures& figures) {
   });
 }
 
-void Journal::end() {
+void Journal::end(bool interrupted) {
+  if (folder_ && interrupted) File(paths_.interrupted(), File::Mode::replace).sync();
   update_views([&] {
     report::Summary& summary = report_->summary();
     summary.state = summary.step < summary.total_steps ? report::State::stopped : report::State::finished;

@@ -37,7 +37,7 @@ class Journal {
   void show(const Progress& progress);
   /// Follows the records of an evaluation.
   void show(const Figures& figures);
-  void end();
+  void end(bool interrupted = false);
   /// To the log file and the report alone, since whoever catches the error shows it.
   void note_error(std::string_view message);
 

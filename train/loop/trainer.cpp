@@ -218,7 +218,7 @@ class Trainer {
       evaluate_now();
       log_info("Finished. The run is in {}", journal_.paths().folder);
     }
-    journal_.end();
+    journal_.end(interrupted);
     report_skipped_samples(context_);
   }
 

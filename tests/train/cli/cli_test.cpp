@@ -56,6 +56,9 @@ TEST(Cli, PrintsHelpAndItsVersion) {
   EXPECT_TRUE(succeeded(help));
   EXPECT_TRUE(contains(help.output, "KEY=VALUE"));
   EXPECT_TRUE(contains(run_command({"--version"}).output, "tessera 0."));
+  const std::string version = run_command({"--version"}).output;
+  EXPECT_EQ(version.find("MPI") < version.find("Without"), TESSERA_WITH_MPI != 0);
+  EXPECT_EQ(version.find("CUDA") < version.find("Without"), TESSERA_WITH_CUDA != 0);
 }
 
 TEST(Cli, RunsAProgramsOwnCommands) {
