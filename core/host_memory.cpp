@@ -51,6 +51,16 @@ int64_t room_in_cgroup(const std::filesystem::path& folder, const CgroupNames& n
 
 int64_t held_by_process() { return number_in("/proc/self/status", "RssAnon:").value_or(0) * kibibyte; }
 
+/// What `ulimit -v` and `ulimit -d` leave, which some schedulers set in place of a control group.
+int64_t room_within_ulimits() {
+  int64_t room = no_limit;
+  for (const auto& [name, usage] : {std::pair("Max address space", "VmSize:"), {"Max data size", "VmData:"}}) {
+    const std::optional<int64_t> limit = number_in("/proc/self/limits", name);
+    if (limit) room = std::min(room, *limit - number_in("/proc/self/status", usage).value_or(0) * kibibyte);
+  }
+  return room;
+}
+
 }  // namespace
 
 int64_t available_host_memory(const std::filesystem::path& root) {
@@ -80,6 +90,9 @@ void share_host_memory(int processes) {
   allotment = processes > 1 ? held_by_process() + available_host_memory() / processes : no_limit;
 }
 
-int64_t own_host_memory() { return std::clamp<int64_t>(allotment - held_by_process(), 0, available_host_memory()); }
+int64_t own_host_memory() {
+  return std::clamp<int64_t>(std::min(allotment - held_by_process(), room_within_ulimits()), 0,
+                             available_host_memory());
+}
 
 }  // namespace tessera

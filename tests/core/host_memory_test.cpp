@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <tessera/core/allocator.h>
 #include <tessera/core/host_memory.h>
 
@@ -45,6 +47,21 @@ TEST_F(HostMemory, IsSharedAmongAHostsProcesses) {
   const int64_t whole = available_memory(Device::cpu());
   EXPECT_GT(part, whole / 32);  // other programs come and go meanwhile
   EXPECT_LT(part, whole / 8);
+}
+
+TEST_F(HostMemory, KeepsWithinTheLimitsOfTheProcess) {
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit usual{};
+    ASSERT_EQ(::getrlimit(resource, &usual), 0);
+    const std::string status = read_file("/proc/self/status");
+    const rlim_t used = std::stoull(status.substr(status.find(resource == RLIMIT_AS ? "VmSize:" : "VmData:") + 7))
+                        << 10;
+    const rlimit tight{used + (64 << 20), usual.rlim_max};
+    ASSERT_EQ(::setrlimit(resource, &tight), 0);
+    const int64_t room = own_host_memory();
+    ::setrlimit(resource, &usual);
+    EXPECT_NEAR(room, 64 << 20, 8 << 20);
+  }
 }
 
 }  // namespace
