@@ -80,6 +80,18 @@ TEST(TrainingAgain, PrintsTheLastFigures) {
   }
 }
 
+TEST(RunFolder, AnotherConfigInACopyWarnsThatItWritesElsewhere) {
+  const SmallRun run;
+  ASSERT_TRUE(succeeded(run.train({"train.stop_at=2"})));
+  fs::copy(run.output(), run.scratch().path() / "copy", fs::copy_options::recursive);
+  const std::string dumped = read_file(run.output() / "config.yaml");
+  for (const char* name : {"copy/edited.yaml", "copy/config.yaml"}) {
+    const fs::path config = run.scratch().write(name, dumped.substr(dumped.find('\n')));
+    EXPECT_TRUE(contains(run_command({"train", config}).log, "this config lies in the run")) << name;
+    EXPECT_FALSE(contains(run_command({"train", config, text("output={}", run.output())}).log, "warning")) << name;
+  }
+}
+
 TEST(RunFolder, ACopiedOrMovedOneGoesOnWhereItLies) {
   const SmallRun run;
   ASSERT_TRUE(succeeded(run.train({"train.stop_at=5"})));

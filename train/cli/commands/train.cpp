@@ -4,6 +4,7 @@
 #include <tessera/distributed/collectively.h>
 #include <tessera/train/cli/arguments.h>
 #include <tessera/train/cli/commands/builtin.h>
+#include <tessera/train/logging/run_folder.h>
 #include <tessera/train/loop/stop_signals.h>
 #include <tessera/train/loop/trainer.h>
 
@@ -16,11 +17,27 @@ TrainResult train_with_status_line(const RunConfig& config, const Group& world) 
   return train(config, {[&](std::string_view line) { status.show(line); }, StopSignals::received});
 }
 
+/// The `config.yaml` of a copied run continues the copy. One that was renamed or rewritten there is not known for the
+/// run's own, and still names the folder that it was copied from.
+void warn_of_stale_output(const config::Path& output) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  if (output.place.line == 0) return;
+  const RunPaths beside{fs::canonical(output.place.source, absent).parent_path()};
+  const bool lies_in_a_run = fs::exists(beside.metrics(), absent) && fs::exists(beside.checkpoints(), absent);
+  if (!lies_in_a_run || fs::equivalent(beside.folder, output.path, absent)) return;
+  log_warning(
+      "{}this config lies in the run '{}', but its output is '{}', which is used. To go on with the first, give it as "
+      "output=FOLDER.",
+      output.place.origin(), beside.folder, output.path);
+}
+
 TrainResult run_training(const ConfigArguments& arguments, const Registry& registry) {
   const StopSignals signals;
   const Group world = Group::world();
   const RunConfig config =
       run_collectively(world, [&] { return load_run_config(arguments.path, arguments.overrides, registry); });
+  warn_of_stale_output(config.output);
   TrainResult result = train_with_status_line(config, world);
   try {
     print_result(to_json(result.latest) + '\n');
