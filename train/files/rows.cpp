@@ -48,7 +48,12 @@ std::string_view RowReader::after_padding(std::string_view rest) const {
 /// Moves `rest` past the quoted field that it begins with. Returns false, and leaves it, if the quotes enclose only
 /// the field's start, as in `"Weird Al" Yankovic`.
 bool RowReader::take_quoted(std::string_view& rest, std::string& field) {
-  const int opening_line = lines_.number();
+  const LineReader opening = lines_;
+  const auto give_up = [&](const std::string& fault) {
+    place().require(trimmed(line()).starts_with('#'), "{}", fault);  // a comment's quotes need not pair up
+    lines_ = opening;
+    return false;
+  };
   std::string_view inside = rest.substr(1);
   field.clear();
   while (true) {
@@ -57,7 +62,7 @@ bool RowReader::take_quoted(std::string_view& rest, std::string& field) {
     if (quote == std::string_view::npos) {
       if (line().starts_with("# ")) return false;  // a comment ends with its line
       if (!lines_.next() || lines_.line().data() - line().data() > static_cast<int64_t>(max_line_bytes)) {
-        place().fail("a quote opens in this row and is not closed");
+        return give_up("a quote opens in this row and is not closed");
       }
       field += '\n';
       inside = lines_.line();
@@ -74,8 +79,8 @@ bool RowReader::take_quoted(std::string_view& rest, std::string& field) {
     rest = inside;
     return true;
   }
-  if (lines_.number() == opening_line) return false;
-  place().fail("a quote opens in this row, and closes in the middle of a field on line {}", lines_.number());
+  if (lines_.number() == opening.number()) return false;
+  return give_up(text("a quote opens in this row, and closes in the middle of a field on line {}", lines_.number()));
 }
 
 std::string csv_field(std::string_view name) {

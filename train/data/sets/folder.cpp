@@ -33,7 +33,7 @@ struct Listing {
   std::vector<ClassFolder> folders;
   NameTable files;
   int64_t skipped = 0;  ///< Files that are not hidden, and are no images or in no class folder.
-  fs::path first_skipped;
+  fs::path one_skipped;
   int64_t other_formats = 0;  ///< The images that `all_formats` would add.
 };
 
@@ -51,6 +51,8 @@ std::string_view leading_folders(std::string_view path, int64_t depth) {
   }
   return path;
 }
+
+bool is_packed_set(const fs::path& file) { return file.extension() == ".tar" || file.extension() == ".rec"; }
 
 class Scanner {
  public:
@@ -79,8 +81,8 @@ class Scanner {
         images.push_back(std::move(leaf));
       } else if (kind == ImageKind::further) {
         ++listing_.other_formats;
-      } else if (listing_.skipped++ == 0) {
-        listing_.first_skipped = entry.path();
+      } else if (listing_.skipped++ == 0 || is_packed_set(entry.path())) {
+        listing_.one_skipped = entry.path();
       }
     }
     open_.pop_back();
@@ -106,10 +108,10 @@ class Scanner {
 
 Listing list_images(const config::Path& root, const FolderRules& rules) {
   std::error_code absent;
-  root.place.require(
-      !fs::is_regular_file(root.path, absent),
-      "'{}' is a file, not a folder. Set the type beside this path to one that reads it, such as list or recordio.",
-      root.path);
+  root.place.require(!fs::is_regular_file(root.path, absent),
+                     "'{}' is a file, not a folder. Set the type beside this path to one that reads it, such as list, "
+                     "recordio or tar.",
+                     root.path);
   Listing listing;
   try {
     listing = Scanner(root.path, rules).take();
@@ -125,12 +127,15 @@ Listing list_images(const config::Path& root, const FolderRules& rules) {
     root.place.require(listing.other_formats == 0, "'{}' has only GIF, TIFF or AVIF images. Set data.all_formats=true.",
                        root.path);
     root.place.require(!rules.keeps_loose, "'{}' has no {} images", root.path, image_formats);
+    root.place.require(!is_packed_set(listing.one_skipped),
+                       "'{}' has no images, but '{}'. Set the type beside this path to {}.", root.path,
+                       listing.one_skipped, listing.one_skipped.extension() == ".tar" ? "tar" : "recordio");
     root.place.fail("'{}' has no class folders with {} images. Each class needs a folder of its own.", root.path,
                     image_formats);
   }
   if (listing.skipped > 0) {
     log_warning("Skipping files that are not {} images{}: {} in all, such as '{}'", image_formats,
-                rules.keeps_loose ? "" : " in a class folder", listing.skipped, listing.first_skipped);
+                rules.keeps_loose ? "" : " in a class folder", listing.skipped, listing.one_skipped);
   }
   std::ranges::sort(listing.folders, {}, &ClassFolder::path);
   sort_classes(listing.folders, &ClassFolder::name);

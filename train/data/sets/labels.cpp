@@ -79,6 +79,7 @@ void TextLabels::finish(const std::string& source) {
 }
 
 void TextLabels::warn_of_accidents(const std::string& source) const {
+  if (size() > 0 && classes() == 0) log_warning("{}: none of the {} samples has a label", source, size());
   if (size() > 2 && classes() == size()) {
     log_warning("{}: each of the {} samples has a class of its own. Are these the labels?", source, size());
   }

@@ -81,6 +81,8 @@ TEST_F(Folder, NamesThePlaceAndTheFault) {
                                                               at("absent").string() + "': No such file"));
   EXPECT_TRUE(throws<InputError>([&] { open("flat/1.pgm"); }, "1.pgm' is a file, not a folder. Set the type"));
   EXPECT_TRUE(throws<InputError>([&] { open("flat"); }, "flat' has no class folders"));
+  for (const char* name : {"packed/a.idx", "packed/a.rec", "packed/property"}) folder.write(name, "");
+  EXPECT_TRUE(throws<InputError>([&] { open("packed"); }, "a.rec'. Set the type beside this path to recordio."));
   EXPECT_TRUE(throws<InputError>([&] { sample(*open("set"), 0); }, "set/a/1.jpg: cannot read the image: it is a web"));
   EXPECT_TRUE(throws<InputError>([&] { sample(*open("set"), 1); }, "set/a/2.jpg: cannot read the image: No such"));
 }

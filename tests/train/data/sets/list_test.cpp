@@ -144,6 +144,9 @@ TEST_F(List, NamesTheLineAndTheCause) {
   const std::pair<std::string, std::string> cases[] = {
       {" \n", "a.csv: the list is empty"},
       {"path,label\n", "a.csv: found no row with an image's path and a label"},
+      {"# path,label\n#none yet", "a.csv: the list has nothing but comments"},
+      {"id,url,landmark_id\nab1,http://example.org/1.jpg,7", "If the list also has ids, set data.train.root"},
+      {"Greek/alpha 1.jpg", "a.csv:1: cannot open '1.jpg'"},
       {"path\n" + a, "a.csv:2: '" + a + "' has no label beside its path"},
       {"path,label\n" + a + ",\n" + good, "a.csv:2: '" + a + ",' has no label in column 2"},
       {a + "\n" + good, "a.csv:1: '" + a + "' has no label in column 2"},
@@ -158,7 +161,7 @@ TEST_F(List, NamesTheLineAndTheCause) {
       {"\nshoes/0413.jpg,x", "a.csv:2: cannot open 'shoes/0413.jpg' (looked beside the list). Set data.train.root if"},
       {"# see a.jpg\n" + a, "a.csv:2: '" + a + "' has no label beside its path"},
       {"shoes/red one.jpg x", "a.csv:1: cannot open 'shoes/red one.jpg'"},
-      {"{\"images\": [{\"file_name\": \"a.jpg\"}]}", "a.csv: it is JSON, which is not supported"},
+      {R"({"images": [{"file_name": "a.jpg"}]})", "a.csv: it is JSON, which is not supported"},
       {"landmark_id,images\n1,0a 0b", "all of a class's images in one row, which is not supported"},
       {"\xEA.jpg,x", "If the name is misread, set data.train.encoding."},
   };
@@ -201,6 +204,26 @@ TEST_F(List, FindsImagesByTheirIds) {
   EXPECT_TRUE(throws<InputError>([&] { open("id,landmark_id\nab1,x", numbers); }, "Nor do its first rows have the id"));
   folder.write("photo.jpg", picture(0));
   EXPECT_TRUE(holds_the_pictures(*open("photo,label\n" + rows("{0},{1}\n"))));
+}
+
+TEST_F(List, KnowsTheFileOfAnIdHoweverLongItIs) {
+  const std::filesystem::path flat = folder.write("flat/ab1.png", picture(1));
+  const std::filesystem::path nested = folder.write("nested/a/b/1/ab1.jpg", picture(1));
+  for (const int count : {2, 100'001}) {
+    std::string content;
+    for (int row = 0; row < count; ++row) content += "ab1,x\n";
+    EXPECT_EQ(open(content, {.root = {folder.path() / "flat"}})->origin(1).file, flat);
+    EXPECT_EQ(open(content, {.root = {folder.path() / "nested"}})->origin(1).file, nested);
+  }
+}
+
+TEST_F(List, SelectsIdsAfterManyWhoseImagesLieElsewhere) {
+  for (int index = 0; index < samples; ++index) folder.write(text("flat/ab{}.jpg", index), picture(index));
+  const std::string others = rows("c{2},http://example.org/{2}.jpg,0,test\n");
+  ListOptions options{.root = {folder.path() / "flat"}};
+  list::read_scalar(config::parse_yaml("{split: train}", {.source = "run.yaml"}), {}, options.select);
+  const std::string table = "id,url,landmark_id,split\n" + others + others + others + rows("ab{2},,{3},train\n");
+  EXPECT_TRUE(holds_the_pictures(*open(table, options)));
 }
 
 TEST_F(List, SelectsRowsAndWarnsOfPartsUsedTogether) {
@@ -255,7 +278,10 @@ TEST_F(List, OfPathsAloneMayHaveCommentsAndLostFiles) {
   const std::string a = path_of(0);
   EXPECT_EQ(names(rows("# a\n#b.jpg\n # c\n# d\n# e\n") + a + "\n# coats\n#1.pgm"), (Names{"0.pgm", "#1.pgm"}));
   EXPECT_EQ(names("sep=,\nMy photos\npath,\nimages/lost one.pgm,\n" + a + ",\n"), (Names{"lost one.pgm", "0.pgm"}));
+  folder.write("a # b.pgm", picture(1));
+  EXPECT_EQ(names(a + "\t# a cat\na # b.pgm\nlost #2.pgm  #see 3.pgm"), (Names{"0.pgm", "a # b.pgm", "lost #2.pgm"}));
   EXPECT_EQ(names("id\n07f\nimages/c00/1"), (Names{"07f", "1.pgm"}));
+  EXPECT_EQ(names(a + " #red"), Names{});
   EXPECT_EQ(names("cat " + a + "\n" + a), Names{});
   EXPECT_TRUE(
       throws<InputError>([&] { names("# a\nimages/lost one.pgm"); }, "a.txt:2: cannot open 'images/lost one.pgm'"));

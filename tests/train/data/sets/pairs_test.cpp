@@ -64,8 +64,8 @@ TEST(PairArchive, RefusesAllElse) {
 }
 
 /// As "first second same; ...".
-std::string read_pairs(const std::string& content) {
-  const PairList list = parse_pair_list(TextFile::from_bytes("pairs.txt", content));
+std::string read_pairs(const std::string& content, const ImageExists& exists = {}) {
+  const PairList list = parse_pair_list(TextFile::from_bytes("pairs.txt", content), exists);
   std::string pairs;
   for (const auto& [first, second, same] : list.pairs) {
     pairs += text("{} {} {}; ", list.images[first].path, list.images[second].path, same);
@@ -84,6 +84,11 @@ TEST(PairList, ReadsListsAsPeopleSaveThem) {
            "a.jpg 1\r\nb/c.png 1\r\n# others\r\nb/c.png 0\r\na.jpg 0\r\n",
            "image,flag\na.jpg,7\nb/c.png,7\nb/c.png,0\na.jpg,0\n",
            "1.00E+00;a.jpg\n1.00E+00;b/c.png\n0.00E+00;b/c.png\n0.00E+00;a.jpg\n",
+           "a.jpg,b/c.png,1E+00\nb/c.png,a.jpg,0.0e+0\n",
+           "a.jpg,1,b/c.png\nb/c.png,0,a.jpg\n",
+           "# left right fold same\na.jpg b/c.png 0 1\nb/c.png a.jpg 1 0\n",
+           "#left,right,same,fold\na.jpg,b/c.png,1,0\nb/c.png,a.jpg,0,1\n",
+           "#note,\"unclosed\na.jpg,b/c.png,1\n #again,\"x\n\"b/c.png\",a.jpg,0\n",
            "1 a.jpg b/c.png\n0 b/c.png a.jpg\n",
            "first,second,same\na.jpg, b/c.png, True\n\"b/c.png\",a.jpg,False\n",
            "sep=;\nPairs for March;;\nfirst;second;same\na.jpg;b/c.png;1.0;\n;;\nb/c.png;a.jpg;0.0;\n",
@@ -96,6 +101,20 @@ TEST(PairList, ReadsListsAsPeopleSaveThem) {
        {"1\t1\nAl\t1\t12\nAl\t1\tBo\t1\n", "1\nAl 1 12\nAl 1 Bo 1", "name,i,j,\nAl,1,12,\nAl,1,Bo,1"}) {
     EXPECT_EQ(read_pairs(content), "Al/Al_0001.jpg Al/Al_0012.jpg true; Al/Al_0001.jpg Bo/Bo_0001.jpg false; ");
   }
+}
+
+TEST(PairList, AsksTheDiskWhereARowCanBeReadInTwoWays) {
+  const ImageExists exists = [](const std::string& path) {
+    return path == "a.jpg" || path == "#b.jpg" || path == "7" || path == "3/3_0004.jpg";
+  };
+  EXPECT_EQ(read_pairs("#a.jpg a.jpg 0\n#b.jpg a.jpg 1\n#a.jpg a.jpg 0", exists), "#b.jpg a.jpg true; ");
+  EXPECT_EQ(read_pairs(",image,flag\n0,a.jpg,1\n1,c.jpg,1", exists), "a.jpg c.jpg true; ");
+  EXPECT_EQ(read_pairs("7,a.jpg,1", exists), "7 a.jpg true; ");
+  for (const char* content : {"Al 1 2 9\nAl 1 Bo 1 9", "Al,1,2,,a note\nAl,1,Bo,1,0.5,x"}) {
+    EXPECT_EQ(read_pairs(content, exists), "Al/Al_0001.jpg Al/Al_0002.jpg true; Al/Al_0001.jpg Bo/Bo_0001.jpg false; ");
+  }
+  EXPECT_EQ(read_pairs("Al 1 3 4\n5 1 6 2", exists),
+            "Al/Al_0001.jpg 3/3_0004.jpg false; 5/5_0001.jpg 6/6_0002.jpg false; ");
 }
 
 TEST(PairList, NamesAFaultyLine) {
@@ -111,7 +130,7 @@ TEST(PairList, NamesAFaultyLine) {
       {"a.jpg 1\nb.jpg", "pairs.txt:2: expected 'path 0|1', two lines to a pair"},
       {"a.jpg,b.jpg,0,1\na.jpg,c.jpg,1,0", "several columns could say which pairs are the same: 3 ('0'), 4 ('1')"},
       {"a,b,n,same\na.jpg,b.jpg,0,1\na.jpg,c.jpg,1,?", "pairs.txt:3: expected 0 or 1 in column 4"},
-      {"[{\"left\": \"a.jpg\"}]", "pairs.txt: it is JSON, which is not supported"},
+      {R"([{"left": "a.jpg"}])", "pairs.txt: it is JSON, which is not supported"},
       {"", "pairs.txt: it has no lines of"},
   };
   for (const auto& [content, message] : faults) {

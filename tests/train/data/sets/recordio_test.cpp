@@ -153,6 +153,7 @@ TEST_F(RecordIo, PredictOffersOnlyClassesThatHadImages) {
 TEST_F(RecordIo, NamesTheFault) {
   const std::array<std::string, 3> cases[] = {
       {"text", "", "a.rec' is not a RecordIO file"},
+      {"version https://git-lfs", "", "a.rec' is a Git LFS pointer, not a RecordIO file"},
       {records.substr(0, 200), "", "a.rec: cannot read the record at byte 116: it is cut short"},
       {records.substr(0, 200), index, "a.idx:3: the offset 236 lies beyond the 200 bytes of the .rec file"},
       {records, "1\t0\nkey\toffset", "a.idx:2: expected a key and an offset, but found 'key?offset'"},

@@ -117,6 +117,7 @@ TEST_F(Tar, NamesWhatIsWrongWithAPattern) {
       {"set/part-{0..99999999999}.tar", "names more than 1000000 shards"},
       {"set/{0..1999}-{0..1999}.tar", "names more than 1000000 shards"},
       {"set/part-{1,2,1}.tar", "part-1.tar' twice"},
+      {"set/part-0.tar::set/part-1.tar", "cannot be joined by '::'"},
       {"images", "has no .tar files"},
       {"packed", "b.tgz: it is compressed by gzip"},
   };
@@ -183,6 +184,32 @@ TEST_F(Tar, ChoosesAmongSeveralImagesAndLabels) {
   EXPECT_EQ(class_names(*set), Names{"seven"});
 }
 
+TEST_F(Tar, JoinsPartsThatHaveNamesOfTheirOwn) {
+  for (const auto& [image, label] : {std::pair("input.pgm", "output.cls"), {"rgb.pgm", "cls"}, {"pgm", "id.cls"}}) {
+    std::string members;
+    for (int index = 0; index < samples; ++index) {
+      members +=
+          member(text("{}.{}", index, label), class_of(index)) + member(text("{}.{}", index, image), picture(index));
+    }
+    EXPECT_TRUE(holds_the_pictures(*open_members(members))) << image;
+  }
+  const std::pair<std::string, std::string> cases[] = {
+      {member("a.0.jpg", "") + member("a.1.jpg", "") + member("a.cls", "1"), "the images 'a.0.jpg' and 'a.1.jpg'"},
+      {member("a.jpg", "") + member("a.x.cls", "1") + member("a.y.cls", "1"), "the labels 'a.x.cls' and 'a.y.cls'"},
+      {pair("a.1", 0, "0") + member("a.2.jpg", "") + member("a.3.cls", "1"), "sample 'a.2': it has no label"},
+      {member("a.npy", "") + member("a.cls", "1"), "also has '.npy', which data.train.image_extension can choose"},
+      {member("a.jpg", "") + member("a.id.txt", "1"), "also has '.id.txt', which data.train.label_extension can"},
+  };
+  for (const auto& fault : cases) EXPECT_TRUE(throws<InputError>([&] { open_members(fault.first); }, fault.second));
+}
+
+TEST_F(Tar, LeavesOutIgnoredLabels) {
+  folder.write("a.tar", pair("x", 0, "junk") + pictures(0, samples) + pair("y", 0, "-1") + end_mark);
+  EXPECT_EQ(open("a.tar")->size(), samples + 2);
+  options.ignore_labels = {"-1", "junk"};
+  EXPECT_TRUE(holds_the_pictures(*open("a.tar")));
+}
+
 TEST_F(Tar, HasOnlyTheClassesThatOccur) {
   const DatasetPointer set =
       open_members(pair("a", 0, "900") + pair("b", 1, "-1") + pair("c", 2, "20") + pair("d", 3, "20"));
@@ -190,6 +217,8 @@ TEST_F(Tar, HasOnlyTheClassesThatOccur) {
   EXPECT_FALSE(set->has_numbered_classes());
   EXPECT_EQ(set->label(0), 1);
   EXPECT_EQ(set->label(1), Dataset::no_label);
+  open_members(pair("a", 0, "-1") + pair("b", 1, "-1"));
+  EXPECT_TRUE(contains(logged, "none of the 2 samples has a label"));
 }
 
 TEST_F(Tar, TakesLabelsFromJsonAsPythonWritesIt) {

@@ -13,6 +13,7 @@ namespace {
 constexpr std::string_view usual_paths[] = {"path",    "paths",     "file",      "filename",  "filepath",
                                             "image",   "img",       "imagepath", "imagename", "imgpath",
                                             "imgname", "imagefile", "fname",     "photo",     "picture"};
+constexpr std::string_view usual_ids[] = {"id", "imageid", "imgid"};
 constexpr std::string_view usual_labels[] = {"label",    "labels",     "labelid", "labelname", "class",
                                              "classid",  "classname",  "target",  "category",  "categoryid",
                                              "identity", "identityid", "person",  "personid",  "pid",
@@ -69,6 +70,7 @@ size_t ColumnChoice::find(const Fields& header, size_t columns) const {
 }
 
 std::vector<size_t> path_headings(const Fields& header) { return headed(header, usual_paths); }
+std::vector<size_t> id_headings(const Fields& header) { return headed(header, usual_ids); }
 std::vector<size_t> label_headings(const Fields& header) { return headed(header, usual_labels); }
 std::vector<size_t> split_headings(const Fields& header) { return headed(header, usual_splits); }
 std::vector<size_t> flag_headings(const Fields& header) { return headed(header, usual_flags); }
@@ -99,11 +101,17 @@ bool has_image_extension(std::string_view name) {
 }
 
 std::string_view without_zero_decimals(std::string_view field) {
-  const size_t mark = field.find_first_of(".,");
-  if (mark == std::string_view::npos || !to_integer(field.substr(0, mark))) return field;
-  std::string_view decimals = field.substr(mark + 1);
-  if (decimals.ends_with("e+00") || decimals.ends_with("E+00")) decimals.remove_suffix(4);  // as numpy.savetxt writes
-  return decimals.find_first_not_of('0') == std::string_view::npos ? field.substr(0, mark) : field;
+  const std::string_view whole = field.substr(0, field.find_first_of(".,eE"));
+  if (whole.size() == field.size() || !to_integer(whole)) return field;
+  // An exponent of zero may follow, as in the "1.000e+00" of numpy.savetxt. Without its sign, "7e0" may be an id.
+  std::string_view rest = field.substr(whole.size());
+  const auto drop_zeros = [&] { rest.remove_prefix(std::min(rest.find_first_not_of('0'), rest.size())); };
+  for (const std::string_view mark : {".", ",", "e+", "E+"}) {
+    if (!rest.starts_with(mark)) continue;
+    rest.remove_prefix(mark.size());
+    drop_zeros();
+  }
+  return rest.empty() ? whole : field;
 }
 
 bool is_web_address(std::string_view field) { return field.find("://") != std::string_view::npos; }

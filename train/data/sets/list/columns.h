@@ -26,6 +26,7 @@ struct ColumnChoice {
 
 /// The columns that are headed as those of paths, or of labels, usually are.
 std::vector<size_t> path_headings(const Fields& header);
+std::vector<size_t> id_headings(const Fields& header);
 std::vector<size_t> label_headings(const Fields& header);
 /// Likewise those that say which part of a data set a row is in, and those that say whether a pair is the same.
 std::vector<size_t> split_headings(const Fields& header);

@@ -25,6 +25,7 @@ struct Row {
 
   bool is_comment() const { return trimmed(line).starts_with('#') && paths.empty(); }
   bool is_data() const { return !paths.empty() && fields.size() > 1; }
+  bool names_a_file() const { return is_data() && !is_web_address((*this)[paths.front()]); }
   std::string_view operator[](size_t column) const {
     return column < fields.size() ? fields[column] : std::string_view();
   }
@@ -55,7 +56,25 @@ struct Sample {
     } catch (const InputError&) {  // quotes may pair up only under the right separator
       fault = std::current_exception();
     }
+    if (hints.has_ids && !hints.selecting.empty() && std::ranges::none_of(rows, &Row::names_a_file)) {
+      take_ids_by_heading(hints);
+    }
     score = std::ranges::count_if(rows, &Row::is_data);
+  }
+
+  /// The first rows may all be of a part that is not selected, and whose images lie elsewhere.
+  void take_ids_by_heading(const Hints& hints) {
+    const auto header =
+        std::ranges::find_if(rows, [&](const Row& row) { return hints.selecting.front().named_in(row.fields); });
+    if (header == rows.end()) return;
+    std::vector<size_t> columns = id_headings(header->fields);
+    if (columns.empty()) columns = path_headings(header->fields);
+    if (hints.path.number() || hints.path.named_in(header->fields)) {
+      columns = {hints.path.find(header->fields, header->width)};
+    }
+    for (Row& row : std::span(header + 1, rows.end())) {
+      if (!row.is_comment() && columns.size() == 1) row.paths = columns;
+    }
   }
 
   /// Rows that are mostly comments, and no data, are followed by as many again.
@@ -91,6 +110,8 @@ Sample best_sample(const TextFile& file, const Hints& hints) {
   require<InputError>(form.empty(), "{}: it is {}, which is not supported. A list has a path and a label in each row.",
                       file.source(), form);
   if (sample.fault) std::rethrow_exception(sample.fault);
+  require<InputError>(sample.rows.empty() || !std::ranges::all_of(sample.rows, &Row::is_comment),
+                      "{}: the list has nothing but comments", file.source());
   for (const Row& row : sample.rows) {
     const std::string_view line = row.line.substr(0, row.line.find_last_not_of(" \t,;|\"") + 1);
     if (row.is_comment() || !has_image_extension(line)) continue;
@@ -114,11 +135,12 @@ size_t start_of_paths(std::span<const Row> data, const Hints& hints) {
       if (hints.exists(fields[first])) return first;
     }
   }
-  // A bare name after a word with a folder in it is the end of that path.
+  // A bare name after a word with a folder in it is the end of that path, if a label can still follow.
   const Fields& words = data.front().fields;
   const auto has_folder = [](const std::string& word) { return word.find_first_of("/\\") != std::string::npos; };
   const size_t first_folder = std::ranges::find_if(words, has_folder) - words.begin();
-  return first_folder < shortest && !has_folder(words[shortest]) ? first_folder : shortest;
+  const bool leaves_a_label = !hints.has_labels || (shortest + 1 < words.size() && !hints.label.name);
+  return first_folder < shortest && leaves_a_label && !has_folder(words[shortest]) ? first_folder : shortest;
 }
 
 class Inference {
@@ -313,8 +335,7 @@ class Inference {
 }  // namespace
 
 bool names_files(const TextFile& file, const Hints& hints) {
-  return std::ranges::any_of(best_sample(file, hints).rows,
-                             [](const Row& row) { return row.is_data() && !is_web_address(row[row.paths.front()]); });
+  return std::ranges::any_of(best_sample(file, hints).rows, &Row::names_a_file);
 }
 
 Layout find_layout(const TextFile& file, const Hints& hints) {

@@ -38,7 +38,13 @@ class ListDataset final : public ImageDataset {
   bool has_numbered_classes() const override { return labels_.numbered(); }
   uint64_t fingerprint() const override { return fingerprint_.value(); }
   int64_t label(int64_t index) const override { return labels_[index]; }
-  SampleOrigin origin(int64_t index) const override { return {locator_.resolve(path_of(index))}; }
+
+  /// It is asked of every sample as a run starts, so a long list spares the disk.
+  SampleOrigin origin(int64_t index) const override {
+    constexpr int64_t long_list = 100'000;
+    const std::string path = path_of(index);
+    return {(size() > long_list ? std::nullopt : locator_.find(path)).value_or(locator_.guess(path))};
+  }
 
   Image image(int64_t index) const override {
     const std::string path = path_of(index);
@@ -117,9 +123,9 @@ class ListDataset final : public ImageDataset {
   }
 
   /// A wrong root shows at once. To look for every file would take minutes.
-  void require_some_file() const {
+  void require_some_file() {
     for (int64_t index = 0; index < std::min(size(), probed_rows); ++index) {
-      if (locator_.find(path_of(index))) return;
+      if (locator_.learn_storage_from(path_of(index))) return;
     }
     fail_to_find(path_of(0), rows_.front().line);
   }

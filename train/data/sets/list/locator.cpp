@@ -21,6 +21,14 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, absent);
 }
 
+/// "a/b/c/abcd" for "abcd". A shorter id stays as it is.
+std::string nested(const std::string& id) {
+  const size_t name = id.rfind('/') + 1;
+  if (id.size() < name + 3) return id;
+  return text("{}{}/{}/{}/{}", id.substr(0, name), id.substr(name, 1), id.substr(name + 1, 1), id.substr(name + 2, 1),
+              id.substr(name));
+}
+
 }  // namespace
 
 Locator::Locator(const fs::path& list, const fs::path& root, std::string key)
@@ -47,12 +55,7 @@ void Locator::learn_from(std::string path) {
 std::optional<fs::path> Locator::find(const std::string& path) const {
   if (std::optional<fs::path> file = find_file(path)) return file;
   if (!has_ids_ || path.empty() || has_image_extension(path) || is_web_address(path)) return std::nullopt;
-  const size_t name = path.rfind('/') + 1;
-  std::vector<std::string> stems{path};
-  if (path.size() >= name + 3) {
-    stems.push_back(text("{}{}/{}/{}/{}", path.substr(0, name), path.substr(name, 1), path.substr(name + 1, 1),
-                         path.substr(name + 2, 1), path.substr(name)));
-  }
+  const std::string stems[] = {path, nested(path)};
   for (const char* extension : {".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".PNG", ".webp", ".tif", ".tiff", ".bmp",
                                 ".gif", ".avif", ".pgm", ".ppm"}) {
     for (const std::string& stem : stems) {
@@ -60,6 +63,19 @@ std::optional<fs::path> Locator::find(const std::string& path) const {
     }
   }
   return std::nullopt;
+}
+
+bool Locator::learn_storage_from(const std::string& path) {
+  const std::optional<fs::path> file = find(path);
+  if (file && !find_file(path)) {
+    id_extension_ = file->extension();
+    ids_are_nested_ = !find_file(path + id_extension_);
+  }
+  return file.has_value();
+}
+
+fs::path Locator::guess(const std::string& path) const {
+  return resolve(has_image_extension(path) ? path : (ids_are_nested_ ? nested(path) : path) + id_extension_);
 }
 
 std::optional<fs::path> Locator::find_file(const std::string& path) const {
@@ -81,7 +97,11 @@ std::optional<fs::path> Locator::find_file(const std::string& path) const {
 std::string Locator::explain_absence(const std::string& path) const {
   const bool is_id = has_ids_ && !has_image_extension(path) && !is_web_address(path);
   const std::string problem = (is_id ? "found no image for " : "cannot open ") + excerpt(path);
-  if (is_web_address(path)) return problem + ": it is a web address. Download the images first.";
+  if (is_web_address(path)) {
+    const std::string by_ids = root_given_ ? text("Nor do the first rows have the id of an image in '{}'.", root_)
+                                           : text("If the list also has ids, set {}.root to their images.", key_);
+    return text("{}: it is a web address, and images must be files. {}", problem, by_ids);
+  }
   if (!is_absolute(path) && is_file(path)) {
     return text("{} (it is in the working folder). Set {}.root=.", problem, key_);
   }

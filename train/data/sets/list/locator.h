@@ -23,6 +23,10 @@ class Locator {
 
   /// Where a localized path points.
   std::filesystem::path resolve(const std::string& path) const { return root_ / path; }
+  /// Whether `find` finds it. If it is an id, `guess` then takes other ids to be stored as this one is.
+  bool learn_storage_from(const std::string& path);
+  /// What `find` is likely to give, without a look at the disk.
+  std::filesystem::path guess(const std::string& path) const;
   /// The file, if it exists with the accents of each name spelled in either way.
   std::optional<std::filesystem::path> find(const std::string& path) const;
   /// Why there is none, and what to do.
@@ -36,6 +40,8 @@ class Locator {
   std::string key_;
   std::string foreign_start_;
   bool has_ids_ = false;
+  bool ids_are_nested_ = false;
+  std::string id_extension_;
 };
 
 }  // namespace tessera::list

@@ -51,9 +51,19 @@ class PathLines {
   }
 
  private:
+  /// Until a path has stood alone, the "#red" of "1.jpg #red" may be a label.
+  std::string_view without_comment(std::string_view line) const {
+    for (size_t hash = line.find('#', 1); hash != std::string_view::npos; hash = line.find('#', hash + 1)) {
+      const std::string_view before = trimmed(line.substr(0, hash));
+      if (before.size() == hash || !(found_ || line.substr(hash).starts_with("# "))) continue;
+      if (has_image_extension(before) || find(std::string(before))) return find(std::string(line)) ? line : before;
+    }
+    return line;
+  }
+
   /// Without the quotes and the empty cells that a spreadsheet adds.
   std::string path_on(std::string_view line) const {
-    line = trimmed(line);
+    line = without_comment(trimmed(line));
     const std::string_view filled = line.substr(0, line.find_last_not_of(" \t,;") + 1);
     if (filled.size() < line.size() && !find(std::string(line))) line = filled;
     if (line.size() > 2 && line.starts_with('"') && line.ends_with('"')) line = line.substr(1, line.size() - 2);

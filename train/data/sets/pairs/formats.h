@@ -1,6 +1,7 @@
 // The files that say which images to compare.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,8 +45,12 @@ struct PairList {
 /// Whether all pairs of one kind come before those of the other.
 bool is_sorted_by_kind(std::span<const ImagePair> pairs);
 
+/// Whether a path, as a list has it, names an image.
+using ImageExists = std::function<bool(const std::string&)>;
+
 /// From LFW's `pairs.txt`, lines of `path path 0|1`, or two lines of `path 0|1` to a pair, as CALFW and CPLFW have.
 /// If the last has all pairs of one kind first, they are dealt evenly. Throws `InputError`, which names the line.
-PairList parse_pair_list(const TextFile& file);
+/// `exists` decides where a row can be read in two ways. Without it, every path is believed.
+PairList parse_pair_list(const TextFile& file, const ImageExists& exists = {});
 
 }  // namespace tessera

@@ -30,17 +30,22 @@ std::vector<size_t> image_columns(const Fields& fields) {
   return columns;
 }
 
+/// Of "name i j" or "name i name j". Notes may follow, unless the names are numbers too.
+std::optional<NamedPair> to_lfw_pair(const Fields& fields, const ImageExists& exists) {
+  if (!to_integer(fields[1]) || !image_columns(fields).empty()) return std::nullopt;
+  const auto path = [&](size_t name, size_t number) {
+    return text("{0}/{0}_{1:04}.jpg", fields[name], to_integer(fields[number]).value_or(0));
+  };
+  const bool may_be_same = to_integer(fields[2]) && (fields.size() == 3 || !is_numeral(fields[0]));
+  const bool may_differ = fields.size() > 3 && to_integer(fields[3]) && (fields.size() == 4 || !is_numeral(fields[0]));
+  if (may_differ && (!may_be_same || exists(path(2, 3)))) return NamedPair{path(0, 1), path(2, 3), false, true};
+  return may_be_same ? std::optional(NamedPair{path(0, 1), path(0, 2), true, true}) : std::nullopt;
+}
+
 /// Of a row in LFW's form, or of two paths and a flag. Notes may follow those.
-std::optional<NamedPair> to_pair(const Fields& fields) {
+std::optional<NamedPair> to_pair(const Fields& fields, const ImageExists& exists) {
   if (fields.size() < 3 || std::count(fields.begin(), fields.begin() + 3, "") > 0) return std::nullopt;
-  const size_t images = image_columns(fields).size();
-  const std::optional<int64_t> first = to_integer(fields[1]);
-  const std::optional<int64_t> second = to_integer(fields.back());
-  if (first && second && fields.size() <= 4 && images == 0) {
-    const auto path = [](const std::string& name, int64_t number) { return text("{0}/{0}_{1:04}.jpg", name, number); };
-    const bool same = fields.size() == 3;
-    return NamedPair{path(fields[0], *first), path(fields[same ? 0 : 2], *second), same, true};
-  }
+  if (std::optional<NamedPair> pair = to_lfw_pair(fields, exists)) return pair;
   for (const auto& [flag, path] : {std::pair(2, 0), {0, 1}}) {
     const bool has_images = list::has_image_extension(fields[path]) && list::has_image_extension(fields[path + 1]);
     // "same", "y" and "no" also head columns.
@@ -61,18 +66,21 @@ struct HalfPair {
 
 std::optional<HalfPair> to_half(const Fields& fields) {
   const std::vector<size_t> images = image_columns(fields);
-  if (fields.size() < 2 || images.size() != 1 || (images.front() > 0 && fields.size() > 2)) return std::nullopt;
+  if (fields.size() < 2 || images.size() != 1 || images.front() > 1) return std::nullopt;
+  const bool is_numbered = images.front() == 1 && fields.size() > 2;  // as pandas numbers rows
+  if (is_numbered && !is_numeral(fields[0])) return std::nullopt;
   const std::string& path = fields[images.front()];
-  const std::string& flag = fields[1 - images.front()];
+  const std::string& flag = fields[is_numbered ? 2 : 1 - images.front()];
   if (const std::optional<bool> same = to_flag(flag)) return HalfPair{path, *same ? 1 : 0};
   const int64_t fold = to_integer(list::without_zero_decimals(flag)).value_or(0);
   return 1 <= fold && fold <= verification_folds ? std::optional(HalfPair{path, fold}) : std::nullopt;
 }
 
-/// Two images, and more than a flag beside them. Where blanks separate, a word before an image may be part of its path.
+/// Two images, with a flag between them or more than a flag beside them. Where blanks separate, a word before an image
+/// may be part of its path.
 bool is_table_row(const Fields& fields, char separator) {
   const std::vector<size_t> images = image_columns(fields);
-  if (fields.size() <= 3 || images.size() != 2) return false;
+  if (images.size() != 2 || (fields.size() <= 3 && images[1] - images[0] == 1)) return false;
   return separator != blanks ||
          std::all_of(fields.begin(), fields.begin() + static_cast<int64_t>(images[1]), [](const std::string& field) {
            return list::has_image_extension(field) || is_numeral(field) || to_flag(field);
@@ -80,9 +88,10 @@ bool is_table_row(const Fields& fields, char separator) {
 }
 
 /// A file's name may begin with '#' too.
-bool is_comment(const RowReader& row) {
+bool is_comment(const RowReader& row, const ImageExists& exists) {
   const std::string_view line = trimmed(row.line());
-  return line.starts_with("# ") || (line.starts_with('#') && !list::has_image_extension(row.fields().front()));
+  const std::string& first = row.fields().front();
+  return line.starts_with("# ") || (line.starts_with('#') && !(list::has_image_extension(first) && exists(first)));
 }
 
 /// How a file is laid out, as its first pair shows. Where that can be read in several ways, the least counts.
@@ -94,20 +103,25 @@ struct PairLayout {
   char separator = blanks;
 };
 
-PairLayout layout_of(const TextFile& file) {
+std::optional<PairLayout::Form> form_of(const Fields& fields, char separator, const ImageExists& exists) {
   using enum PairLayout::Form;
+  if (is_table_row(fields, separator)) return table;
+  const std::optional<NamedPair> pair = to_pair(fields, exists);
+  if (to_half(fields) && !(pair && exists(pair->first) && exists(pair->second))) return two_lines;
+  return pair ? std::optional(plain) : std::nullopt;
+}
+
+PairLayout layout_of(const TextFile& file, const ImageExists& exists) {
   constexpr int rows_to_try = 50;
   PairLayout best;
   for (const char separator : {'\t', ',', ';', blanks, '|'}) {
     try {
       int tried = 0;
       for (RowReader row(file, separator); tried < rows_to_try && row.next() && row.number() <= best.first_line;) {
-        if (is_comment(row)) continue;
+        if (is_comment(row, exists)) continue;
         ++tried;
-        const Fields& fields = row.fields();
-        const PairLayout::Form form = is_table_row(fields, separator) ? table : to_pair(fields) ? plain : two_lines;
-        if (form == two_lines && !to_half(fields)) continue;
-        if (row.number() < best.first_line || form < best.form) best = {row.number(), form, separator};
+        const std::optional<PairLayout::Form> form = form_of(row.fields(), separator, exists);
+        if (form && (row.number() < best.first_line || *form < best.form)) best = {row.number(), *form, separator};
       }
     } catch (const InputError&) {
       continue;  // quotes that make no sense with this one
@@ -158,7 +172,8 @@ void deal_evenly(std::vector<ImagePair>& pairs) {
 
 class PairReader {
  public:
-  explicit PairReader(const TextFile& file) : layout_(layout_of(file)), row_(file, layout_.separator) {
+  PairReader(const TextFile& file, const ImageExists& exists)
+      : exists_(exists), layout_(layout_of(file, exists)), row_(file, layout_.separator) {
     const config::Place whole{file.source()};
     const std::string_view form = layout_.first_line == INT_MAX ? known_form(file.content()) : "";
     whole.require(form.empty(), "it is {}, which is not supported. A list of pairs has lines of 'path path 0|1'.",
@@ -179,8 +194,13 @@ class PairReader {
   bool next() {
     while (row_.next()) {
       const Fields& fields = row_.fields();
-      if (is_comment(row_) || fields == header_) continue;  // joined lists repeat it
-      if (row_.number() >= layout_.first_line || (layout_.first_line == INT_MAX && to_pair(fields))) return true;
+      if (is_comment(row_, exists_)) {
+        if (row_.number() < layout_.first_line) last_comment_ = fields;
+        continue;
+      }
+      if (fields == header_) continue;  // joined lists repeat it
+      if (row_.number() >= layout_.first_line || (layout_.first_line == INT_MAX && to_pair(fields, exists_)))
+        return true;
       if (!promised_ && promised_pairs(fields)) {
         promised_ = promised_pairs(fields);
       } else if (is_heading(fields)) {
@@ -200,7 +220,7 @@ class PairReader {
 
   void read_plain() {
     while (next()) {
-      const std::optional<NamedPair> pair = to_pair(row_.fields());
+      const std::optional<NamedPair> pair = to_pair(row_.fields(), exists_);
       if (!pair && (list_.lfw || (promised_ && image_columns(row_.fields()).empty()))) {
         row_.place().fail("expected 'name i j' or 'name i name j', but found {}", excerpt(row_.line()));
       }
@@ -237,6 +257,10 @@ class PairReader {
       const int64_t different = count(false);
       if (same > 0 && different > 0 && 4 * (same + different) >= 3 * std::ssize(rows)) candidates.push_back(column);
     }
+    std::erase(last_comment_, "#");  // numpy.savetxt writes its header as a comment
+    if (candidates.size() > 1 && header_.empty() && last_comment_.size() == rows.front().fields.size()) {
+      header_ = last_comment_;
+    }
     if (list::flag_headings(header_).size() == 1) candidates = list::flag_headings(header_);
     const config::Place whole{row_.place().source};
     whole.require(!candidates.empty(), "no column has both 1 for the same and 0 for different pairs");
@@ -271,9 +295,11 @@ class PairReader {
     if (is_sorted_by_kind(list_.pairs)) deal_evenly(list_.pairs);
   }
 
+  const ImageExists& exists_;
   PairLayout layout_;
   RowReader row_;
   Fields header_;
+  Fields last_comment_;  ///< Above the first pair.
   std::optional<int64_t> promised_;
   std::unordered_map<std::string, int64_t> numbers_;
   PairList list_;
@@ -286,6 +312,8 @@ bool is_sorted_by_kind(std::span<const ImagePair> pairs) {
          std::ranges::is_partitioned(pairs, [&](const ImagePair& pair) { return pair.same == pairs.front().same; });
 }
 
-PairList parse_pair_list(const TextFile& file) { return PairReader(file).take(); }
+PairList parse_pair_list(const TextFile& file, const ImageExists& exists) {
+  return PairReader(file, exists ? exists : [](const std::string&) { return true; }).take();
+}
 
 }  // namespace tessera

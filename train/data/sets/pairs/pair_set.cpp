@@ -63,13 +63,20 @@ class ArchivedPairs final : public PairSet {
 class ListedPairs final : public PairSet {
  public:
   ListedPairs(const PairsOptions& options, const DatasetContext& context)
-      : PairSet(context.data), path_(options.path.path), list_(parse_pair_list(TextFile(path_, {options.path.place}))) {
+      : PairSet(context.data), path_(options.path.path) {
     list::Locator locator(path_, options.root.path, context.key);
+    const auto find_as_png = [&](const std::string& path) {  // as aligned copies of LFW are
+      return locator.find(fs::path(path).replace_extension(".png"));
+    };
+    list_ = parse_pair_list(TextFile(path_, {options.path.place}), [&](std::string path) {
+      locator.localize(path);
+      return locator.find(path) || find_as_png(path);
+    });
     locator.learn_from(list_.images.front().path);
     for (auto& [path, line] : list_.images) {
       locator.localize(path);
       std::optional<fs::path> file = locator.find(path);
-      if (!file && list_.lfw) file = locator.find(fs::path(path).replace_extension(".png"));  // as aligned copies are
+      if (!file && list_.lfw) file = find_as_png(path);
       if (!file) {
         config::Place{path_, line}.fail("{}{}", list_.lfw ? "read as LFW's names and numbers: " : "",
                                         locator.explain_absence(path));

@@ -11,6 +11,7 @@
 #include <tessera/train/data/sets/recordio/records.h>
 #include <tessera/train/data/sets/scan_cache.h>
 #include <tessera/train/data/sets/stored.h>
+#include <tessera/train/files/refusals.h>
 #include <tessera/train/files/rows.h>
 
 namespace tessera {
@@ -116,7 +117,10 @@ class RecordIoDataset final : public ImageDataset {
         path_(find_records(options.path.path)),
         file_(path_, options.path.place),
         context_(context) {
-    options.path.place.require(recordio::starts_with_record(file_.bytes()), "'{}' is not a RecordIO file", path_);
+    if (!recordio::starts_with_record(file_.bytes())) {
+      const std::string_view form = known_form(file_.letters());
+      options.path.place.fail("'{}' is {}{}not a RecordIO file", path_, form, form.empty() ? "" : ", ");
+    }
     entries_ = find_index(path_, file_, context.run_folder);
     keep_images();
     options.path.place.require(!entries_.empty(), "'{}' has no images, or its .idx names none", path_);

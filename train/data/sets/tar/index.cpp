@@ -86,6 +86,7 @@ std::string Index::build(const std::vector<fs::path>& shards, const TarOptions& 
     faults.count += contents.faults.count;
     require_skippable(faults, shards[faulty_shard], context.data);
     for (const Sample& sample : contents.samples) {
+      if (is_ignored(sample.label.value_or("-1"), options.ignore_labels)) continue;
       entries.push_back({sample.offset, sample.bytes});
       sample.label ? labels.add(*sample.label) : labels.add_unlabelled();
       fingerprint.add(sample.name);

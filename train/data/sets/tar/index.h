@@ -9,7 +9,7 @@ namespace tessera::tar {
 class Index {
  public:
   /// Changes whenever the same shards would give other bytes.
-  static constexpr int format = 1;
+  static constexpr int format = 2;
 
   struct Entry {
     int64_t offset;  ///< In its shard, of the image's member.

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include <tessera/train/data/image/codec.h>
 #include <tessera/train/data/sets/tar/label.h>
@@ -14,6 +16,7 @@ namespace {
 
 constexpr int64_t max_image_bytes = 1 << 30;
 constexpr int64_t max_label_file_bytes = 16 << 20;
+constexpr size_t shown_endings = 4;
 
 /// The members of one key that matter.
 struct Parts {
@@ -21,9 +24,15 @@ struct Parts {
   std::optional<Member> image;
   std::optional<Member> label;
   std::string second_image;  ///< Its name.
+  std::string second_label;
+
+  bool is_whole() const { return image && label; }
 };
 
 size_t start_of_leaf(std::string_view name) { return name.rfind('/') + 1; }
+
+/// WebDataset ends a key at its first dot.
+std::string stem_of(const std::string& key) { return key.substr(0, key.find('.', start_of_leaf(key))); }
 
 std::string dotted(const std::string& extension) {
   return lowercase(extension.starts_with('.') ? extension : '.' + extension);
@@ -45,6 +54,8 @@ class ShardReader {
     const bool is_label = leaf.ends_with(label_ending_);
     if (!is_label && !(options_.image_extension ? leaf.ends_with(image_ending) : has_image_extension(leaf))) {
       if (leaf.ends_with(".json")) has_json_ = true;
+      const size_t dot = leaf.find('.');
+      if (dot != std::string::npos && other_endings_.size() < shown_endings) other_endings_.insert(leaf.substr(dot));
       return;
     }
     const std::string key =
@@ -64,10 +75,11 @@ class ShardReader {
     }
   }
 
-  ShardContents finish() const {
+  ShardContents finish() {
+    join_named_parts();
     ShardContents contents;
     for (const Parts& parts : parts_) {
-      if (belongs_to_another(parts)) continue;
+      if ((!parts.image && !parts.label) || belongs_to_another(parts)) continue;
       try {
         contents.samples.push_back(sample_of(parts));
       } catch (const InputError& reason) {
@@ -80,28 +92,66 @@ class ShardReader {
   }
 
  private:
-  /// WebDataset ends a key at its first dot, so "KEY.mask.png" beside "KEY.jpg" and "KEY.cls" is a part of that sample.
+  /// Makes one sample of "KEY.input.jpg" and "KEY.output.cls". Where a whole sample has such a name, as "J.R.jpg" with
+  /// "J.R.cls" has, the dots are a part of the keys, and halves of two samples must not be joined.
+  void join_named_parts() {
+    if (std::ranges::all_of(parts_, &Parts::is_whole)) return;
+    std::unordered_set<std::string> whole;
+    for (const Parts& parts : parts_) {
+      if (parts.is_whole()) whole.insert(stem_of(parts.key));
+    }
+    std::unordered_map<std::string, Parts*> joined;
+    for (Parts& parts : parts_) {
+      std::string stem = stem_of(parts.key);
+      if (whole.contains(stem)) continue;
+      const auto [entry, is_first] = joined.try_emplace(stem, &parts);
+      if (is_first) continue;
+      Parts& first = *entry->second;
+      first.key = std::move(stem);
+      move_part(parts.image, first.image, first.second_image);
+      move_part(parts.label, first.label, first.second_label);
+    }
+  }
+
+  static void move_part(std::optional<Member>& from, std::optional<Member>& to, std::string& second) {
+    if (from && to) second = from->name;
+    if (!to) to.swap(from);
+    from.reset();
+  }
+
+  /// As "KEY.mask.png" beside "KEY.jpg" and "KEY.cls" does.
   bool belongs_to_another(const Parts& parts) const {
-    const size_t dot = parts.key.find('.', start_of_leaf(parts.key));
-    if (dot == std::string::npos || (parts.image && parts.label)) return false;
-    const auto other = latest_.find(parts.key.substr(0, dot));
-    return other != latest_.end() && parts_[other->second].label;
+    const std::string stem = stem_of(parts.key);
+    if (stem == parts.key || parts.is_whole()) return false;
+    const auto other = latest_.find(stem);
+    return other != latest_.end() && parts_[other->second].is_whole();
+  }
+
+  /// What to set for the members that were passed over, if there were any.
+  std::string advice_on_endings(std::string_view option) const {
+    std::string endings;
+    for (const std::string& ending : other_endings_) endings += (endings.empty() ? "" : ", ") + excerpt(ending);
+    return endings.empty() ? "" : text(". The shard also has {}, which {}.{} can choose", endings, key_, option);
   }
 
   Sample sample_of(const Parts& parts) const {
     if (!parts.image) {
-      fail<InputError>(
-          "it has no image KEY{}{}", dotted(options_.image_extension.value_or("jpg")),
-          options_.image_extension ? "" : text(" or the like. For another ending, set {}.image_extension", key_));
+      fail<InputError>("it has no image KEY{}{}",
+                       options_.image_extension ? dotted(*options_.image_extension) : ".jpg or the like",
+                       advice_on_endings("image_extension"));
     }
     if (!parts.label) {
-      fail<InputError>(
-          "it has no label KEY{}{}", label_ending_,
-          has_json_ && !options_.label_field ? text(". For a field of KEY.json, set {}.label_field", key_) : "");
+      fail<InputError>("it has no label KEY{}{}", label_ending_,
+                       has_json_ && !options_.label_field ? text(". For a field of KEY.json, set {}.label_field", key_)
+                                                          : advice_on_endings("label_extension"));
     }
     if (!parts.second_image.empty()) {
       fail<InputError>("it has the images {} and {}. Choose by {}.image_extension", excerpt(parts.image->name),
                        excerpt(parts.second_image), key_);
+    }
+    if (!parts.second_label.empty()) {
+      fail<InputError>("it has the labels {} and {}. Choose by {}.label_extension", excerpt(parts.label->name),
+                       excerpt(parts.second_label), key_);
     }
     require_file(*parts.image, max_image_bytes);
     require_file(*parts.label, max_label_file_bytes);
@@ -128,6 +178,7 @@ class ShardReader {
   std::string label_ending_;
   std::vector<Parts> parts_;
   std::unordered_map<std::string, size_t> latest_;  ///< For each key, its last entry in `parts_`.
+  std::set<std::string> other_endings_;             ///< The first few.
   bool has_json_ = false;
 };
 

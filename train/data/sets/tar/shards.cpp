@@ -121,7 +121,9 @@ Paths find_shards(const config::Path& pattern) {
   fs::path root;
   fs::path rest;
   for (const fs::path& part : pattern.path) (rest.empty() && is_there(root / part) ? root : rest) /= part;
-  place.require(!pattern.path.native().starts_with("pipe:") && rest.native().find(":/") == std::string::npos,
+  place.require(rest.native().find("::") == std::string::npos,
+                "patterns cannot be joined by '::'. List them in braces, as in {{a,b}}-*.tar.");
+  place.require(!rest.native().starts_with("pipe:") && rest.native().find(":/") == std::string::npos,
                 "'{}' is an address or a command, but shards must be files. Download them, or mount their store.",
                 pattern.path);
 

@@ -3,6 +3,7 @@
 
 #include <tessera/core/log.h>
 #include <tessera/train/config/section.h>
+#include <tessera/train/data/sets/labels.h>
 #include <tessera/train/data/sets/scan_cache.h>
 #include <tessera/train/data/sets/stored.h>
 #include <tessera/train/data/sets/tar/index.h>
@@ -24,6 +25,7 @@ ScanKey index_key(const std::vector<fs::path>& shards, const TarOptions& options
   for (const auto& choice : {options.label_field, options.label_extension, options.image_extension}) {
     question.add(choice.has_value() ? '=' + *choice : "");
   }
+  for (const std::string& label : options.ignore_labels) question.add(label);
   Fingerprint version = question;
   version.add(tar::Index::format).add(image_formats);
   for (const fs::path& shard : shards) add_file_state(version.add(from_folder(shard)), shard, options.path.place);
@@ -77,7 +79,9 @@ class TarDataset final : public ImageDataset {
       log_warning("Leaving out samples that lack an image or a label: {} in all, such as {}, {}", faults.count, shard,
                   faults.first);
     }
-    options.path.place.require(index_.size() > 0, "'{}' has no samples, such as KEY.jpg with KEY.cls", source_);
+    options.path.place.require(
+        index_.size() > 0, "'{}' has no samples{}", source_,
+        options.ignore_labels.empty() ? ", such as KEY.jpg with KEY.cls" : " that ignore_labels does not leave out");
   }
 
   std::string source() const override { return source_; }
@@ -126,6 +130,7 @@ void describe(config::Section& section, TarOptions& options) {
   section
       .key("image_extension", options.image_extension, "Such as `jpg` or `left.png`, if a sample has several images.")
       .operational();
+  describe_ignored_labels(section, options.ignore_labels);
   describe_augment(section, options.augment);
 }
 

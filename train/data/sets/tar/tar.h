@@ -10,6 +10,7 @@ struct TarOptions {
   std::optional<std::string> label_extension;  ///< If absent, "cls", or "json" with a `label_field`.
   std::optional<std::string> image_extension;  ///< If absent, that of any image format.
   AugmentOptions augment;
+  std::vector<std::string> ignore_labels;
 };
 
 /// WebDataset's shards: plain tar files in which KEY.jpg and KEY.cls are a sample. Samples keep the shards' order.
