@@ -25,6 +25,10 @@ struct RunArguments {
   std::vector<std::string> overrides;
 
   SavedRunOptions options() const { return {parse_checkpoint_choice(checkpoint), overrides}; }
+  /// For a `path` that is a file of embeddings.
+  void require_no_checkpoint() const {
+    require<InputError>(checkpoint.empty(), "--checkpoint is for a run folder, and not for saved embeddings");
+  }
 };
 
 /// `RUN` and `--checkpoint`. The overrides come after a command's own positional arguments, so it binds them itself.
@@ -32,6 +36,9 @@ inline void describe(CommandLine& line, RunArguments& run) {
   line.positional("RUN", run.path, "A run folder, or a config with model.weights");
   line.option("--checkpoint", "best|last|N", run.checkpoint, "By default the best if there is one, else the last");
 }
+
+/// Throws `InputError` in a job of several ranks.
+void require_one_process();
 
 /// What the commands that run a saved network on images take.
 struct ImageArguments {
@@ -43,6 +50,8 @@ struct ImageArguments {
   std::vector<std::string> inputs() const;
   /// The image files that those stand for.
   std::vector<ImageFile> files() const;
+  /// The same, with the labels of those lists that plainly have some.
+  std::vector<ImageFile> labelled_files() const;
   /// From overrides such as `list.root=photos`, which hold for every list that is named.
   ListOptions list_options() const;
   /// From the others. Throws `InputError` in a job of several ranks.

@@ -58,6 +58,7 @@ std::vector<Command> builtin_commands(const Registry& registry, bool& interrupte
       eval_command(registry),
       embed_command(registry),
       predict_command(registry),
+      audit_command(registry),
       export_command(registry),
       reference_command(registry),
   };

@@ -23,8 +23,9 @@ struct SampleLayout {
 
 /// Where a sample is stored.
 struct SampleOrigin {
-  std::string file;  ///< Empty if that is unknown.
-  int64_t part = 0;  ///< Tells apart the samples of one file: a row, say, or an offset.
+  std::string file;    ///< Empty if that is unknown.
+  int64_t part = 0;    ///< Tells apart the samples of one file: a row, say, or an offset.
+  std::string camera;  ///< Which took it, if the set says.
 };
 
 /// The labels from `first` up to, but without, `end`.

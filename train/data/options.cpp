@@ -1,5 +1,6 @@
 #include <tessera/train/config/section.h>
 #include <tessera/train/data/options.h>
+#include <tessera/train/data/sets/file_names.h>
 #include <tessera/train/data/sets/labels.h>
 
 namespace tessera {
@@ -129,6 +130,7 @@ void describe(config::Section& section, FolderOptions& options) {
            "How many levels of folders name a class: 1 for `CLASS/images/`. By default, all.")
       .at_least(1)
       .operational();
+  describe_file_names(section, options.class_from, options.camera);
   describe_ignored_labels(section, options.ignore_labels);
   describe_augment(section, options.augment);
 }

@@ -109,6 +109,8 @@ struct FolderOptions {
   AugmentOptions augment;
   std::optional<int64_t> class_depth;  ///< How many folders below `path` name a class, if not all.
   std::vector<std::string> ignore_labels;
+  std::string class_from = "folder";  ///< Or "file_name".
+  std::optional<std::string> camera;  ///< Only "file_name".
 };
 
 /// Image files in one folder per class, at any depth. A class is named by its path below `path`.

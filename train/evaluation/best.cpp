@@ -16,6 +16,7 @@ std::string basis_of(const EvalConfig& eval, std::span<const EvaluationSet> sets
   for (const EvaluationSet& set : sets) {
     if (!eval.best.starts_with(set.metric_name(""))) continue;
     fingerprint.add(set.samples->fingerprint()).add(set.gallery ? set.gallery->fingerprint() : 0);
+    if (!set.samples->origin(0).camera.empty()) fingerprint.add("across cameras");
   }
   return text("{:016x}", fingerprint.value());
 }

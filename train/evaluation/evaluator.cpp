@@ -1,26 +1,23 @@
 #include <algorithm>
 #include <cmath>
-#include <unordered_set>
 
 #include <tessera/core/log.h>
+#include <tessera/core/threads.h>
 #include <tessera/distributed/collectively.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/data/sets/pairs/pair_set.h>
 #include <tessera/train/evaluation/evaluator.h>
 #include <tessera/train/evaluation/features.h>
-#include <tessera/train/files/strings.h>
+#include <tessera/train/evaluation/retrieval_metrics.h>
 #include <tessera/train/logging/progress.h>
-#include <tessera/train/metrics/retrieval.h>
+#include <tessera/train/metrics/matches.h>
 #include <tessera/train/utilities/memory_advice.h>
 
 namespace tessera {
 namespace {
 
-constexpr std::string_view recall_prefix = "recall_at_";
-
 std::string top_name(int64_t k) { return text("top{}", k); }
-std::string recall_name(int64_t k) { return text("{}{}", recall_prefix, k); }
 
 /// "tar_at_far_1e-3", or "tar_at_far_2.5e-2".
 std::string tar_name(double far) {
@@ -29,17 +26,11 @@ std::string tar_name(double far) {
   return text("tar_at_far_{:g}e{}", std::stod(scientific.substr(0, mark)), std::stoi(scientific.substr(mark + 1)));
 }
 
-/// The K of "recall_at_K".
-std::optional<int64_t> recall_depth(const std::string& metric) {
-  const auto k = metric.starts_with(recall_prefix) ? to_integer(metric.substr(recall_prefix.size())) : std::nullopt;
-  return k && *k > 0 && metric == recall_name(*k) ? k : std::nullopt;
-}
-
 void require_known(std::string metric, const config::Place& place) {
-  if (recall_depth(metric)) return;
+  if (RetrievalOptions any; add_retrieval_metric(any, metric)) return;
   config::Node node = config::Node::scalar(metric);
   node.place = place;
-  config::read_scalar(node, {.choices = {"top1", "top5", "recall_at_1", "map", "verification"}}, metric);
+  config::read_scalar(node, {.choices = {"top1", "top5", "recall_at_1", "map", "map_at_r", "verification"}}, metric);
 }
 
 std::span<const ImagePair> pairs_of(const EvaluationSet& set) {
@@ -66,6 +57,22 @@ std::vector<std::string> fitting_metrics(const EvaluationSet& set, std::span<con
   return metrics;
 }
 
+OriginOf origins_in(const Dataset& set) { return std::bind_front(&Dataset::origin, &set); }
+
+LabelledEmbeddings labels_and_cameras(const Dataset& set) {
+  std::vector<int64_t> labels(set.size());
+  parallel_for(set.size(), 4096, [&](int64_t begin, int64_t end) {
+    for (int64_t sample = begin; sample < end; ++sample) labels[sample] = set.label(sample);
+  });
+  return {.labels = from_values(labels), .cameras = camera_numbers(set.size(), origins_in(set))};
+}
+
+/// `files` keeps what the disk was asked, for the next evaluation.
+LabelledEmbeddings with_origins(const LabelledEmbeddings& outputs, const Dataset& set, Tensor& files) {
+  if (!files.defined()) files = file_numbers(set.size(), origins_in(set));
+  return {outputs.embeddings, outputs.labels, camera_numbers(set.size(), origins_in(set)), files};
+}
+
 }  // namespace
 
 Evaluator::Evaluator(EvaluationSet set, std::span<const EvaluationSet> all_sets, DatasetPointer training,
@@ -89,14 +96,9 @@ Evaluator::Evaluator(EvaluationSet set, std::span<const EvaluationSet> all_sets,
 }
 
 void Evaluator::choose(const std::string& metric) {
-  if (const std::optional<int64_t> k = recall_depth(metric)) {
-    retrieval_.ks.push_back(*k);
-  } else if (metric == "map") {
-    retrieval_.map = true;
-  } else {
-    require_seen_classes(metric);
-    tops_.push_back(metric == top_name(1) ? 1 : 5);
-  }
+  if (add_retrieval_metric(retrieval_, metric)) return;
+  require_seen_classes(metric);
+  tops_.push_back(metric == top_name(1) ? 1 : 5);
 }
 
 void Evaluator::require_seen_classes(const std::string& metric) const {
@@ -111,17 +113,16 @@ void Evaluator::require_seen_classes(const std::string& metric) const {
 }
 
 void Evaluator::require_a_match() const {
-  std::unordered_set<int64_t> findable;
-  for (int64_t image = 0; set_.gallery && image < set_.gallery->size(); ++image) {
-    findable.insert(set_.gallery->label(image));
-  }
-  for (int64_t query = 0; query < set_.samples->size(); ++query) {
-    const int64_t label = set_.samples->label(query);
-    if (label != Dataset::no_label && findable.contains(label)) return;
-    if (!set_.gallery) findable.insert(label);
-  }
-  set_.place.fail("retrieval needs {}, but there is none",
-                  set_.gallery ? "a class whose name the gallery has too" : "a class with two samples");
+  const LabelledEmbeddings queries = labels_and_cameras(*set_.samples);
+  const LabelledEmbeddings gallery = set_.gallery ? labels_and_cameras(*set_.gallery) : queries;
+  set_.place.require(queries.cameras.defined() == gallery.cameras.defined(),
+                     "only {} has cameras. Set {}{}.camera too, or neither.",
+                     queries.cameras.defined() ? "the set itself" : "its gallery", set_.place.key,
+                     queries.cameras.defined() ? ".gallery" : "");
+  set_.place.require(!Matches(queries, set_.gallery ? &gallery : nullptr).answerable().empty(),
+                     "retrieval needs {}{}, but there is none",
+                     set_.gallery ? "a class whose name the gallery has too" : "a class with two samples",
+                     queries.cameras.defined() ? ", from different cameras" : "");
 }
 
 std::vector<std::string> Evaluator::figures() const {
@@ -132,9 +133,7 @@ std::vector<std::string> Evaluator::figures() const {
   }
   std::vector<std::string> names;
   std::ranges::transform(tops_, std::back_inserter(names), top_name);
-  std::ranges::transform(retrieval_.ks, std::back_inserter(names), recall_name);
-  if (retrieval_.map) names.emplace_back("map");
-  if (retrieves()) names.emplace_back("unmatched_queries");
+  std::ranges::move(retrieval_figures(retrieval_), std::back_inserter(names));
   return names;
 }
 
@@ -142,11 +141,16 @@ Metrics Evaluator::measure(nn::Layer& network, const nn::DistributedClassifier* 
   const Outputs outputs = run(set_.samples, set_.place.key, network, needs_head() ? head : nullptr);
   Metrics metrics;
   roc_.clear();
+  mistakes_ = {};
   if (is_finite(outputs)) {
     if (!pairs_.empty()) metrics = verify(outputs);
     if (retrieves()) metrics = retrieve(outputs, network);
     for (const int64_t k : tops_) metrics[top_name(k)] = top_k_accuracy(outputs.guesses, outputs.labels, k);
+    if (needs_head() && !retrieves() && finds_mistakes())
+      mistakes_ = mistakes_of_guesses(outputs.guesses, outputs.labels);
   }
+  mistakes_.queries = set_.samples;
+  mistakes_.gallery = set_.gallery ? set_.gallery : set_.samples;
   for (const std::string& name : figures()) metrics.emplace(name, NAN);  // those that could not be measured
   return metrics;
 }
@@ -192,18 +196,21 @@ bool Evaluator::is_finite(const Outputs& outputs) const {
   return false;
 }
 
-Metrics Evaluator::retrieve(const Outputs& queries, nn::Layer& network) const {
-  const Outputs gallery = set_.gallery ? run(set_.gallery, set_.place.key + ".gallery", network, nullptr) : queries;
-  if (!is_finite(gallery)) return {};
+Metrics Evaluator::retrieve(const Outputs& outputs, nn::Layer& network) {
+  const LabelledEmbeddings queries = with_origins(outputs, *set_.samples, files_of_samples_);
+  LabelledEmbeddings gallery;
+  if (set_.gallery) {
+    const Outputs of_gallery = run(set_.gallery, set_.place.key + ".gallery", network, nullptr);
+    if (!is_finite(of_gallery)) return {};
+    gallery = with_origins(of_gallery, *set_.gallery, files_of_gallery_);
+  }
   RetrievalOptions options = retrieval_;
   options.group = group_;
   options.progress = ProgressLog("Searching " + set_.place.key);
   const Retrieval found =
       set_.gallery ? measure_retrieval(queries, gallery, options) : measure_retrieval(queries, options);
-  Metrics metrics{{"unmatched_queries", found.left_out}};
-  for (const auto& [k, recall] : found.recall) metrics[recall_name(k)] = recall;
-  if (options.map) metrics["map"] = found.map;
-  return metrics;
+  if (finds_mistakes()) mistakes_ = mistakes_of_retrieval(found, queries, set_.gallery ? &gallery : nullptr);
+  return retrieval_metrics(found, options);
 }
 
 Metrics Evaluator::verify(const Outputs& outputs) {

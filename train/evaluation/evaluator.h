@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tessera/nn/classifier.h>
+#include <tessera/train/evaluation/mistakes.h>
 #include <tessera/train/evaluation/options.h>
 #include <tessera/train/logging/metrics.h>
 #include <tessera/train/metrics/retrieval.h>
@@ -25,6 +26,8 @@ class Evaluator {
   Metrics measure(nn::Layer& network, const nn::DistributedClassifier* head);
   /// Of the last `measure`; empty but for pairs.
   const std::vector<RocPoint>& roc() const { return roc_; }
+  /// Likewise; empty for pairs, outside a training, and on all ranks but the first.
+  const Mistakes& mistakes() const { return mistakes_; }
 
  private:
   /// A row for each sample, on every rank's device. What no metric needs is undefined.
@@ -36,12 +39,13 @@ class Evaluator {
   void choose(const std::string& metric);
   void require_seen_classes(const std::string& metric) const;
   void require_a_match() const;
-  bool retrieves() const { return !retrieval_.ks.empty() || retrieval_.map; }
+  bool retrieves() const { return !retrieval_.ks.empty() || retrieval_.map || retrieval_.map_at_r; }
+  bool finds_mistakes() const { return training_->size() > 0 && group_.rank() == 0; }
 
   Outputs run(const DatasetPointer& samples, const std::string& key, nn::Layer& network,
               const nn::DistributedClassifier* head) const;
   bool is_finite(const Outputs& outputs) const;
-  Metrics retrieve(const Outputs& queries, nn::Layer& network) const;
+  Metrics retrieve(const Outputs& outputs, nn::Layer& network);
   Metrics verify(const Outputs& outputs);
 
   EvaluationSet set_;
@@ -52,6 +56,9 @@ class Evaluator {
   std::vector<int64_t> tops_;
   RetrievalOptions retrieval_{.ks = {}};
   std::vector<RocPoint> roc_;
+  Mistakes mistakes_;
+  Tensor files_of_samples_;
+  Tensor files_of_gallery_;
 };
 
 }  // namespace tessera

@@ -23,6 +23,7 @@ struct EvalConfig {
   bool lowest_is_best = false;
   std::optional<int64_t> patience;
   config::Place patience_place;
+  bool at_start = false;
 };
 
 /// One set of `data.eval`, opened. It has its own labels, which `with_classes_of` turns into the training set's.

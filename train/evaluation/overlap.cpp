@@ -20,13 +20,6 @@ uint64_t name_key(const SampleOrigin& origin) {
   return Fingerprint().add(path.substr(start)).add(origin.part).value();
 }
 
-/// Stands for the file itself; none if it is missing.
-std::optional<uint64_t> file_key(const SampleOrigin& origin) {
-  struct stat status{};
-  if (::stat(origin.file.c_str(), &status) != 0) return std::nullopt;
-  return Fingerprint().add(status.st_dev).add(status.st_ino).add(origin.part).value();
-}
-
 /// What `pick` gives for the samples of `set`, where it gives anything, sorted.
 template <class Value>
 std::vector<Value> collect_sorted(const Dataset& set, const std::function<std::optional<Value>(int64_t)>& pick) {
@@ -48,6 +41,12 @@ bool lies_in_files(const Dataset& set) { return set.size() > 0 && !set.origin(0)
 
 }  // namespace
 
+std::optional<uint64_t> file_key(const SampleOrigin& origin) {
+  struct stat status{};
+  if (::stat(origin.file.c_str(), &status) != 0) return std::nullopt;
+  return Fingerprint().add(status.st_dev).add(status.st_ino).add(origin.part).value();
+}
+
 std::vector<int64_t> shared_samples(const Dataset& set, const Dataset& other, Effort effort) {
   if (!lies_in_files(set) || !lies_in_files(other)) return {};
   const bool by_name = effort == Effort::quick && other.size() > large_set;
@@ -66,16 +65,16 @@ std::vector<int64_t> shared_samples(const Dataset& set, const Dataset& other, Ef
 
 void warn_of_overlap(const Dataset& training, std::span<const EvaluationSet> sets, Effort effort) {
   for (const EvaluationSet& set : sets) {
-    const auto compare_with = [&](const Dataset& other, std::string_view name) {
+    const auto compare_with = [&](const Dataset& other, std::string_view name, std::string_view effect) {
       const std::vector<int64_t> shared = shared_samples(*set.samples, other, effort);
       if (shared.empty()) return;
       log_warning(
           "{} of the {} samples of {} are also in {}, such as '{}'. The same file is listed or linked more than "
-          "once, so the figures will be too good.",
-          shared.size(), set.samples->size(), set.place.key, name, set.samples->origin(shared.front()).file);
+          "once, {}.",
+          shared.size(), set.samples->size(), set.place.key, name, set.samples->origin(shared.front()).file, effect);
     };
-    compare_with(training, "data.train");
-    if (set.gallery) compare_with(*set.gallery, "its gallery");
+    compare_with(training, "data.train", "so the figures will be too good");
+    if (set.gallery) compare_with(*set.gallery, "its gallery", "and a query's own file is left out of its search");
   }
 }
 

@@ -11,6 +11,9 @@ namespace tessera {
 /// the name, and the folder's name, of one in the other set.
 enum class Effort { quick, thorough };
 
+/// Stands for that part of the file itself, by whatever path or link; none if it is missing.
+std::optional<uint64_t> file_key(const SampleOrigin& origin);
+
 /// The samples of `set` that `other` has too, in rising order: the same file by any path or link, and the same part of
 /// it. A copy is another file.
 std::vector<int64_t> shared_samples(const Dataset& set, const Dataset& other, Effort effort);

@@ -1,7 +1,7 @@
-#include <algorithm>
-
+#include <tessera/core/allocator.h>
+#include <tessera/ops/norm/normalize.h>
+#include <tessera/ops/search/search.h>
 #include <tessera/ops/shape/shape.h>
-#include <tessera/train/inference/embed_files.h>
 #include <tessera/train/inference/gallery.h>
 
 namespace tessera {
@@ -23,33 +23,38 @@ EmbeddedFiles embed_gallery(const SavedRun& run, const std::filesystem::path& pa
   return images;
 }
 
-std::string_view folder_of(const ImageFile& file) {
-  const size_t slash = file.path.rfind('/');
-  return std::string_view(file.path).substr(0, slash == std::string::npos ? 0 : slash);
-}
-
-void name_classes_by_folder(std::vector<ImageFile>& files) {
-  std::string_view shared = folder_of(files.front());
-  for (const ImageFile& file : files) shared = {shared.begin(), std::ranges::mismatch(shared, folder_of(file)).in1};
-  const size_t start = shared.rfind('/') + 1;  // 0 if there is no slash
-  for (ImageFile& file : files) file.class_name = folder_of(file).substr(start);
+/// A piece at a time, since there may be no room for a second copy.
+void normalize_in_place(const Tensor& rows) {
+  constexpr int64_t piece = 16384;
+  for (int64_t first = 0; first < rows.size(0); first += piece) {
+    const Tensor some = slice(rows, 0, first, first + piece);
+    some.copy_from(normalize(some));
+  }
 }
 
 }  // namespace
 
+EmbeddedFiles read_embeddings_of(const SavedRun& run, const std::filesystem::path& npy, const EmbedOptions& options) {
+  EmbeddedFiles saved = read_embeddings(npy, run.features());
+  require_comparable(npy, saved.provenance, provenance_of(run, options.flip));
+  return saved;
+}
+
 Gallery::Gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options,
                  const ListOptions& list)
-    : images_(path.extension() == ".npy" ? read_embeddings(path, run.features())
-                                         : embed_gallery(run, path, options, list)) {
-  images_.rows = images_.rows.to(run.compute().device);
-  if (std::ranges::all_of(images_.files, &std::string::empty, &ImageFile::class_name)) {
-    name_classes_by_folder(images_.files);
-  }
+    : Gallery(
+          path.extension() == ".npy" ? read_embeddings_of(run, path, options) : embed_gallery(run, path, options, list),
+          run.compute().device) {}
+
+Gallery::Gallery(EmbeddedFiles images, Device device) : images_(std::move(images)), device_(device) {
+  name_classes_by_folder(images_.files);
+  normalize_in_place(images_.rows);
+  if (device.is_cuda() && images_.rows.nbytes() < available_memory(device) / 2) images_.rows = images_.rows.to(device);
 }
 
 TopK Gallery::search(const Tensor& embeddings, int64_t k) const {
-  // The nearest images are the best classes of a head that has them as its centres.
-  return shard_topk(embeddings.to(DType::float32), k, {images_.rows}, {.kind = HeadKind::arcface, .scale = 1});
+  const Tensor queries = normalize(embeddings.detach().to(device_).to(DType::float32));
+  return tessera::search(queries, images_.rows, k, {Similarity::inner_product});
 }
 
 }  // namespace tessera

@@ -6,6 +6,10 @@
 
 namespace tessera {
 
+/// `read_embeddings`, which also throws `InputError` if its record says that `run` would have made other embeddings.
+EmbeddedFiles read_embeddings_of(const SavedRun& run, const std::filesystem::path& npy,
+                                 const EmbedOptions& options = {});
+
 /// Images to search among, which need not be of the classes that a run was trained on.
 class Gallery {
  public:
@@ -14,6 +18,9 @@ class Gallery {
   /// read a list.
   Gallery(const SavedRun& run, const std::filesystem::path& path, const EmbedOptions& options = {},
           const ListOptions& list = {});
+  /// Takes over the rows, which are on the CPU. If they would fill half of what a GPU has free, they stay there, and
+  /// each search streams them through it.
+  Gallery(EmbeddedFiles images, Device device);
 
   /// The `k` nearest images to each of the run's `embeddings`, or all if there are fewer: cosines, and numbers.
   TopK search(const Tensor& embeddings, int64_t k) const;
@@ -22,6 +29,7 @@ class Gallery {
 
  private:
   EmbeddedFiles images_;
+  Device device_;
 };
 
 }  // namespace tessera

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include <tessera/core/autograd.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/checkpoint/class_names.h>
@@ -87,11 +90,11 @@ Tensor SavedRun::embed(const Tensor& inputs, const EmbedOptions& options) const 
   return options.normalize ? normalize(rows) : rows;
 }
 
-const Dataset& SavedRun::training_outline() const {
+DatasetPointer SavedRun::shared_training_outline() const {
   const std::scoped_lock lock(turn_);
-  if (outline_) return *outline_;
+  if (outline_) return outline_;
   outline_ = checkpoint_ ? checkpoint_->training_outline() : dataset_outline(config_.model.weights.path, data_);
-  return *outline_;
+  return outline_;
 }
 
 std::string SavedRun::class_name(int64_t label) const {
@@ -135,22 +138,56 @@ const SavedRun::Candidates& SavedRun::candidates() const {
     label = end;
   }
   require<InputError>(!labels.empty(), "{}: no training sample had a class", checkpoint_->folder());
-  return candidates_ = {read_class_rows(labels), from_values(labels).to(compute().device)};
+  return candidates_ = {read_class_rows(labels), from_values(labels)};
+}
+
+std::optional<int64_t> SavedRun::Candidates::row_of(int64_t label) const {
+  if (!labels.defined()) return 0 <= label && label < rows.weight.size(0) ? std::optional(label) : std::nullopt;
+  const std::span all(labels.data<int64_t>(), labels.numel());
+  const auto found = std::ranges::lower_bound(all, label);
+  return found != all.end() && *found == label ? std::optional(found - all.begin()) : std::nullopt;
+}
+
+HeadOptions SavedRun::scoring_head() const {
+  HeadOptions head{.kind = config_.head.classifier_options().head.kind, .scale = 1};
+  if (candidates().rows.weight.dtype() == DType::bfloat16) head.precision = DType::float32;
+  return head;
+}
+
+Tensor SavedRun::as_scores(const Tensor& logits, const Tensor& embeddings) const {
+  const HeadOptions head = scoring_head();
+  if (head.kind != HeadKind::fc) return logits;
+  const Tensor any_labels = zeros({embeddings.size(0)}, {DType::int64, embeddings.device()});
+  return exp(logits - unsqueeze(shard_loss(embeddings, any_labels, candidates().rows, head).log_normalisers, 1));
 }
 
 TopK SavedRun::classify(const Tensor& embeddings, int64_t k) const {
   const NoGrad no_grad;
   const std::scoped_lock lock(turn_);
-  HeadOptions head{.kind = config_.head.classifier_options().head.kind, .scale = 1};
   const auto& [rows, labels] = candidates();
-  if (rows.weight.dtype() == DType::bfloat16) head.precision = DType::float32;
-  TopK best = shard_topk(embeddings, k, rows, head);
-  if (labels.defined()) best.indices = reshape(index_select(labels, 0, flatten(best.indices)), best.indices.shape());
-  if (head.kind == HeadKind::fc) {
-    const Tensor any_labels = zeros({embeddings.size(0)}, {DType::int64, embeddings.device()});
-    best.values = exp(best.values - unsqueeze(shard_loss(embeddings, any_labels, rows, head).log_normalisers, 1));
-  }
-  return best;
+  const TopK best = shard_topk(embeddings, k, rows, scoring_head());
+  if (!labels.defined()) return {as_scores(best.values, embeddings), best.indices};
+  const Tensor classes = index_select(labels, 0, flatten(best.indices).to(Device::cpu()));
+  return {as_scores(best.values, embeddings), reshape(classes, best.indices.shape()).to(embeddings.device())};
+}
+
+Tensor SavedRun::score_labels(const Tensor& embeddings, const std::vector<int64_t>& labels) const {
+  const int64_t count = std::ssize(labels);
+  require(count > 0 && embeddings.rank() == 2 && embeddings.size(0) == count, "score_labels: got {} for {} labels",
+          embeddings, count);
+  const NoGrad no_grad;
+  const std::scoped_lock lock(turn_);
+  const Candidates& all = candidates();
+  std::vector<int64_t> rows(count);
+  std::ranges::transform(labels, rows.begin(), [&](int64_t label) { return all.row_of(label).value_or(-1); });
+  const Tensor found = from_values(rows);
+  const auto of_labels = [index = maximum(found, 0).to(embeddings.device())](const Tensor& of_all) {
+    return of_all.defined() ? index_select(of_all, 0, index) : Tensor{};
+  };
+  const Tensor logits =
+      shard_logits(embeddings, {of_labels(all.rows.weight), of_labels(all.rows.bias)}, scoring_head());
+  const Tensor diagonal = logits.as_strided({count, 1}, {count + 1, 1});
+  return where(found >= 0, flatten(as_scores(diagonal, embeddings)).to(Device::cpu()), NAN);
 }
 
 }  // namespace tessera

@@ -48,7 +48,8 @@ class SavedRun {
 
   int64_t classes() const { return data_.classes; }
   /// The training set's layout and classes, without its samples. The first call reads the names.
-  const Dataset& training_outline() const;
+  const Dataset& training_outline() const { return *shared_training_outline(); }
+  DatasetPointer shared_training_outline() const;
   std::string class_name(int64_t label) const;
   /// The head's weight [classes, features], or [classes, sub_centers, features], and its bias if it has one, as they
   /// were learned. They are on the network's device, and the first call reads them.
@@ -56,15 +57,23 @@ class SavedRun {
   /// The `k` best classes, or all if there are fewer, for embeddings that were not normalised. The values are cosines
   /// for an `arcface` head, and probabilities for `fc`. Classes that had no training sample take no part.
   TopK classify(const Tensor& embeddings, int64_t k) const;
+  /// The same value for one class of each embedding, as [B] on the CPU. It is NaN for a label that takes no part.
+  Tensor score_labels(const Tensor& embeddings, const std::vector<int64_t>& labels) const;
 
  private:
   /// The classes that had training samples.
   struct Candidates {
     ClassShard rows;
-    Tensor labels;  ///< Of the rows. Undefined if those are all.
+    Tensor labels;  ///< Of the rows, on the CPU. Undefined if those are all.
+
+    /// None for a label that has none.
+    std::optional<int64_t> row_of(int64_t label) const;
   };
 
   const Candidates& candidates() const;
+  HeadOptions scoring_head() const;
+  /// Turns `logits` [B, any] into cosines or probabilities.
+  Tensor as_scores(const Tensor& logits, const Tensor& embeddings) const;
   /// Of the ascending `labels`, or without them of all classes.
   ClassShard read_class_rows(const std::vector<int64_t>& labels = {}) const;
 

@@ -76,6 +76,7 @@ void load_first_weights(const nn::Module& module, const TaskContext& context) {
 void keep_if_best(const MetricsRecord& evaluation, const TaskContext& context, const CheckpointStore& store,
                   const std::function<void()>& save) {
   const EvalConfig& eval = context.config.eval;
+  if (evaluation.step == 0) return;  // the first weights have no checkpoint
   std::optional<BestRecord> candidate;
   try {
     candidate = best_candidate(evaluation, eval, context.evaluation, context.group);

@@ -186,8 +186,9 @@ class Trainer {
     store_.continue_from(step_, step_ < total_steps_ ? std::optional(config_.train.keep_checkpoints) : std::nullopt);
     // An evaluation follows its step's save, so the run may have ended between the two. One that ran out of patience
     // is judged again, since `eval` may have changed.
-    const bool owes_evaluation = resumed_ && step_ < total_steps_ &&
-                                 (evaluations_.falls_on(step_) || is_out_of_patience(config_.eval, store_, step_));
+    const bool owes_evaluation = !resumed_ ? config_.eval.at_start
+                                           : step_ < total_steps_ && (evaluations_.falls_on(step_) ||
+                                                                      is_out_of_patience(config_.eval, store_, step_));
     latest_ = journal_.begin({.config = config_.resolved,
                               .training = *context_.training,
                               .seed = static_cast<uint64_t>(config_.seed),

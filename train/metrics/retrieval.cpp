@@ -1,57 +1,26 @@
-// Neither metric needs a ranking of the gallery. Both follow from how many images score at least as high as each
-// match, so a query's scores are counted and never sorted.
+// Recall and mAP@R depend only on the top of a query's ranking, which `search` finds. All of its scores are made only
+// for mAP, or where ties or ignored images reach past that top.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
-#include <span>
-#include <unordered_map>
 
 #include <tessera/core/threads.h>
 #include <tessera/distributed/collectively.h>
 #include <tessera/ops/ops.h>
+#include <tessera/train/metrics/matches.h>
+#include <tessera/train/metrics/ranking.h>
 #include <tessera/train/metrics/retrieval.h>
 
 namespace tessera {
 namespace {
 
-/// For each of the falling `levels`, how many of the `scores` reach it.
-std::vector<int64_t> count_reaching(std::span<const float> scores, const std::vector<float>& levels) {
-  constexpr size_t few_levels = 32;  // up to here a vectorised pass for each beats a search for each score
-  std::vector<int64_t> counts(levels.size());
-  if (levels.size() <= few_levels) {
-    std::ranges::transform(levels, counts.begin(), [&](float level) {
-      uint32_t count = 0;
-#pragma omp simd reduction(+ : count)
-      for (size_t i = 0; i < scores.size(); ++i) count += scores[i] >= level;  // NOLINT(modernize-loop-convert)
-      return count;
-    });
-    return counts;
-  }
-  for (const float score : scores) {
-    if (score >= levels.back()) ++counts[std::ranges::lower_bound(levels, score, std::greater()) - levels.begin()];
-  }
-  std::partial_sum(counts.begin(), counts.end(), counts.begin());
-  return counts;
-}
+using Role = Matches::Role;
 
-struct Outcome {
-  int64_t wrong_before_match = 0;
-  double average_precision = 0;
+struct QueryOutcome {
+  QueryFigures figures;
+  int64_t nearest_wrong = 0;  ///< With its score, if it comes before every match.
+  float wrong_score = 0;
 };
-
-Outcome judge_query(std::span<const float> scores, std::vector<float> matches, bool wants_precision) {
-  std::ranges::sort(matches, std::greater());
-  const std::vector<int64_t> all = count_reaching(scores, wants_precision ? matches : std::vector{matches.front()});
-  Outcome outcome;
-  for (size_t i = 0; i < all.size(); ++i) {
-    const int64_t right = std::ranges::upper_bound(matches, matches[i], std::greater()) - matches.begin();
-    if (i == 0) outcome.wrong_before_match = all[0] - right;
-    outcome.average_precision += static_cast<double>(right) / static_cast<double>(all[i]);
-  }
-  outcome.average_precision /= static_cast<double>(matches.size());
-  return outcome;
-}
 
 Tensor unit_rows(const LabelledEmbeddings& set) {
   require(set.embeddings.rank() == 2 && set.labels.shape() == Shape{set.embeddings.size(0)},
@@ -61,104 +30,182 @@ Tensor unit_rows(const LabelledEmbeddings& set) {
 
 bool is_all_finite(const Tensor& unit_rows) { return std::isfinite(sum(unit_rows).item()); }
 
-class Search {
+class Judge {
  public:
   /// Without a `gallery` the queries are their own.
-  Search(const LabelledEmbeddings& queries, const LabelledEmbeddings* gallery, const RetrievalOptions& options)
+  Judge(const LabelledEmbeddings& queries, const LabelledEmbeddings* gallery, const RetrievalOptions& options)
       : options_(options),
-        own_gallery_(gallery == nullptr),
         queries_(unit_rows(queries)),
-        gallery_(own_gallery_ ? queries_ : unit_rows(*gallery)),
-        labels_(queries.labels.to_vector<int64_t>()) {
-    for (int64_t image = 0; const int64_t label : own_gallery_ ? labels_ : gallery->labels.to_vector<int64_t>()) {
-      if (label >= 0) classes_[label].push_back(image);
-      ++image;
-    }
-    for (int64_t query = 0; query < std::ssize(labels_); ++query) {
-      const auto found = classes_.find(labels_[query]);
-      if (found != classes_.end() && found->second.size() > (own_gallery_ ? 1 : 0)) counted_.push_back(query);
-    }
-  }
+        gallery_(gallery == nullptr ? queries_ : unit_rows(*gallery)),
+        matches_(queries, gallery),
+        counted_(matches_.answerable()),
+        deepest_k_(options.ks.empty() ? 1 : std::ranges::max(options.ks)),
+        depth_(choose_depth()) {}
 
-  Retrieval run() const {
+  Retrieval run() {
     const Group& group = options_.group;
     const int64_t count = std::ssize(counted_);
-    Retrieval result{.queries = count, .left_out = std::ssize(labels_) - count};
-    if (!is_all_finite(queries_) ||
-        !is_all_finite(gallery_)) {  // a NaN loses no comparison, and would pass for a match
+    Retrieval result{.queries = count, .left_out = matches_.queries() - count};
+    if (count == 0 || !is_all_finite(queries_) || !is_all_finite(gallery_)) {  // a NaN would pass for a match
       for (const int64_t k : options_.ks) result.recall[k] = NAN;
       if (options_.map) result.map = NAN;
+      if (options_.map_at_r) result.map_at_r = NAN;
       return result;
     }
-    const int64_t begin = count * group.rank() / group.size();
-    std::vector<int64_t> hits(options_.ks.size());
-    std::vector<double> precisions(count);  // added up in order, so that the rank count changes no bit
-    int64_t query = begin;
-    for (const Outcome& outcome : judge(begin, count * (group.rank() + 1) / group.size())) {
-      precisions[query++] = outcome.average_precision;
-      for (size_t i = 0; i < hits.size(); ++i) hits[i] += outcome.wrong_before_match < options_.ks[i];
-    }
-    hits = sum_over_ranks(group, hits);
-    precisions = group.all_reduce(from_values(precisions)).to_vector<double>();
+    outcomes_.resize(count);
+    judge(count * group.rank() / group.size(), count * (group.rank() + 1) / group.size());
 
-    const auto queries = static_cast<double>(count);
-    for (size_t i = 0; i < hits.size(); ++i) result.recall[options_.ks[i]] = static_cast<double>(hits[i]) / queries;
-    if (options_.map) result.map = std::accumulate(precisions.begin(), precisions.end(), 0.0) / queries;
+    // Each query's values are 0 on all ranks but one. They are added up in order, so the rank count changes no bit.
+    const auto of_all = [&](const auto& field) {
+      std::vector<double> values(count);
+      std::ranges::transform(outcomes_, values.begin(), [&](const QueryOutcome& one) { return field(one); });
+      return group.all_reduce(from_values(values)).to_vector<double>();
+    };
+    const auto mean = [&](double QueryFigures::* figure) {
+      const std::vector<double> values = of_all([&](const QueryOutcome& one) { return one.figures.*figure; });
+      return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(count);
+    };
+    if (options_.map) result.map = mean(&QueryFigures::average_precision);
+    if (options_.map_at_r) result.map_at_r = mean(&QueryFigures::precision_at_r);
+    const std::vector<double> wrong = of_all([](const QueryOutcome& one) { return one.figures.wrong_before_match; });
+    for (const int64_t k : options_.ks) {
+      const auto hits = std::ranges::count_if(wrong, [k](double before) { return before < static_cast<double>(k); });
+      result.recall[k] = static_cast<double>(hits) / static_cast<double>(count);
+    }
+    const std::vector<double> images = of_all(std::mem_fn(&QueryOutcome::nearest_wrong));
+    const std::vector<double> scores = of_all(std::mem_fn(&QueryOutcome::wrong_score));
+    for (int64_t i = 0; i < count; ++i) {
+      if (wrong[i] > 0) result.misses.push_back({counted_[i], static_cast<int64_t>(images[i]), scores[i]});
+    }
     return result;
   }
 
  private:
-  /// Of the counted queries from `begin` up to `end`.
-  std::vector<Outcome> judge(int64_t begin, int64_t end) const {
-    if (begin == end) return {};
-    const Device device = gallery_.device();
-    const int64_t width = gallery_.size(0);
-    const int64_t block = std::clamp<int64_t>(options_.workspace / (width * size_of(DType::float32)), 1, end - begin);
-    const Tensor on_host = empty_pinned({block, width}, DType::float32, device);
-    const Tensor on_device = device.is_cuda() ? empty(on_host.shape(), gallery_.options()) : on_host;
-    const Tensor numbers = from_values(counted_).to(device);
-    std::vector<Outcome> outcomes(end - begin);
-    for (int64_t first = begin; first < end; first += block) {
-      const int64_t rows = std::min(block, end - first);
-      const Tensor scores = slice(on_device, 0, 0, rows);
-      multiply_into({scores}, index_select(queries_, 0, slice(numbers, 0, first, first + rows)), transpose(gallery_));
-      if (device.is_cuda()) slice(on_host, 0, 0, rows).copy_from(scores);
-      parallel_for(rows, /*grain=*/1, [&](int64_t row, int64_t) {
-        outcomes[first - begin + row] =
-            judge_row(counted_[first + row], std::span(on_host.data<float>() + row * width, width));
-      });
-      if (options_.progress) options_.progress(first + rows - begin, end - begin);
-    }
-    return outcomes;
+  int64_t ranks_that_count(int64_t query) const {
+    return std::max(deepest_k_, options_.map_at_r ? matches_.count_matches(query) : 0);
   }
 
-  Outcome judge_row(int64_t query, std::span<float> scores) const {
-    if (own_gallery_) scores[query] = -std::numeric_limits<float>::infinity();
-    std::vector<float> matches;
-    for (const int64_t image : classes_.at(labels_[query])) {
-      if (!own_gallery_ || image != query) matches.push_back(scores[image]);
+  /// How many images to search for; 0 if all scores are needed, or cost less.
+  int64_t choose_depth() const {
+    constexpr int64_t deepest = 1024;
+    constexpr int64_t room_for_ties = 4;
+    constexpr int64_t room_for_ignored = 128;
+    if (options_.map) return 0;
+    int64_t depth = 0;
+    for (const int64_t query : counted_) {
+      if (ranks_that_count(query) > deepest) return 0;
+      depth = std::max(depth, ranks_that_count(query) + std::min(matches_.count_ignored(query), room_for_ignored));
     }
-    return judge_query(scores, std::move(matches), options_.map);
+    return std::min(depth + room_for_ties, gallery_.size(0));
+  }
+
+  /// The counted queries from `begin` up to `end`.
+  void judge(int64_t begin, int64_t end) {
+    constexpr int64_t searched_at_once = 4096;
+    const int64_t block = std::max<int64_t>(options_.workspace / (gallery_.size(0) * size_of(DType::float32)), 1);
+    std::vector<uint8_t> settled(end - begin);
+    for (int64_t first = begin, searched = begin; first < end; first += block) {
+      const int64_t last = std::min(first + block, end);
+      while (depth_ > 0 && searched < last) {
+        const int64_t count = std::min(searched_at_once, end - searched);
+        judge_by_search(searched, std::span(settled).subspan(searched - begin, count));
+        searched += count;
+      }
+      std::vector<int64_t> open;
+      for (int64_t i = first; i < last; ++i) {
+        if (settled[i - begin] == 0) open.push_back(i);
+      }
+      if (!open.empty()) judge_by_all_scores(open);
+      if (options_.progress) options_.progress(last - begin, end - begin);
+    }
+  }
+
+  Tensor embeddings_of(const std::vector<int64_t>& queries) const {
+    return index_select(queries_, 0, from_values(queries).to(queries_.device()));
+  }
+
+  void judge_by_search(int64_t first, std::span<uint8_t> settled) {
+    const Tensor queries = embeddings_of({counted_.begin() + first, counted_.begin() + first + std::ssize(settled)});
+    const TopK top = search(queries, gallery_, depth_, {Similarity::inner_product, options_.workspace});
+    const std::vector<float> scores = top.values.to_vector<float>();
+    const std::vector<int64_t> images = top.indices.to_vector<int64_t>();
+    parallel_for(std::ssize(settled), /*grain=*/64, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        settled[row] = judge_top(first + row, std::span(scores).subspan(row * depth_, depth_),
+                                 std::span(images).subspan(row * depth_, depth_));
+      }
+    });
+  }
+
+  /// Whether the top of the ranking was enough. What ties with its last may tie with more, and so is not trusted.
+  bool judge_top(int64_t counted, std::span<const float> scores, std::span<const int64_t> images) {
+    const int64_t query = counted_[counted];
+    const bool is_whole = depth_ == gallery_.size(0);
+    QueryOutcome& outcome = outcomes_[counted];
+    std::vector<float> wrong;
+    std::vector<float> right;
+    for (int64_t i = 0; i < depth_ && (is_whole || scores[i] > scores.back()); ++i) {
+      const Role role = matches_.role(query, images[i]);
+      if (role == Role::wrong && wrong.empty()) outcome = {.nearest_wrong = images[i], .wrong_score = scores[i]};
+      if (role != Role::ignored) (role == Role::wrong ? wrong : right).push_back(scores[i]);
+    }
+    const bool enough = is_whole || std::ssize(wrong) + std::ssize(right) >= ranks_that_count(query) ||
+                        (!options_.map_at_r && !right.empty());
+    outcome.figures = judge_query(wrong, std::move(right), matches_.count_matches(query));
+    return enough;
+  }
+
+  void judge_by_all_scores(const std::vector<int64_t>& counted) {
+    const int64_t rows = std::ssize(counted);
+    const int64_t width = gallery_.size(0);
+    if (!room_.defined() || room_.size(0) < rows)
+      room_ = empty_pinned({rows, width}, DType::float32, gallery_.device());
+    std::vector<int64_t> queries(rows);
+    std::ranges::transform(counted, queries.begin(), [&](int64_t i) { return counted_[i]; });
+    const Tensor on_host = slice(room_, 0, 0, rows);
+    const Tensor scores = gallery_.device().is_cuda() ? empty(on_host.shape(), gallery_.options()) : on_host;
+    multiply_into({scores}, embeddings_of(queries), transpose(gallery_));
+    if (scores.device().is_cuda()) on_host.copy_from(scores);
+    parallel_for(rows, /*grain=*/1, [&](int64_t row, int64_t) {
+      outcomes_[counted[row]] = judge_row(queries[row], std::span(on_host.data<float>() + row * width, width));
+    });
+  }
+
+  QueryOutcome judge_row(int64_t query, std::span<float> scores) const {
+    std::vector<float> right;
+    for (const int64_t image : matches_.related(query)) {
+      if (matches_.role(query, image) == Role::match) right.push_back(scores[image]);
+      scores[image] = -INFINITY;
+    }
+    if (!options_.map && !options_.map_at_r) right = {std::ranges::max(right)};
+    QueryOutcome outcome{judge_query(scores, std::move(right), matches_.count_matches(query))};
+    if (outcome.figures.wrong_before_match > 0) {
+      outcome.nearest_wrong = position_of_highest(scores);
+      outcome.wrong_score = scores[outcome.nearest_wrong];
+    }
+    return outcome;
   }
 
   const RetrievalOptions& options_;
-  bool own_gallery_;
   Tensor queries_;
   Tensor gallery_;
-  std::vector<int64_t> labels_;
-  std::unordered_map<int64_t, std::vector<int64_t>> classes_;  // each label's images in the gallery
-  std::vector<int64_t> counted_;                               // the queries that have a match
+  Matches matches_;
+  const std::vector<int64_t>& counted_;
+  int64_t deepest_k_;
+  int64_t depth_;
+  std::vector<QueryOutcome> outcomes_;  // of the counted queries
+  Tensor room_;                         // for a block's scores on the host
 };
 
 }  // namespace
 
 Retrieval measure_retrieval(const LabelledEmbeddings& set, const RetrievalOptions& options) {
-  return Search(set, nullptr, options).run();
+  return Judge(set, nullptr, options).run();
 }
 
 Retrieval measure_retrieval(const LabelledEmbeddings& queries, const LabelledEmbeddings& gallery,
                             const RetrievalOptions& options) {
-  return Search(queries, &gallery, options).run();
+  return Judge(queries, &gallery, options).run();
 }
 
 double top_k_accuracy(const Tensor& guesses, const Tensor& labels, int64_t k) {

@@ -13,6 +13,10 @@ namespace tessera {
 struct LabelledEmbeddings {
   Tensor embeddings;  ///< [N, D], of any length.
   Tensor labels;      ///< int64 [N]. A sample with a negative label matches nothing.
+  /// Optional: int64 [N] each, and negative where unknown. An image counts neither for nor against a query if it has
+  /// that query's class and camera, or its file.
+  Tensor cameras;
+  Tensor files;
 };
 
 struct RetrievalOptions {
@@ -23,14 +27,24 @@ struct RetrievalOptions {
   int64_t workspace = int64_t{256} << 20;
   Group group;  ///< Its ranks, which all have every sample, split the queries.
   std::function<void(int64_t done, int64_t total)> progress;  ///< Told of this rank's queries after each block.
+  bool map_at_r = false;
 };
 
 /// The means are over the queries that have a match, and NaN if none has, or if some embedding is not finite.
 struct Retrieval {
+  /// A query whose first image is wrong.
+  struct Miss {
+    int64_t query;
+    int64_t image;
+    double score;
+  };
+
   std::map<int64_t, double> recall;  ///< By k: the share with a match among their first k images.
   double map = 0;                    ///< The mean of scikit-learn's average precision, if it was asked for.
   int64_t queries = 0;
   int64_t left_out = 0;  ///< Queries without a match in the gallery.
+  double map_at_r = 0;   ///< Of Musgrave, Belongie and Lim (2020), if it was asked for.
+  std::vector<Miss> misses;
 };
 
 /// Each sample searches all the others.

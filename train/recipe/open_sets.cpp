@@ -135,6 +135,8 @@ std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const D
   return sets;
 }
 
+DatasetPointer open_plain_training_set(const RunConfig& config) { return open_parts(config, false).kept; }
+
 void keep_roster(const RunConfig& config, const Dataset& training, bool resumes) {
   const std::filesystem::path path = RunPaths{config.output.path}.roster();
   if (!needs_roster(config) || (resumes && std::filesystem::exists(path))) return;

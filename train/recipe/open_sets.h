@@ -10,6 +10,9 @@ namespace tessera {
 DatasetPointer open_training_set(const RunConfig& config, const Group& group);
 std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group);
 
+/// What a run trains on, without augmentation.
+DatasetPointer open_plain_training_set(const RunConfig& config);
+
 /// If `data.train` is a folder, notes its files in the run's folder, so that the run can resume when some are lost.
 void keep_roster(const RunConfig& config, const Dataset& training, bool resumes);
 

@@ -60,10 +60,11 @@ static void describe(config::Section& section, TrainConfig& train) {
 static void describe(config::Section& section, EvalConfig& eval) {
   section
       .key("metrics", eval.metrics,
-           "Any of `top1`, `top5`, `recall_at_K`, `map` and `verification`. By default `top1`; `recall_at_1` for a set "
-           "with a gallery, or with classes that training lacks; and `verification` for pairs.")
+           "Any of `top1`, `top5`, `recall_at_K`, `map`, `map_at_r` and `verification`. By default `top1`; "
+           "`recall_at_1` for a set with a gallery, or with classes that training lacks; and `verification` for pairs.")
       .locate(eval.metrics_place);
   section.key("every", eval.every, "How often the run is evaluated, besides at its end.");
+  section.key("at_start", eval.at_start, "Also evaluates before the first step, to show what training gains.");
   section
       .key("batch_size", eval.batch_size,
            "Samples per batch, over all ranks. By default `data.batch_size` over `train.accumulate`.")

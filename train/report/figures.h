@@ -40,9 +40,34 @@ struct Picture {
   Image image;
 };
 
+struct Thumbnail {
+  enum class Mark { plain, subject, right, wrong };  ///< The colour of its frame.
+
+  std::optional<Image> image;
+  std::string name;
+  std::string remark;
+  Mark mark = Mark::plain;
+};
+
+/// Rows of small images to be compared, such as a query and what it found.
+struct Lineup {
+  std::string title;
+  std::string caption;
+  std::vector<std::vector<Thumbnail>> rows;
+};
+
+struct Table {
+  std::string title;
+  std::string caption;
+  std::vector<std::string> header;
+  std::vector<std::vector<std::string>> rows;
+};
+
 struct Figures {
   std::vector<Plot> plots;
   std::vector<Picture> pictures;
+  std::vector<Lineup> lineups;
+  std::vector<Table> tables;
 };
 
 }  // namespace tessera

@@ -5,6 +5,7 @@
 #include <tessera/core/utf8.h>
 #include <tessera/train/data/image/codec.h>
 #include <tessera/train/report/html.h>
+#include <tessera/train/report/jpeg.h>
 
 namespace tessera::report {
 namespace {
@@ -19,6 +20,23 @@ std::string base64(std::string_view bytes) {
     for (size_t i = 0; i < 4; ++i) result += i <= count ? digits[bits >> (18 - 6 * i) & 63] : '=';
   }
   return result;
+}
+
+Image shrunk(const Image& image, double factor) {
+  const auto side = [&](int64_t pixels) { return std::max<int64_t>(pixels * factor, 1); };
+  return resize(image, whole(image), side(image.height), side(image.width));
+}
+
+std::string fitted_element(Image image, std::string_view description, size_t bytes, bool may_be_lossy) {
+  while (true) {
+    const std::string png = encode_png(image);
+    const std::string jpeg = may_be_lossy ? encode_jpeg(image) : "";
+    const bool lossy = may_be_lossy && 2 * jpeg.size() < png.size();
+    std::string element = text(R"(<img alt="{}" src="data:image/{};base64,{}">)", escaped(description),
+                               lossy ? "jpeg" : "png", base64(lossy ? jpeg : png));
+    if (element.size() <= bytes || image.height * image.width == 1) return element;
+    image = shrunk(image, 0.9 * std::sqrt(static_cast<double>(bytes) / element.size()));
+  }
 }
 
 }  // namespace
@@ -51,14 +69,12 @@ std::string rounded(double number) {
 }
 
 std::string image_element(Image image, std::string_view description, size_t bytes) {
-  while (true) {
-    std::string element =
-        text(R"(<img alt="{}" src="data:image/png;base64,{}">)", escaped(description), base64(encode_png(image)));
-    if (element.size() <= bytes || image.height * image.width == 1) return element;
-    const double factor = 0.9 * std::sqrt(static_cast<double>(bytes) / element.size());
-    const auto shrunk = [&](int64_t side) { return std::max<int64_t>(side * factor, 1); };
-    image = resize(image, whole(image), shrunk(image.height), shrunk(image.width));
-  }
+  return fitted_element(std::move(image), description, bytes, /*may_be_lossy=*/false);
+}
+
+std::string thumbnail_element(const Image& image, size_t bytes) {
+  const double factor = 128.0 / static_cast<double>(std::max(image.height, image.width));
+  return fitted_element(factor < 1 ? shrunk(image, factor) : image, "", bytes, /*may_be_lossy=*/true);
 }
 
 }  // namespace tessera::report

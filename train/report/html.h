@@ -19,5 +19,7 @@ std::string rounded(double number);
 
 /// An `img` element that holds its own pixels. The picture is shrunk until the element has at most `bytes`.
 std::string image_element(Image image, std::string_view description, size_t bytes);
+/// The same at no more than 128 pixels a side, and as a JPEG where that is much smaller.
+std::string thumbnail_element(const Image& image, size_t bytes);
 
 }  // namespace tessera::report

@@ -6,6 +6,7 @@
 #include <tessera/train/data/permutation.h>
 #include <tessera/train/report/chart.h>
 #include <tessera/train/report/html.h>
+#include <tessera/train/report/lineup.h>
 #include <tessera/train/report/page.h>
 #include <tessera/train/report/style.h>
 #include <tessera/train/utilities/seed.h>
@@ -15,7 +16,7 @@ namespace {
 
 constexpr size_t chart_bytes = 500'000;
 constexpr size_t plot_bytes = 200'000;
-constexpr size_t picture_bytes = 450'000;
+constexpr size_t picture_bytes = 450'000;  // for pictures and lineups
 constexpr size_t sample_bytes = 600'000;
 constexpr size_t table_bytes = 30'000;
 constexpr size_t config_bytes = 50'000;
@@ -176,17 +177,20 @@ std::string chart_sections(const Histories& training, const Histories& evaluatio
 
 std::string figure_section(const Figures& figures, int64_t step) {
   std::string html = charts_within(figures.plots, plot_bytes);
+  const size_t share = picture_bytes / std::max<size_t>(figures.pictures.size() + figures.lineups.size(), 1);
+  for (const Lineup& lineup : figures.lineups) html += lineup_element(lineup, share);
+  for (const Table& listed : figures.tables) html += table_element(listed, table_bytes / figures.tables.size());
   for (const Picture& picture : figures.pictures) {
-    html += text("<figure class=\"card\"><figcaption><h3>{}</h3></figcaption><p class=\"note\">{}</p>{}</figure>\n",
-                 escaped(picture.name), escaped(picture.caption, 500),
-                 image_element(picture.image, picture.name, picture_bytes / figures.pictures.size()));
+    html +=
+        text("<figure class=\"card\"><figcaption><h3>{}</h3></figcaption><p class=\"note\">{}</p>{}</figure>\n",
+             escaped(picture.name), escaped(picture.caption, 500), image_element(picture.image, picture.name, share));
   }
   return section("Evaluation", "at step " + grouped(step), "figures", html);
 }
 
 std::string sample_section(const Dataset& training, uint64_t seed) {
-  const auto [shape, dtype] = training.layout();
-  if (dtype != DType::uint8 || shape.size() != 3 || (shape[0] != 1 && shape[0] != 3)) return "";
+  if (!has_images(training)) return "";
+  const Shape shape = training.layout().shape;
   const Permutation order(training.size(), {seed, purpose("report")});
   std::string html;
   for (int64_t place = 0; place < std::min(training.size(), most_samples); ++place) {

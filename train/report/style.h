@@ -72,6 +72,17 @@ circle { fill: currentColor }
 .samples figure { min-width: 0 }
 .samples img { display: block; width: 100%; border-radius: 5px; outline: 1px solid var(--rule); image-rendering: pixelated }
 .samples figcaption { margin-top: 4px; color: var(--faint); font-size: 11px; line-height: 1.3 }
+.lineup > div { display: grid; grid-template-columns: repeat(var(--columns), minmax(0, 112px)); gap: 8px; margin-top: 12px }
+.lineup img { margin: 0 0 4px; border: 2.5px solid var(--mark, var(--rule)); border-radius: 6px }
+.lineup figcaption { font-size: 11px; line-height: 1.3 }
+.lineup small { display: block; color: var(--mark, var(--faint)); font-size: 11px }
+.subject { --mark: var(--c0) } .right { --mark: var(--c2) } .wrong { --mark: var(--c4) }
+.list { white-space: normal }
+.list th, .list td { padding: 5px 16px 5px 0; text-align: left; font-size: 13px }
+.list tr > :last-child { padding-right: 0; text-align: right; white-space: nowrap }
+.audit { display: grid; gap: 12px; margin-top: 22px }
+.audit .lineup { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(var(--columns) * 94px, 100%), 1fr)); gap: 8px 40px }
+.audit img { display: block; width: 100% }
 pre { columns: 300px; gap: 32px; font: 12.5px/1.55 ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace; white-space: pre-wrap }
 pre div { break-inside: avoid; padding-bottom: 8px }
 pre b { color: var(--c0); font-weight: 400 }

@@ -7,6 +7,7 @@
 #include <tessera/train/evaluation/features.h>
 #include <tessera/train/recipe/run_config.h>
 #include <tessera/train/report/figures.h>
+#include <tessera/train/report/mistakes.h>
 #include <tessera/train/tasks/classify.h>
 #include <tessera/train/utilities/memory_advice.h>
 
@@ -137,6 +138,7 @@ class ClassifyTask : public Task {
   void draw(Figures& figures) override {
     Plot plot{.title = "ROC", .x = {"False accept rate", /*logarithmic=*/true}, .y = {"True accept rate"}};
     for (const Evaluator& evaluator : evaluators_) {
+      report::draw_mistakes(evaluator.mistakes(), evaluator.set().name, figures);
       if (evaluator.roc().empty()) continue;
       Curve& curve = plot.curves.emplace_back(Curve{evaluator.set().name.empty() ? "pairs" : evaluator.set().name});
       for (const auto [far, tar] : evaluator.roc()) {

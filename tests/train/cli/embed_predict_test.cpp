@@ -117,7 +117,7 @@ TEST(Embed, AFailureLeavesEarlierFilesAsTheyWere) {
   EXPECT_TRUE(failed(run.command("embed", {folder, "-o", run.npy + ".txt"}), 2, "must end in .npy"));
   EXPECT_TRUE(failed(run.command("embed", {folder, "-o", run.npy + "/below.npy"}), 2, "cannot write"));
   EXPECT_TRUE(same(run.embeddings(), whole));
-  EXPECT_EQ(std::distance(fs::directory_iterator(run.scratch().path() / "out"), {}), 2);
+  EXPECT_EQ(std::distance(fs::directory_iterator(run.scratch().path() / "out"), {}), 3);  // rows, names and record
 
   EXPECT_TRUE(contains(run.embed({folder, "data.on_error=skip"}).log, "1 of 12 files were left out"));
   EXPECT_TRUE(close(run.embeddings(), concatenate({slice(whole, 0, 0, 7), slice(whole, 0, 8, 12)}), 1e-5));

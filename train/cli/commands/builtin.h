@@ -12,6 +12,7 @@ Command check_command(const Registry& registry);
 Command eval_command(const Registry& registry);
 Command embed_command(const Registry& registry);
 Command predict_command(const Registry& registry);
+Command audit_command(const Registry& registry);
 Command export_command(const Registry& registry);
 
 }  // namespace tessera

@@ -19,16 +19,17 @@ void describe(CommandLine& line, EmbedArguments& arguments) {
 
 void embed(const EmbedArguments& arguments, const Registry& registry) {
   const auto& [images, output] = arguments;
+  const std::vector<std::string> inputs = images.inputs();
   const SavedRun run(images.run.path, images.run_options(), registry);
-  const std::vector<ImageFile> files = images.files();
-  for (const std::string& input : images.inputs()) {
+  const std::vector<ImageFile> files = images.labelled_files();
+  for (const std::string& input : inputs) {
     std::error_code absent;
     require<InputError>(!std::filesystem::equivalent(input, output, absent),
                         "the embeddings would overwrite the input '{}'. Choose another output.", input);
     require<InputError>(!std::filesystem::equivalent(input, names_path_of(output), absent),
                         "the names would overwrite the input '{}'. Choose another output.", input);
   }
-  EmbeddingWriter writer(output, run.features());
+  EmbeddingWriter writer(output, run.features(), provenance_of(run, images.flip));
   embed_files(run, files, {.flip = images.flip}, std::bind_front(&EmbeddingWriter::append, &writer));
   writer.finish();
   log_info("Wrote {} embeddings of {} values to {}, and their names to {}", writer.rows(), run.features(), output,

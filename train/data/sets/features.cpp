@@ -61,7 +61,7 @@ class FeaturesDataset final : public Dataset {
     require_room_in(options.path, width_, sizeof(float), "numbers to a row");
     if (!options.ignore_labels.empty()) rows_ = labels_.leave_out(options.ignore_labels);
     options.labels.place.require(size() > 0, "'{}' has only labels that ignore_labels leaves out", options.labels.path);
-    labels_.finish(options.labels.path.string());
+    labels_.finish(options.labels.path.string(), context.training);
     warn_of_marker_label(*this, context.key);
     take_fingerprint();
     if (context.data.preload) hold_in_memory(context.key);

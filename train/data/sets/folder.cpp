@@ -5,6 +5,7 @@
 #include <tessera/core/log.h>
 #include <tessera/train/data/class_matching.h>
 #include <tessera/train/data/fingerprint.h>
+#include <tessera/train/data/sets/file_names.h>
 #include <tessera/train/data/sets/folder.h>
 #include <tessera/train/data/sets/labels.h>
 #include <tessera/train/data/sets/names.h>
@@ -142,9 +143,25 @@ Listing list_images(const config::Path& root, const FolderRules& rules) {
   return listing;
 }
 
+/// A folder's files are sorted, so those of one class lie together.
+void part_by_file_names(Listing& listing, const fs::path& root) {
+  std::vector<ClassFolder> parts;
+  for (const ClassFolder& folder : listing.folders) {
+    const std::string start = root / folder.path / "";
+    for (int64_t file = folder.first_file; file < folder.first_file + folder.files; ++file) {
+      std::string name = to_nfc(class_in_file_name(start + std::string(listing.files[file])));
+      if (file == folder.first_file || parts.back().name != name)
+        parts.push_back({folder.path, std::move(name), file, 0});
+      ++parts.back().files;
+    }
+  }
+  listing.folders = std::move(parts);
+}
+
 Listing list_classes(const FolderOptions& options, const DataOptions& data) {
-  Listing listing =
-      list_images(options.path, {.all_formats = data.all_formats.value_or(true), .class_depth = options.class_depth});
+  const bool by_name = options.class_from == from_file_name;
+  Listing listing = list_images(options.path, {by_name, data.all_formats.value_or(true), options.class_depth});
+  if (by_name) part_by_file_names(listing, options.path.path);
   std::erase_if(listing.folders, [&](const ClassFolder& one) { return is_ignored(one.name, options.ignore_labels); });
   options.path.place.require(!listing.folders.empty(), "'{}' has only classes that ignore_labels leaves out",
                              options.path.path);
@@ -157,7 +174,8 @@ class FolderDataset final : public ImageDataset {
   FolderDataset(const FolderOptions& options, const DatasetContext& context)
       : ImageDataset(context.data, options.augment),
         root_(options.path.path),
-        listing_(list_classes(options, context.data)) {
+        listing_(list_classes(options, context.data)),
+        has_cameras_(options.camera.has_value()) {
     for (ClassFolder& folder : listing_.folders) {
       // A class has several folders if they lie below it, or spell its accents in different ways.
       if (names_.empty() || names_.back() != folder.name) names_.emplace_back(folder.name);
@@ -166,6 +184,7 @@ class FolderDataset final : public ImageDataset {
       fingerprint_.add(folder.name).add(folder.files);
       for (int64_t file = 0; file < folder.files; ++file) fingerprint_.add(listing_.files[folder.first_file + file]);
     }
+    for (int64_t index = 0; has_cameras_ && index < samples_; ++index) origin(index);  // refuses a name without one
     warn_of_marker_label(*this, context.key);
     if (!options.class_depth) warn_of_shared_ending(context.key);
   }
@@ -181,7 +200,8 @@ class FolderDataset final : public ImageDataset {
 
   SampleOrigin origin(int64_t index) const override {
     const ClassFolder& folder = folder_of(index);
-    return {root_ / folder.path / listing_.files[folder.first_file + index - folder.first_sample]};
+    const std::string file = root_ / folder.path / listing_.files[folder.first_file + index - folder.first_sample];
+    return {.file = file, .camera = has_cameras_ ? camera_in_file_name(file) : ""};
   }
 
  private:
@@ -199,6 +219,7 @@ class FolderDataset final : public ImageDataset {
 
   fs::path root_;
   Listing listing_;
+  bool has_cameras_;
   int64_t samples_ = 0;
   std::vector<std::string_view> names_;  ///< By label. They lie in the listing.
   Fingerprint fingerprint_;

@@ -10,6 +10,7 @@ namespace tessera {
 struct ImageFile {
   std::string path;
   std::string class_name;  ///< Empty if nothing says.
+  std::string camera;      ///< Likewise.
 };
 
 /// Found, ordered and named as a `folder` set's are, but with those that lie in `folder` itself.

@@ -65,7 +65,7 @@ std::vector<int64_t> TextLabels::leave_out(std::span<const std::string> ignored)
   return samples;
 }
 
-void TextLabels::finish(const std::string& source) {
+void TextLabels::finish(const std::string& source, bool training) {
   order_.resize(classes());
   std::iota(order_.begin(), order_.end(), 0);
   sort_classes(order_, [&](int32_t number) { return names_[number]; });
@@ -75,14 +75,14 @@ void TextLabels::finish(const std::string& source) {
     numbered_ = numbered_ && names_[order_[label]] == std::to_string(label);
   }
   for (int32_t& label : labels_) label = label == Dataset::no_label ? label : label_of[label];
+  if (training && size() > 2 && classes() == size()) {
+    log_warning("{}: each of the {} samples has a class of its own. Are these the labels?", source, size());
+  }
   warn_of_accidents(source);
 }
 
 void TextLabels::warn_of_accidents(const std::string& source) const {
   if (size() > 0 && classes() == 0) log_warning("{}: none of the {} samples has a label", source, size());
-  if (size() > 2 && classes() == size()) {
-    log_warning("{}: each of the {} samples has a class of its own. Are these the labels?", source, size());
-  }
   if (numbered_) return;
   NameIndex plain_forms;
   for (int32_t number = 0; number < classes(); ++number) {

@@ -25,8 +25,8 @@ class TextLabels {
   void add_unlabelled();
   /// Drops the samples with those labels, and returns the former numbers of the others.
   std::vector<int64_t> leave_out(std::span<const std::string> ignored);
-  /// Also warns of names that look like accidents.
-  void finish(const std::string& source);
+  /// Also warns of names that look like accidents, and of one sample to a class if the set is for `training`.
+  void finish(const std::string& source, bool training = true);
 
   int64_t size() const { return std::ssize(labels_); }
   int64_t operator[](int64_t sample) const { return labels_[sample]; }

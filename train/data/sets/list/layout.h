@@ -28,7 +28,7 @@ struct Hints {
   ColumnChoice label;
   std::function<bool(const std::string& path)> exists;
   bool has_labels = true;               ///< If not, the column of paths stands in for theirs.
-  std::vector<ColumnChoice> selecting;  ///< The columns that choose rows.
+  std::vector<ColumnChoice> selecting;  ///< The columns that choose rows, or name cameras.
   std::string root;                     ///< As the config gives it, for messages.
   bool has_ids = false;                 ///< Whether `exists` also finds images by their ids.
 };

@@ -1,5 +1,6 @@
 #include <tessera/core/log.h>
 #include <tessera/train/config/section.h>
+#include <tessera/train/data/sets/file_names.h>
 #include <tessera/train/data/sets/labels.h>
 #include <tessera/train/data/sets/list/list.h>
 #include <tessera/train/data/sets/list/locator.h>
@@ -26,7 +27,7 @@ class ListDataset final : public ImageDataset {
     encoding_guessed_ = file.guessed();
     read_rows(file, options);
     require_some_file();
-    labels_.finish(source_);
+    labels_.finish(source_, context.training);
     labels_.add_to(fingerprint_);
     warn_of_marker_label(*this, key_);
   }
@@ -43,7 +44,8 @@ class ListDataset final : public ImageDataset {
   SampleOrigin origin(int64_t index) const override {
     constexpr int64_t long_list = 100'000;
     const std::string path = path_of(index);
-    return {(size() > long_list ? std::nullopt : locator_.find(path)).value_or(locator_.guess(path))};
+    return {.file = (size() > long_list ? std::nullopt : locator_.find(path)).value_or(locator_.guess(path)),
+            .camera = camera_of(index)};
   }
 
   Image image(int64_t index) const override {
@@ -59,7 +61,8 @@ class ListDataset final : public ImageDataset {
 
   ImageFile file(int64_t index) const {
     const std::string path = path_of(index);
-    return {locator_.find(path).value_or(locator_.resolve(path)), has_labels_ ? class_name(label(index)) : ""};
+    return {locator_.find(path).value_or(locator_.resolve(path)), has_labels_ ? class_name(label(index)) : "",
+            camera_of(index)};
   }
 
  private:
@@ -71,6 +74,10 @@ class ListDataset final : public ImageDataset {
   static constexpr int64_t probed_rows = 100;
 
   std::string path_of(int64_t index) const { return std::string(folders_[rows_[index].folder]).append(files_[index]); }
+
+  std::string camera_of(int64_t index) const {
+    return cameras_.empty() ? "" : std::string(camera_names_[cameras_[index]]);
+  }
 
   bool exists(std::string path) const {
     locator_.localize(path);
@@ -87,6 +94,8 @@ class ListDataset final : public ImageDataset {
     const auto is_file = [this](const std::string& path) { return exists(path); };
     list::Hints hints{key_, options.path_column, options.label_column, is_file, has_labels_};
     for (const list::Selection::Condition& one : options.select.conditions) hints.selecting.push_back(one.column);
+    const bool has_camera_column = options.camera.name && options.camera.name != from_file_name;
+    if (has_camera_column) hints.selecting.push_back(options.camera);
     hints.root = options.root.path;
     // Ids come last, or the heading "photo" would be a sample wherever there is a photo.jpg.
     hints.has_ids = !list::names_files(file, hints);
@@ -95,9 +104,14 @@ class ListDataset final : public ImageDataset {
     if (!layout.has_extensions) locator_.look_for_ids();
 
     list::RowFilter filter(options.select, layout);
+    const size_t camera_column = has_camera_column ? options.camera.find(layout.header, layout.columns) : 0;
     int64_t rows = 0;
     for (list::SampleReader sample(file, layout, hints); sample.next(); ++rows) {
-      if (filter.keeps(sample.fields()) && !is_ignored(sample.label(), options.ignore_labels)) add(sample);
+      if (!filter.keeps(sample.fields()) || is_ignored(sample.label(), options.ignore_labels)) continue;
+      add(sample);
+      if (!options.camera.name) continue;
+      cameras_.push_back(camera_names_.number_of(has_camera_column ? sample.camera(camera_column)
+                                                                   : camera_in_file_name(path_of(size() - 1))));
     }
     require<InputError>(rows > 0, "{}: the list has nothing but comments", source_);
     filter.require_values(source_);
@@ -139,13 +153,15 @@ class ListDataset final : public ImageDataset {
   NameTable files_;
   std::deque<Row> rows_;
   TextLabels labels_;
+  NameIndex camera_names_;
+  std::deque<int32_t> cameras_;
   Fingerprint fingerprint_;
 };
 
 }  // namespace
 
 std::vector<ImageFile> images_in_list(const ListOptions& options, ListLabels labels) {
-  const ListDataset set(options, {.key = list_key}, labels);
+  const ListDataset set(options, {.key = list_key, .training = false}, labels);
   std::vector<ImageFile> images(set.size());
   for (int64_t index = 0; index < set.size(); ++index) images[index] = set.file(index);
   return images;
@@ -169,6 +185,11 @@ void describe_reading(config::Section& section, ListOptions& options) {
   section.key("label_column", options.label_column.name, "The column of labels, likewise.")
       .operational()
       .locate(options.label_column.place);
+  section
+      .key("camera", options.camera.name,
+           "For retrieval across cameras: their column, or `file_name` as in a `folder`.")
+      .operational()
+      .locate(options.camera.place);
   section.key("encoding", options.encoding, "Such as `cp1251` or `gbk`, if it is not Unicode or Windows-1252.")
       .operational();
   section

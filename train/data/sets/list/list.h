@@ -15,6 +15,7 @@ struct ListOptions {
   AugmentOptions augment;
   list::Selection select;
   std::vector<std::string> ignore_labels;
+  list::ColumnChoice camera;  ///< Or "file_name".
 };
 
 /// A text file with an image's path and its label in each row. Samples keep its order.

@@ -45,6 +45,13 @@ std::string_view SampleReader::label() const {
   return label;
 }
 
+std::string SampleReader::camera(size_t column) const {
+  const std::string_view camera = column < fields_.size() ? without_zero_decimals(label_in(fields_[column])) : "";
+  if (camera.empty()) fail_to_find("camera", column);
+  const std::optional<int64_t> number = to_integer(camera);
+  return number ? std::to_string(*number) : std::string(camera);
+}
+
 void SampleReader::fail_to_find(std::string_view what, size_t column) const {
   row_.place().fail("{} has no {} in column {}", excerpt(row_.line()), what, column + 1);
 }

@@ -18,6 +18,8 @@ class SampleReader {
   const Fields& fields() const { return fields_; }
   const std::string& path() const;
   std::string_view label() const;
+  /// A number is spelled plainly, so that "01" and "1.0" are the camera "1".
+  std::string camera(size_t column) const;
 
  private:
   bool is_comment() const;

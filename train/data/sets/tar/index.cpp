@@ -93,7 +93,7 @@ std::string Index::build(const std::vector<fs::path>& shards, const TarOptions& 
     }
     shard_ends.push_back(std::ssize(entries));
   });
-  labels.finish(options.path.path.string());
+  labels.finish(options.path.path.string(), context.training);
   labels.add_to(fingerprint);
   for (int64_t sample = 0; sample < labels.size(); ++sample)
     entries[sample].label = static_cast<int32_t>(labels[sample]);
