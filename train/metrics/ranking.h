@@ -8,9 +8,9 @@
 
 namespace tessera {
 
-/// For each of the falling, finite `levels`, how many of the `scores` reach it. A score costs about the same however
-/// many levels there are.
-std::vector<int64_t> count_reaching(std::span<const float> scores, std::span<const float> levels);
+/// Sorts the finite `levels`, highest first, and gives for each how many of the `scores` reach it. A score costs about
+/// the same however many levels there are.
+std::vector<int64_t> count_reaching(std::span<const float> scores, std::span<float> levels);
 
 /// That of the first, if several are. There must be a score, and no NaN.
 int64_t position_of_highest(std::span<const float> scores);

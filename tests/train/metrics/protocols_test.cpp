@@ -94,10 +94,12 @@ TEST(Ranking, CountsAgainstAnyNumberOfLevels) {
     scores.push_back(-INFINITY);
     for (const int64_t count : {1, 16, 17, 400}) {
       std::vector<float> levels(scores.begin(), scores.begin() + count);
+      std::vector<float> unsorted = levels;
       std::ranges::sort(levels, std::greater());
       std::vector<int64_t> expected(count);
       std::ranges::transform(levels, expected.begin(), [&](float level) { return sum(all >= level).item<int64_t>(); });
-      EXPECT_EQ(count_reaching(scores, levels), expected);
+      EXPECT_EQ(count_reaching(scores, unsorted), expected);
+      EXPECT_EQ(unsorted, levels);
     }
     EXPECT_EQ(position_of_highest(scores), argmax(all).item<int64_t>());
   }
