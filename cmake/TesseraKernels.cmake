@@ -1,8 +1,34 @@
-# Compiling CUDA, for Tessera and for the projects that use it. These are macros, since a function cannot enable a
-# language.
+# Compiling CUDA, for Tessera and for the projects that use it.
+
+# Those of the cards that are present. Without any, or for a wheel, all current ones, since a driver that is older than
+# the toolkit refuses its PTX.
+function(tessera_default_architectures result)
+  set(known 80 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND known 100 120)
+  endif()
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE present
+                  RESULT_VARIABLE failed ERROR_QUIET)
+  string(REGEX MATCHALL "(8|9|1[0-9])\\.[0-9]" present "${present}")
+  list(TRANSFORM present REPLACE "\\.[0-9]" 0) # code for a major version runs on all its minor ones
+  set(chosen)
+  foreach(card IN LISTS known)
+    if(card IN_LIST present)
+      list(APPEND chosen ${card})
+    endif()
+  endforeach()
+  if(failed OR SKBUILD OR NOT chosen)
+    set(chosen ${known})
+  endif()
+  list(POP_BACK chosen newest) # whose PTX serves later cards
+  list(TRANSFORM chosen APPEND -real)
+  set(${result} ${chosen} ${newest} PARENT_SCOPE)
+endfunction()
+
+# This and the next are macros, since a function cannot enable a language.
 macro(tessera_enable_cuda)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # later cards compile the sm_90 PTX
+    tessera_default_architectures(CMAKE_CUDA_ARCHITECTURES)
   endif()
   if(NOT CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})

@@ -14,5 +14,5 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 12.2) # whose <fmt/core.h> declares fmt::fo
 endif()
 tessera_link_optional(tessera_core DLPACK dlpack/dlpack.h "" dlpack.cpp)
 if(TESSERA_WITH_CUDA)
-  target_link_libraries(tessera_core PRIVATE CUDA::cudart)
+  target_link_libraries(tessera_core PRIVATE CUDA::cudart ${CMAKE_DL_LIBS})
 endif()

@@ -1,5 +1,7 @@
 #include <atomic>
 
+#include <unistd.h>
+
 #include <tessera/core/device.h>
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
@@ -22,11 +24,13 @@ std::string to_string(Device device) { return device.is_cuda() ? text("cuda:{}",
 
 std::string device_name(Device device) { return device.is_cuda() ? driver(device).name() : "CPU"; }
 
+bool host_has_gpu() { return access("/dev/nvidiactl", F_OK) == 0; }
+
 const CudaSupport& cuda_support() {
 #if TESSERA_WITH_CUDA
   static const CudaSupport support = probe_cuda();
 #else
-  static const CudaSupport support{.obstacle = "Tessera was built without CUDA"};
+  static const CudaSupport support{.obstacle = "Tessera was built without CUDA", .faulty = host_has_gpu()};
 #endif
   return support;
 }

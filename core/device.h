@@ -32,6 +32,7 @@ struct CudaSupport {
   int devices = 0;
   std::string obstacle;  ///< Why there are none.
   bool too_old = false;  ///< There is a GPU, but it or its driver is older than the kernels need.
+  bool faulty = false;   ///< There is a GPU, and something else keeps it from being used.
 };
 
 const CudaSupport& cuda_support();

@@ -42,6 +42,8 @@ class Driver {
 /// Makes `device` this thread's CUDA device and returns its driver, or throws the reason why it cannot be used.
 Driver& driver(Device device);
 
+/// Whether NVIDIA's kernel module serves this host or container, whatever libraries it has.
+bool host_has_gpu();
 CudaSupport probe_cuda();
 Driver& select_cuda_device(int index);
 

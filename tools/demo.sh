@@ -18,6 +18,10 @@ fi
 cuda=OFF
 has_gpu && cuda=AUTO
 build build-demo -DTESSERA_TESTS=OFF -DTESSERA_CUDA=$cuda
+if has_gpu && ! build-demo/bin/tessera --version | grep -q '^With:.*CUDA'; then
+  echo "This machine has a GPU, but the demo will use the CPU. For the GPU, install CUDA Toolkit 12.5 or later and" \
+    "cuDNN 9 (cuda-toolkit and cudnn in NVIDIA's repository, or environment.yml without root), and run it again." >&2
+fi
 
 run=runs/demo-$recipe
 build-demo/bin/tessera train "configs/${recipe}_arcface.yaml" "output=$run" "$@"

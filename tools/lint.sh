@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks formatting and lints: the given files, or all of them. clang-tidy needs a build/ that tools/test.sh made.
+# Checks formatting and lints: the given files, or all of them. It needs the packages that tools/test.sh installs.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 cd "$root"
@@ -20,15 +20,16 @@ $python/ruff format --check --quiet
 $python/ruff check --quiet
 $python/mypy
 
-# Only what this build compiles. CUDA files have nvcc's warnings instead.
+# Only what this machine compiles, each source by itself. CUDA files have nvcc's warnings instead.
+cmake -S . -B build/lint -DTESSERA_TESTS=ON -DTESSERA_UNITY=OFF -DCMAKE_CUDA_ARCHITECTURES=90-real >/dev/null
 matching '\.cpp$' | while read -r file; do
-  if grep -qF "\"$root/$file\"" build/compile_commands.json; then echo "$file"; fi
-done | xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet \
+  if grep -qF "\"$root/$file\"" build/lint/compile_commands.json; then echo "$file"; fi
+done | xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build/lint --quiet \
   --extra-arg=-Wno-ignored-optimization-argument --extra-arg=-w
 
 # The Python module is compiled by pip, and so is not among those.
 python_headers=$($python/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 matching '^tools/python/.*\.cpp$' | xargs -r -P "$(nproc)" -I {} clang-tidy-22 --quiet {} -- -std=c++20 -w \
-  -I build/include -isystem "$python_headers" -isystem "$($python/python -m nanobind --include_dir)" \
+  -I build/lint/include -isystem "$python_headers" -isystem "$($python/python -m nanobind --include_dir)" \
   -DTESSERA_WITH_CUDA=0 -DTESSERA_WITH_MPI=0
 echo "Formatting and lints are clean."

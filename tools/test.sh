@@ -6,6 +6,7 @@ source "$(dirname "$0")/setup.sh"
 install_packages "${build_packages[@]}" git iproute2 libdlpack-dev libgtest-dev libopenmpi-dev openmpi-bin python3-dev \
   python3-venv
 install_packages "${optional_packages[@]}" || true # the build does without them
+has_gpu || export CUDAARCHS=${CUDAARCHS:-90-real} # no kernel will run, so one architecture will do
 build "$root/build" -DTESSERA_TESTS=ON -DTESSERA_CUDA=AUTO -DTESSERA_MPI=AUTO "$@"
 ctest --test-dir "$root/build" --output-on-failure --timeout 600
 "$root/tests/python/run.sh" "$root/build"

@@ -8,7 +8,11 @@ namespace tessera {
 void cuda::check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report it again
-  fail("CUDA: {} failed: {}", call, cudaGetErrorString(status));
+  const bool lacks_code = status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
+  fail("CUDA: {} failed: {}{}", call, cudaGetErrorString(status),
+       lacks_code
+           ? ". This build has no code for this card. Build it again here, with -DCMAKE_CUDA_ARCHITECTURES=native."
+           : "");
 }
 
 cudaStream_t cuda::stream_on(Device device) {
@@ -121,11 +125,21 @@ class CudaDriver final : public Driver {
 
 CudaSupport probe_cuda() {
   int version = 0;
-  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) return {.obstacle = "there is no NVIDIA driver"};
+  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
+    if (!host_has_gpu()) return {.obstacle = "there is no NVIDIA driver"};
+    return {.obstacle = "the driver's library, libcuda.so.1, cannot be loaded", .faulty = true};
+  }
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     cudaGetLastError();
-    return {.obstacle = cudaGetErrorString(status), .too_old = status == cudaErrorInsufficientDriver};
+    if (status != cudaErrorInsufficientDriver) {
+      const std::string_view hint = status == cudaErrorSystemNotReady ? ". Is nvidia-fabricmanager running?" : "";
+      return {.obstacle = text("{}{}", cudaGetErrorString(status), hint), .faulty = status != cudaErrorNoDevice};
+    }
+    return {.obstacle = text("the driver is for CUDA {}, but Tessera was built with CUDA {}. Build it with an older "
+                             "toolkit, or update the driver",
+                             version / 1000, CUDART_VERSION / 1000),
+            .too_old = true};
   }
   for (int index = 0; index < count; ++index) {
     const cudaDeviceProp card = properties(index);

@@ -1,5 +1,6 @@
 #include <tessera/core/graph.h>
 #include <tessera/core/log.h>
+#include <tessera/core/profile_range.h>
 #include <tessera/core/random.h>
 #include <tessera/core/stream.h>
 #include <tessera/distributed/collectively.h>
@@ -108,6 +109,7 @@ class Trainer {
   }
 
   void load_batch() {
+    const ProfileRange range("input");
     try {
       loader_.next();
     } catch (const InputError& fault) {
@@ -119,6 +121,7 @@ class Trainer {
   }
 
   void make_step() {
+    const ProfileRange range("step");
     if (learner_.set_frozen(config_.model.is_frozen_after(step_, total_steps_)) || !graph_) {
       synchronize(context_.compute.device);  // a replay may still be using the last graph's memory
       graph_.emplace(
@@ -263,6 +266,7 @@ class Trainer {
   void save() {
     require_finite();
     const Stopwatch watch;
+    const ProfileRange range("checkpoint");
     saved_step_ = step_;
     store_.save({.step = step_,
                  .recipe = config::recipe_of(config_.resolved),
@@ -279,6 +283,7 @@ class Trainer {
     if (context_.evaluation.empty()) return;
     require_finite();
     const Stopwatch watch;
+    const ProfileRange range("evaluation");
     key_before_evaluation_ = generator_key(context_.compute.device);
     Metrics all;
     for (Metrics& metrics : learner_.evaluate(context_.evaluation)) {

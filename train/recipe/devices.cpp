@@ -14,7 +14,7 @@ Device choose_device(const RunConfig& config, const CudaSupport& cuda) {
   if (cuda.devices > 0) return Device::cuda();
   config.device_place.require(config.device == DeviceChoice::automatic, "is cuda, but no GPU is usable: {}",
                               cuda.obstacle);
-  if (cuda.too_old) log_warning("using the CPU, because the GPU is not usable: {}", cuda.obstacle);
+  if (cuda.too_old || cuda.faulty) log_warning("using the CPU, because the GPU is not usable: {}", cuda.obstacle);
   return Device::cpu();
 }
 

@@ -90,6 +90,8 @@ TEST(Compute, AutoTakesAUsableGpuAndWarnsOfAnOldOne) {
   EXPECT_EQ(without.dtype, DType::float32);
   EXPECT_FALSE(with_old.device.is_cuda());
   EXPECT_EQ(log, "using the CPU, because the GPU is not usable: it is sm_75");
+  EXPECT_FALSE(choose_compute({}, {.obstacle = "a mismatch", .faulty = true}).device.is_cuda());
+  EXPECT_TRUE(log.ends_with("the GPU is not usable: a mismatch"));
   EXPECT_TRUE(
       test::throws<InputError>([] { choose_compute({.device = DeviceChoice::cuda}, {.obstacle = "no driver"}); },
                                "no GPU is usable: no driver"));
