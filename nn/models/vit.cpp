@@ -52,7 +52,7 @@ Tensor Vit::tokens_of(const Tensor& images) {
       reshape(slice(table, 1, prefix_positions_, table.size(1)), {options_.grid[0], options_.grid[1], width});
   const Tensor positions =
       resample_grid(grid, {images.size(2) / options_.patch, images.size(3) / options_.patch}, options_.resampling);
-  const Tensor patches = patches_->forward(images) + reshape(positions, {-1, width});
+  Tensor patches = patches_->forward(images) + reshape(positions, {-1, width});
   if (prefix_tokens() == 0) return patches;
 
   std::vector<Tensor> learned{class_token_.value(), registers_.value()};

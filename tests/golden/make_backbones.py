@@ -131,7 +131,9 @@ def saved_names(network: nn.Module) -> dict[str, Tensor]:
     tensors = [tensor for tensor in network.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
     for number, tensor in enumerate(tensors):
         tensor.data.fill_(number)
-    return {name: tensors[int(t.flatten()[0])] for name, t in sorted(as_saved(network).items()) if t.is_floating_point()}
+    return {
+        name: tensors[int(t.flatten()[0])] for name, t in sorted(as_saved(network).items()) if t.is_floating_point()
+    }
 
 
 if __name__ == "__main__":
@@ -146,7 +148,9 @@ if __name__ == "__main__":
             tensor.data.copy_(first_value(name, tensor.shape))
         output = case.run(case.network, 4 * pattern("images", torch.Size([SAMPLES, 3, *case.size])))
         output.backward(pattern("output", output.shape))
-        products = [torch.zeros(()) if t.grad is None else (t.grad * pattern(n, t.shape)).sum() for n, t in named.items()]
+        products = [
+            torch.zeros(()) if t.grad is None else (t.grad * pattern(n, t.shape)).sum() for n, t in named.items()
+        ]
         results |= {f"{label}/output": output.detach().contiguous(), f"{label}/gradients": torch.stack(products)}
         shapes = {name: list(tensor.shape) for name, tensor in named.items()}
         entry = {"config": case.config, "keys": case.keys, "size": case.size, "shapes": shapes}

@@ -1,4 +1,6 @@
 // What all backbones share. tests/train/finetune/backbones_test.cpp compares each with its library.
+#include <algorithm>
+
 #include <tessera/core/allocator.h>
 #include <tessera/core/graph.h>
 #include <tessera/nn/models/face_vit.h>

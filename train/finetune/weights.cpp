@@ -131,7 +131,7 @@ class WeightsLoader {
 
   /// The file's architecture, if it is one that we lack. `strange` are the tensors that may show that.
   std::string lacking(const std::vector<std::string>& strange) const {
-    const std::string by_tensors = lacking_architecture(strange);
+    std::string by_tensors = lacking_architecture(strange);
     if (!description_.is_lacking) return by_tensors;
     return by_tensors.empty() ? excerpt(description_.name) : text("{} ({})", by_tensors, excerpt(description_.name));
   }

@@ -24,8 +24,9 @@ std::string hash_of_weights(const nn::Module& network) {
 }
 
 bool shapes_embeddings(const std::string& key) {
-  if (key.starts_with("data.")) return !key.starts_with("data.train") && key != "data.batch_size";
-  constexpr std::string_view of_training[] = {"drop", "freeze", "sync_bn", "mask", "_init"};
+  if (key == "data.batch_size" || key == "data.scaled_decoding") return false;
+  if (key.starts_with("data.")) return !key.starts_with("data.train");
+  constexpr std::string_view of_training[] = {"drop", "freeze", "sync_bn", "mask", "_init", "stochastic"};
   return key.starts_with("model.") &&
          std::ranges::none_of(of_training, [&](std::string_view word) { return key.find(word) != std::string::npos; });
 }

@@ -43,6 +43,8 @@ std::optional<int64_t> only_class(const Dataset& set) {
 
 void require_several_classes(const TaskContext& context) {
   const Dataset& training = *context.training;
+  context.config.data.train.place.require(training.classes() > 0, "'{}' has no labels, so there is nothing to learn",
+                                          training.source());
   if (const std::optional<int64_t> label = context.trains() ? only_class(training) : std::nullopt) {
     context.config.data.train.place.fail(
         "'{}' has only one class, '{}', so there is nothing to tell apart. Each class needs a folder or a label of its "

@@ -7,7 +7,9 @@
 
 namespace tessera {
 
-inline constexpr std::string_view model_advice = "The model does not fit: lower model.embedding, or the model's size.";
+inline constexpr std::string_view model_advice =
+    "The model does not fit: lower model.embedding, or the model's size. An mlp's and a face network's also follows "
+    "data.size.";
 
 /// For a classifier's rows, and for the optimiser's state of them.
 inline std::string class_rows_advice(int64_t classes) {

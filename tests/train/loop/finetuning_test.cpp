@@ -1,4 +1,6 @@
 // What a recipe for fine-tuning adds to a run: rates by depth, a frozen start, a moving average and patience.
+#include <algorithm>
+
 #include <tessera/nn/models/vit.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/loop/learner.h>

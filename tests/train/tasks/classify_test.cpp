@@ -120,6 +120,24 @@ TEST(HeadKeysAlone, WhatCannotWorkIsRefused) {
   }
 }
 
+TEST(HeadKeysAlone, ASetWithoutLabelsIsRefused) {
+  struct Unlabelled : DatasetView {
+    explicit Unlabelled(DatasetPointer images) : DatasetView(std::move(images)) {}
+    int64_t classes() const override { return 0; }
+    int64_t label(int64_t) const override { return no_label; }
+  };
+  Registry registry = builtin_registry();
+  registry.datasets.add<SyntheticOptions>(
+      "unlabelled", "", [](const SyntheticOptions& options, const DatasetContext& context) -> DatasetPointer {
+        return std::make_shared<Unlabelled>(open_synthetic(options, context));
+      });
+  const SmallRun run;
+  for (const std::string command : {"train", "check"}) {
+    EXPECT_TRUE(failed(run_command({command, run.config(), "data.train=unlabelled", "data.eval=null"}, registry), 2,
+                       "has no labels"));
+  }
+}
+
 struct ShardedModelOptions {};
 void describe(config::Section& /*section*/, ShardedModelOptions& /*options*/) {}
 

@@ -21,7 +21,9 @@ class StandIn final : public DatasetView {
         extra_(std::move(extra_class)) {}
 
   int64_t classes() const override { return extra_ ? kept_ + 1 : kept_; }
-  std::string class_name(int64_t label) const override { return label < kept_ ? inner().class_name(label) : *extra_; }
+  std::string class_name(int64_t label) const override {
+    return label < kept_ ? inner().class_name(label) : extra_.value_or("");
+  }
   bool has_numbered_classes() const override { return !extra_ && inner().has_numbered_classes(); }
   int64_t size() const override { return std::max<int64_t>(inner().size(), 4); }
   int64_t label(int64_t index) const override {
