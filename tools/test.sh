@@ -8,5 +8,7 @@ install_packages "${build_packages[@]}" git iproute2 libdlpack-dev libgtest-dev 
 install_packages "${optional_packages[@]}" || true # the build does without them
 has_gpu || export CUDAARCHS=${CUDAARCHS:-90-real} # no kernel will run, so one architecture will do
 build "$root/build" -DTESSERA_TESTS=ON -DTESSERA_CUDA=AUTO -DTESSERA_MPI=AUTO "$@"
-ctest --test-dir "$root/build" --output-on-failure --timeout 600
+jobs=1 # the tests of a GPU may each fill it
+has_gpu || jobs=$(nproc)
+ctest --test-dir "$root/build" --parallel "$jobs" --output-on-failure --timeout 600
 "$root/tests/python/run.sh" "$root/build"
