@@ -37,7 +37,7 @@ print(open("/proc/self/maps").read())
 def test_it_shares_pytorchs_libraries_and_exits_quietly(device):
     done = subprocess.run([sys.executable, "-c", LEAVES_EVERYTHING_ALIVE, device], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    cuda_libraries = set(re.findall(r"\S+/lib(?:cudart|cublasLt|cudnn)\.so\S*", done.stdout))
+    cuda_libraries = set(re.findall(r"\S+/lib(?:cudart|cublasLt|cudnn|nccl)\.so\S*", done.stdout))
     if (Path(torch.__file__).parents[1] / "nvidia" / "cu13").exists():
         assert cuda_libraries and all("/nvidia/" in library for library in cuda_libraries)
 

@@ -24,10 +24,12 @@ target_compile_options(tessera_python PRIVATE -Wall -Wextra -Wno-missing-field-i
 
 # A process has one copy of each CUDA library, whoever loads it first, and PyTorch may need a later one than the
 # system's. So the folders in which pip keeps PyTorch's come first, and as an RPATH, which outranks LD_LIBRARY_PATH.
+set(pip_folders cu13 cuda_runtime cublas cudnn nccl) # CUDA 13's libraries share one, and CUDA 12's each have their own
+list(TRANSFORM pip_folders REPLACE ".+" "$ORIGIN/../nvidia/\\0/lib")
 target_link_options(tessera_python PRIVATE LINKER:--disable-new-dtags LINKER:--exclude-libs,ALL)
 set_target_properties(tessera_python PROPERTIES
   OUTPUT_NAME _native UNITY_BUILD ON CXX_SCAN_FOR_MODULES OFF
-  INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib" INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH "${pip_folders}" INSTALL_RPATH_USE_LINK_PATH ON)
 
 nanobind_add_stub(tessera_python_stub MODULE _native OUTPUT _native.pyi DEPENDS tessera_python
                   PYTHON_PATH $<TARGET_FILE_DIR:tessera_python>)
