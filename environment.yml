@@ -31,9 +31,10 @@ dependencies:
   # For several ranks. Leave it out to use the cluster's own MPI.
   - openmpi
   # For GPUs. For the CPU only, leave them out and give CMake -DTESSERA_CUDA=OFF.
-  - cuda-version=13.0
+  - cuda-version=13.0 # needs a driver of 580 or later; for an older one write 12.8
   - cuda-nvcc
   - cuda-cudart-dev
+  - cuda-nvtx-dev
   - libcublas-dev
   - libcudnn-dev=9
   - nccl
