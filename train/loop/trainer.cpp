@@ -4,6 +4,7 @@
 #include <tessera/core/random.h>
 #include <tessera/core/stream.h>
 #include <tessera/distributed/collectively.h>
+#include <tessera/distributed/conv_plans.h>
 #include <tessera/distributed/job.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/evaluation/overlap.h>
@@ -122,7 +123,8 @@ class Trainer {
 
   void make_step() {
     const ProfileRange range("step");
-    if (learner_.set_frozen(config_.model.is_frozen_after(step_, total_steps_)) || !graph_) {
+    const bool needs_graph = learner_.set_frozen(config_.model.is_frozen_after(step_, total_steps_)) || !graph_;
+    if (needs_graph) {
       synchronize(context_.compute.device);  // a replay may still be using the last graph's memory
       graph_.emplace(
           context_.compute.device, [this] { learner_.learn_from(loader_.batch()); },
@@ -134,6 +136,7 @@ class Trainer {
     with_memory_advice(step_advice_, [&] { graph_->run(); });
     within_step_ = false;
     ++step_;
+    if (needs_graph) agree_on_conv_plans(group_);  // a graph's first run chooses them, and its second is still eager
   }
 
   /// Follows a failure that perhaps only this rank knows of.
@@ -292,6 +295,7 @@ class Trainer {
       all.merge(metrics);
     }
     latest_.values = std::move(all);
+    agree_on_conv_plans(group_);
     journal_.show(learner_.draw());
     // When evaluations happen is no part of the recipe, even if they draw numbers.
     seed_generators(*std::exchange(key_before_evaluation_, std::nullopt));
