@@ -8,18 +8,18 @@
 namespace tessera::nn {
 namespace {
 
-Tensor clipped_lengths(const Tensor& features) {
-  return clamp(sqrt(sum(square(flatten(features, 1)), {1})), 1e-3, 100);
-}
+Tensor lengths_of(const Tensor& features) { return sqrt(sum(square(flatten(features, 1)), {1})); }
+Tensor clipped(const Tensor& lengths) { return clamp(lengths, 1e-3, 100); }
 
 }  // namespace
 
 void FeatureLengths::observe(const Tensor& features, const Tensor& labels) const {
   constexpr double rate = 0.01;
   const NoGrad no_grad;
-  const Tensor lengths = clipped_lengths(features);
   const Tensor valid = labels >= 0;
-  const Tensor count = sum(valid).to(lengths.dtype());
+  const Tensor unclipped = lengths_of(features);
+  const Tensor lengths = clipped(unclipped);
+  const Tensor count = where(isfinite(sum(where(valid, unclipped, 0))), sum(valid).to(lengths.dtype()), 0);
   const Tensor batch_mean = sum(where(valid, lengths, 0)) / count;
   const Tensor batch_deviation = sqrt(sum(where(valid, square(lengths - batch_mean), 0)) / (count - 1));
   store({mean, /*add=*/true}, where(count > 0, rate * (batch_mean - mean), 0));
@@ -28,7 +28,7 @@ void FeatureLengths::observe(const Tensor& features, const Tensor& labels) const
 
 SampleMargins FeatureLengths::margins(const Tensor& features, const Tensor& margin) const {
   const NoGrad no_grad;
-  const Tensor quality = clamp(0.333 * (clipped_lengths(features) - mean) / (deviation + 1e-3), -1, 1);
+  const Tensor quality = clamp(0.333 * (clipped(lengths_of(features)) - mean) / (deviation + 1e-3), -1, 1);
   const Tensor on_angle = -margin * quality.to(margin.dtype());
   return {.margin = on_angle, .cos_margin = margin - on_angle};
 }

@@ -13,7 +13,8 @@ struct FeatureLengths {
   Tensor mean = full({}, 20);  ///< A running estimate, like the next.
   Tensor deviation = full({}, 100);
 
-  /// Moves the estimates toward those of `features` [B, ...], but for the samples whose label is ignored.
+  /// Moves the estimates toward those of `features` [B, ...], but for the samples whose label is ignored. A batch
+  /// that is not finite moves nothing.
   void observe(const Tensor& features, const Tensor& labels) const;
   /// The margins of those features, around `margin`, which is one value or one per sample.
   SampleMargins margins(const Tensor& features, const Tensor& margin) const;

@@ -114,6 +114,17 @@ TEST_P(Margins, AdaFaceKeepsWhatTooFewSamplesCannotTell) {
   }
 }
 
+TEST_P(Margins, AdaFaceLearnsNothingFromABatchThatIsNotFinite) {
+  const nn::DistributedClassifier head(
+      {.classes = 3, .features = 2, .compute = {DType::float64, device()}, .adaface = true});
+  for (const double fault : {NAN, INFINITY}) {
+    const Tensor x = doubles({3, 4, 6, 8, fault, 1}, {3, 2}).to(device());
+    EXPECT_FALSE(std::isfinite(head.classify(x, from_values<int64_t>({0, 1, 2}).to(device())).loss.item()));
+    EXPECT_EQ(head.state().at("length_mean").item(), 20);
+    EXPECT_EQ(head.state().at("length_std").item(), 100);
+  }
+}
+
 TEST(ClassMargins, AreLinearInAPowerOfTheCount) {
   const auto margins = [](const std::vector<int64_t>& counts) { return nn::margins_by_class_size(counts); };
   EXPECT_TRUE(close(margins({16, 1, 0, 81, 256}), doubles({0.2, 0.5, 0.5, 0.1, 0.05}), 1e-15));
