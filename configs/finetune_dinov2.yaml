@@ -1,5 +1,5 @@
-# Fine-tunes DINOv2-small with ArcFace on your own images, a folder per class, to find others of their class.
-# A tenth of them is held out to measure that.
+# Fine-tunes DINOv2-small with ArcFace on your own images, a folder per class. A tenth of them is held out to measure
+# top-1. With data.eval.split_by=class a tenth of the classes is, to measure retrieval among new ones.
 #
 #   pip install huggingface_hub && hf download facebook/dinov2-small
 #   tessera train configs/finetune_dinov2.yaml data.train.path=photos
@@ -22,4 +22,3 @@ head: {type: arcface, margin: 0.3, scale: 32}
 optimizer: {type: adamw, lr: 1e-3, weight_decay: 0.01, backbone_lr_scale: 0.02}
 schedule: {type: cosine, warmup: 0.05}
 train: {epochs: 10, clip_norm: 5}
-eval: {metrics: [recall_at_1, map]}

@@ -18,7 +18,10 @@ def find(state: State, tail: str) -> list[Tensor]:
 def require_options(options: Options, **needed: object) -> None:
     for key, value in needed.items():
         if options.get(key, value) != value:
-            raise ValueError(f"the network has {key}: {options[key]}, but that library's class has only {value}")
+            raise ValueError(
+                f"the network has {key}: {options[key]}, but that library's class has only {value}. "
+                "timm's classes have more options than transformers': export with model.names=timm for those."
+            )
 
 
 class TimmVit(nn.Module):
@@ -28,6 +31,9 @@ class TimmVit(nn.Module):
 
         width, channels, patch, _ = state["patch_embed.proj.weight"].shape
         self.grid, self.resampling = tuple(options["grid"]), options["resampling"]
+        if {"cls_token", "reg_token"} <= state.keys() and state["pos_embed"].size(1) == 1 + self.grid[0] * self.grid[1]:
+            of_class, of_patches = state["pos_embed"].tensor_split([1], 1)  # timm has positions for all tokens or none
+            state = state | {"cls_token": state["cls_token"] + of_class, "pos_embed": of_patches}
         self.network = timm.models.VisionTransformer(
             img_size=(self.grid[0] * patch, self.grid[1] * patch),
             patch_size=patch,
@@ -116,8 +122,9 @@ class TransformersModel(nn.Module):
             raise ValueError(f"{self.kind} and the file differ in {faults}")
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.kind == "ViTModel":
-            return self.network(images, interpolate_pos_encoding=True).last_hidden_state[:, 0]
+        if self.kind == "ViTModel":  # which resamples a table that is not square even at its own size, and fails
+            resamples = list(images.shape[2:]) != self.network.config.image_size
+            return self.network(images, interpolate_pos_encoding=resamples).last_hidden_state[:, 0]
         resampled = {"interpolate_pos_encoding": True} if self.kind == "CLIPVisionModel" else {}
         return self.network(images, **resampled).pooler_output.flatten(1)
 

@@ -19,10 +19,10 @@ bool is_override(const std::string& word) {
 bool is_about_lists(const std::string& word) { return word.starts_with(text("{}.", list_key)) && is_override(word); }
 
 /// A list that is embedded needs no labels, so what is wrong with them is an error only if a column was asked for.
-std::vector<ImageFile> with_labels_if_any(const std::string& input, const ListOptions& list) {
-  if (std::error_code absent; std::filesystem::is_directory(input, absent)) {
+std::vector<ImageFile> with_labels_if_any(const std::string& input, const ListOptions& list, bool one_of_several) {
+  if (std::error_code absent; one_of_several && std::filesystem::is_directory(input, absent)) {
     std::vector<ImageFile> files = images_in_folder(input);
-    for (ImageFile& file : files) file.class_name.clear();  // the names say as much
+    for (ImageFile& file : files) file.class_name.clear();  // it may be a class itself, which the paths will tell
     return files;
   }
   try {
@@ -63,7 +63,7 @@ std::vector<ImageFile> ImageArguments::labelled_files() const {
   std::vector<ImageFile> files;
   const ListOptions list = list_options();
   for (const std::string& input : inputs())
-    std::ranges::move(with_labels_if_any(input, list), std::back_inserter(files));
+    std::ranges::move(with_labels_if_any(input, list, inputs().size() > 1), std::back_inserter(files));
   return files;
 }
 

@@ -119,10 +119,12 @@ void Evaluator::require_a_match() const {
                      "only {} has cameras. Set {}{}.camera too, or neither.",
                      queries.cameras.defined() ? "the set itself" : "its gallery", set_.place.key,
                      queries.cameras.defined() ? ".gallery" : "");
+  const std::string remedy = text(" among those held out. Raise {0}.split, or set {0}.split_by=class.", set_.place.key);
   set_.place.require(!Matches(queries, set_.gallery ? &gallery : nullptr).answerable().empty(),
-                     "retrieval needs {}{}, but there is none",
+                     "retrieval needs {}{}, but there is none{}",
                      set_.gallery ? "a class whose name the gallery has too" : "a class with two samples",
-                     queries.cameras.defined() ? ", from different cameras" : "");
+                     queries.cameras.defined() ? ", from different cameras" : "",
+                     set_.is_split && !set_.gallery ? remedy : "");
 }
 
 std::vector<std::string> Evaluator::figures() const {

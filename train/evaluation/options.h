@@ -34,6 +34,7 @@ struct EvaluationSet {
   std::vector<std::string> metrics;  ///< Its own, or else `eval.metrics`. If there are none, the task chooses.
   config::Place metrics_place;
   DatasetPointer gallery;  ///< What the samples search, for retrieval. If null, each other.
+  bool is_split = false;   ///< Whether the samples were held out of the training set.
 
   /// The name under which a run records this set's `metric`: "top1", or "indoor/top1" for the set "indoor".
   std::string metric_name(const std::string& metric) const { return name.empty() ? metric : name + "/" + metric; }

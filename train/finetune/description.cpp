@@ -82,6 +82,23 @@ int64_t integer_setting(const Settings& settings, const std::string& key) {
   return settings.contains(key) ? to_integer(settings.at(key)).value_or(0) : 0;
 }
 
+bool is_our_activation(const std::string& name, bool of_vit) {
+  return fits_pattern(name, of_vit ? "@(gelu|quick_gelu|relu6)" : "relu");
+}
+
+/// Whether we compute what one of timm's arguments asks for: the shapes show it, it is read, it is off, or it matters
+/// only to timm's own training.
+bool is_understood(const Node& argument, bool of_vit) {
+  if (argument.is_null() || argument.value == "false") return true;
+  if (argument.name == "act_layer") return is_our_activation(argument.value, of_vit);
+  return fits_pattern(
+      text("{}={}", argument.name, argument.value),
+      "@(@(img_size|patch_size|in_chans|embed_dim|depth|num_heads|mlp_ratio|qkv_bias|init_values|layers|"
+      "class_token|reg_tokens|no_embed_class|pre_norm|fc_norm|num_classes|dynamic_img_size|"
+      "*drop*_rate|*init*)=*|global_pool=?(avg|token)|"
+      "output_stride=32)");
+}
+
 class Describer {
  public:
   explicit Describer(const WeightFiles& files) : files_(files) {
@@ -109,6 +126,11 @@ class Describer {
   Settings& keys() { return found_.model.keys; }
   bool is_vit() const { return found_.model.type == "vit"; }
   bool is_set(const std::string& key) { return keys().contains(key) && keys().at(key) == "true"; }
+
+  void lack(std::string_view what) {
+    found_.name += text(" with {}", what);
+    found_.is_lacking = true;
+  }
 
   void assume_usual_vit() {
     const int64_t width = integer_setting(keys(), "width");
@@ -144,7 +166,7 @@ class Describer {
 
   /// Its config.json gives little more than a name, which stands for a function in timm.
   void read_timm(const Node& config) {
-    const std::string& name = found_.name = entry_at(config, {"architecture"}).value;
+    const std::string name = found_.name = entry_at(config, {"architecture"}).value;
     const Node& pretrained = config.find("pretrained_cfg") != nullptr ? *config.find("pretrained_cfg") : config;
     found_.is_stated = true;
     found_.is_lacking = !fits_pattern(name,
@@ -152,9 +174,16 @@ class Describer {
                                       "@(vit|deit|deit3)_+([a-z0-9])_patch+([0-9])*(_@(plus|clip|quickgelu|gap|reg[0-9]"
                                       "|dinov2|miil|36x1|+([0-9]))))");
     for (const char* key : {"mean", "std"}) note_setting(found_.data, key, entry_at(pretrained, {key}));
+    for (const Node& argument : entry_at(config, {"model_args"}).children) {
+      if (!is_understood(argument, is_vit())) lack(text("{}={}", argument.name, config::to_yaml(argument)));
+    }
+    if (const Node& pool = entry_at(config, {"global_pool"}); !found_.is_lacking && !is_understood(pool, is_vit())) {
+      lack("global_pool=" + pool.value);
+    }
     if (!is_vit()) return;
 
-    use_grid(grid_of(entry_at(pretrained, {"input_size"}), integer_setting(keys(), "patch")));
+    const Node& size = entry_at(config, {"model_args", "img_size"});
+    use_grid(grid_of(size.is_null() ? entry_at(pretrained, {"input_size"}) : size, integer_setting(keys(), "patch")));
     keys()["eps"] = fits_pattern(name, "*_clip_*") ? "1e-5" : "1e-6";
     if (fits_pattern(name, "*_quickgelu_*")) keys()["activation"] = "quick_gelu";
     if (name == "vit_base_patch16_gap_224") keys()["heads"] = "16";
@@ -180,12 +209,8 @@ class Describer {
     }
     found_.is_lacking =
         !fits_pattern(found_.name, "@(vit?(_mae|_msn)|dinov2?(_with_registers)|clip?(_vision_model)|resnet)");
-    const auto lack = [&](std::string_view what) {
-      found_.name += text(" with {}", what);
-      found_.is_lacking = true;
-    };
     const std::string activation = value("hidden_act");
-    if (!activation.empty() && !fits_pattern(activation, is_vit() ? "@(gelu|quick_gelu|relu6)" : "relu")) {
+    if (!activation.empty() && !is_our_activation(activation, is_vit())) {
       lack(activation);
     } else if (is_vit()) {
       note_setting(keys(), "activation", entry_at(*tower, {"hidden_act"}));

@@ -34,12 +34,6 @@ fs::path hub_cache() {
   return {};
 }
 
-bool is_hub_name(const fs::path& named) {
-  const auto matches = [&](const char* pattern) { return fnmatch(pattern, named.c_str(), FNM_EXTMATCH) == 0; };
-  return matches("[[:alnum:]]*([[:alnum:]_.-])/[[:alnum:]]*([[:alnum:]_.-])") &&
-         !matches("*.@(safetensors|json|pt|pth|bin|ckpt|tar)");
-}
-
 std::optional<fs::path> weights_in(const fs::path& folder) {
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
     if (is_present(folder / name)) return folder / name;
@@ -75,8 +69,14 @@ config::Node node_of(const nlohmann::json& json, int depth) {
 
 }  // namespace
 
+bool is_hub_name(const fs::path& named) {
+  const auto matches = [&](const char* pattern) { return fnmatch(pattern, named.c_str(), FNM_EXTMATCH) == 0; };
+  return !is_present(named) && matches("[[:alnum:]]*([[:alnum:]_.-])/[[:alnum:]]*([[:alnum:]_.-])") &&
+         !matches("*.@(safetensors|json|pt|pth|bin|ckpt|tar)");
+}
+
 fs::path locate_weights(const fs::path& named) {
-  if (!is_present(named) && is_hub_name(named)) return weights_in_cache(named);
+  if (is_hub_name(named)) return weights_in_cache(named);
   if (std::error_code unreadable; !fs::is_directory(named, unreadable)) return named;
   const std::optional<fs::path> found = weights_in(named);
   require<InputError>(found.has_value(),

@@ -7,6 +7,9 @@
 
 namespace tessera {
 
+/// Whether `named` is no file or folder, and has the form of "facebook/dinov2-small".
+bool is_hub_name(const std::filesystem::path& named);
+
 /// The safetensors file, or the index of sharded ones, that `named` stands for. It is such a file, a folder that holds
 /// one, or a name such as "facebook/dinov2-small" in the local Hugging Face cache. Throws `InputError` if a folder or
 /// a name gives none.

@@ -39,6 +39,12 @@ void apply_record(const fs::path& npy, EmbeddedFiles& saved) {
   if (record->crc32 != extend_crc32(0, bytes_of(std::span(saved.rows.data<float>(), saved.rows.numel())))) {
     return log_warning("{} has changed since '{}' was written, so that record is not used", npy, record_path_of(npy));
   }
+  uint32_t names_crc32 = 0;
+  for (const ImageFile& file : saved.files) names_crc32 = extend_crc32(names_crc32, file.path + '\n');
+  if (names_crc32 != record->names_crc32) {
+    log_warning("{} has changed since it was written. Its lines must still be in the order of the rows.",
+                names_path_of(npy));
+  }
   const auto fill = [&](const std::vector<std::string>& column, std::string ImageFile::* field) {
     require<InputError>(column.empty() || column.size() == saved.files.size(), "{}: it is of {} rows, but '{}' has {}",
                         record_path_of(npy), column.size(), npy, saved.files.size());
@@ -96,6 +102,7 @@ void EmbeddingWriter::append(const Tensor& rows, const std::vector<ImageFile>& f
     note_value(record_.cameras, rows_++, file.camera);
   }
   names_->write(lines);
+  record_.names_crc32 = extend_crc32(record_.names_crc32, lines);
 }
 
 void EmbeddingWriter::finish() {
@@ -126,6 +133,8 @@ EmbeddedFiles read_embeddings(const fs::path& npy, std::optional<int64_t> width)
   file.read(0, values);
   require<InputError>(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
                       "{}: it holds values that are not finite", npy);
+  require<InputError>(std::ranges::all_of(values, [](float value) { return std::abs(value) <= 1e15F; }),
+                      "{}: it holds values beyond 1e15, whose products would overflow", npy);
   const TextFile names(names_path_of(npy));
   for (LineReader lines(names); lines.next_filled();) result.files.push_back({std::string(lines.line())});
   require<InputError>(std::ssize(result.files) == shape[0], "{}: it names {} images, but '{}' has {} rows",

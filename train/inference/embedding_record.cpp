@@ -15,10 +15,17 @@ std::filesystem::path record_path_of(std::filesystem::path npy) { return npy.rep
 
 std::string to_json(const EmbeddingRecord& record) {
   const Provenance& made = record.provenance;
-  const nlohmann::ordered_json object{
-      {"format", record_format}, {"crc32", record.crc32},     {"run", made.run},   {"step", made.step},
-      {"weights", made.weights}, {"settings", made.settings}, {"flip", made.flip}, {"folder", record.folder.string()},
-      {"labels", record.labels}, {"cameras", record.cameras}};
+  const nlohmann::ordered_json object{{"format", record_format},
+                                      {"crc32", record.crc32},
+                                      {"run", made.run},
+                                      {"step", made.step},
+                                      {"weights", made.weights},
+                                      {"settings", made.settings},
+                                      {"flip", made.flip},
+                                      {"folder", record.folder.string()},
+                                      {"labels", record.labels},
+                                      {"cameras", record.cameras},
+                                      {"names_crc32", record.names_crc32}};
   return object.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }
 
@@ -34,7 +41,8 @@ std::optional<EmbeddingRecord> read_record_of(const std::filesystem::path& npy) 
         {object.at("run"), object.at("step"), object.at("weights"), object.at("settings"), object.at("flip")},
         object.at("folder").get<std::string>(),
         object.at("labels"),
-        object.at("cameras")};
+        object.at("cameras"),
+        object.at("names_crc32")};
   } catch (const nlohmann::json::exception&) {
     fail<InputError>("{}: the record is damaged. Embed the images again, or remove it to use '{}' unchecked.", path,
                      npy);

@@ -12,6 +12,7 @@ struct EmbeddingRecord {
   /// One for each row, or none at all.
   std::vector<std::string> labels;
   std::vector<std::string> cameras;
+  uint32_t names_crc32 = 0;  ///< Of the names, each with an LF.
 };
 
 std::filesystem::path record_path_of(std::filesystem::path npy);

@@ -107,7 +107,8 @@ std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& traini
                     .place = set.place,
                     .metrics = own ? set.metrics : eval.metrics,
                     .metrics_place = own ? set.metrics_place : eval.metrics_place,
-                    .gallery = gallery});
+                    .gallery = gallery,
+                    .is_split = set.split.has_value()});
   }
   return sets;
 }

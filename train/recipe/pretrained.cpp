@@ -41,6 +41,14 @@ void supply_key(Node& tree, std::string_view section, std::string_view key, Node
   parent->children.emplace_back(std::move(value)).name = key;
 }
 
+/// The resolved config has every path in full, which would make a file of a hub's name.
+RunConfig read_keeping_hub_name(const Node& tree, const std::filesystem::path& path, const Registry& registry) {
+  RunConfig run = read_run_config(tree, path, registry);
+  const std::filesystem::path& named = run.model.weights.path;
+  if (is_hub_name(named)) run.resolved.find("model")->find("weights")->value = named;
+  return run;
+}
+
 /// A program may have put a type of its own in a built-in one's place.
 bool model_takes(const Node& tree, const Registry& registry, std::string_view key) {
   const auto& types = registry.models.types();
@@ -141,14 +149,14 @@ RunConfig read_config_with_weights(Node tree, const std::filesystem::path& path,
   const config::Path named = path_at(given_key(tree, "model", "weights"));
   const auto weights =
       named.empty() ? std::nullopt : describe_if_present(named, given_text(tree, "model", "weights_prefix"));
-  if (!weights) return read_run_config(tree, path, registry);
+  if (!weights) return read_keeping_hub_name(tree, path, registry);
 
   const Node written = tree;
   if (!weights->model.type.empty()) supply_key(tree, "model", config::type_key, Node::scalar(weights->model.type));
   const std::vector<DecidedKey> decided =
       decided_by(*weights, text("the description of '{}'", named.path), tree, registry);
   for (const auto& [section, key, value] : decided) supply_key(tree, section, key, value);
-  RunConfig run = read_run_config(tree, path, registry);
+  RunConfig run = read_keeping_hub_name(tree, path, registry);
 
   for (const auto& [section, key, value] : decided) {
     const Node* own = given_key(run.resolved, section, key);
@@ -176,9 +184,9 @@ RunConfig read_training_config(Node tree, const std::filesystem::path& path, con
   }
   keep("data", "mean");
   keep("data", "std");
-  RunConfig run = read_run_config(tree, path, registry);
+  RunConfig run = read_keeping_hub_name(tree, path, registry);
   if (const std::string first = given_text(stored, "model", "weights");
-      !first.empty() && first != run.model.weights.path) {
+      !first.empty() && first != given_text(run.resolved, "model", "weights")) {
     log_warning("'{}' is not read, since this continues a run that started from '{}'", run.model.weights.path, first);
   }
   return run;

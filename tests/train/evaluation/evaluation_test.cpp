@@ -173,6 +173,7 @@ TEST(Protocols, RefuseWhatCannotBeMeasuredBeforeTraining) {
       {{"eval.metrics=verification"}, "verification needs a set of the type pairs, which data.eval is not"},
       {{files.sets, "data.eval.bin.metrics=map"}, "map needs a set with classes, which data.eval.bin is not"},
       {{"data.eval.samples=6", "eval.metrics=map"}, "retrieval needs a class with two samples"},
+      {{"data.eval={split: 0.05}", "eval.metrics=map"}, "held out. Raise data.eval.split, or set data.eval.split_by"},
       {{"data.eval.gallery=" + faces.set()}, "retrieval needs a class whose name the gallery has too"},
       {{"data.eval.gallery=synthetic", "eval.metrics=top1"}, "has a gallery, but neither recall_at_K nor map"},
       {{"eval.best=top5"}, "eval.best: is 'top5', but the run measures top1"},

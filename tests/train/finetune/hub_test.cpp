@@ -147,6 +147,11 @@ TEST(Hub, ANameIsLookedUpInTheCacheAlone) {
                      "hf download maker/tiny.v2"));
   run.scratch().write("cache/models--maker--tiny.v2/refs/main", "0123abc");
   EXPECT_TRUE(same(run.embedding({"model.weights=maker/tiny.v2"}), expected));
+  ASSERT_TRUE(succeeded(run.finetune({"model.weights=maker/tiny.v2", "train.stop_at=1"})));
+  const Outcome resumed = run.finetune({"model.weights=maker/tiny.v2", "train.stop_at=2"});
+  EXPECT_TRUE(succeeded(resumed));
+  EXPECT_FALSE(contains(resumed.log, "is not read"));
+  EXPECT_TRUE(succeeded(run_command({"train", run.output() / "config.yaml", text("output={}-again", run.output())})));
   fs::rename(run.folder / "model.safetensors", run.folder / "pytorch_model.bin");
   EXPECT_TRUE(failed(run.judge({"model.weights=maker/tiny.v2"}, "resnet"), 2, "tools/convert_weights.py"));
   unsetenv("HF_HUB_CACHE");
@@ -227,6 +232,10 @@ TEST(Hub, AnArchitectureThatWeLackIsRefusedByItsName) {
   TensorMap resnet = tiny_resnet();
   run.put(resnet, R"({"architecture": "resnetblur18"})");
   EXPECT_TRUE(refused("'resnetblur18'"));
+  run.put(resnet, R"({"architecture": "resnet18", "model_args": {"drop_rate": 0.1, "output_stride": 16}})");
+  EXPECT_TRUE(refused("'resnet18 with output_stride=16'"));
+  run.put(resnet, R"({"architecture": "resnet18", "global_pool": "max"})");
+  EXPECT_TRUE(refused("'resnet18 with global_pool=max'"));
   run.put(with_names_of(Naming::transformers, resnet), R"({"model_type": "resnet", "downsample_in_bottleneck": true})");
   EXPECT_TRUE(refused("'resnet with downsample_in_bottleneck'"));
   resnet["layer1.0.se.fc1.weight"] = ones({1, 2, 1, 1});
@@ -234,6 +243,14 @@ TEST(Hub, AnArchitectureThatWeLackIsRefusedByItsName) {
   EXPECT_TRUE(refused("SE-ResNet"));
   run.put(tiny_dinov2(), R"({"model_type": "dinov2", "num_attention_heads": 2, "hidden_act": "silu"})");
   EXPECT_TRUE(failed(run.judge(), 2, "'dinov2 with silu'"));
+}
+
+TEST(Hub, TimmsImageSizeTellsTheShapeOfThePositionTable) {
+  const HubRun run;
+  const nn::Vit network({.block = {.width = 8, .heads = 1, .mlp_width = 16}, .depth = 1, .patch = 2, .grid = {8, 2}});
+  run.put(network.state(), R"({"architecture": "vit_tiny_patch16_224", "model_args": {"img_size": [16, 4]},
+                               "pretrained_cfg": {"input_size": [3, 224, 224]}})");
+  EXPECT_TRUE(same(run.embedding(), run.embedding({"model.grid=[8, 2]"})));
 }
 
 TEST(Hub, AKeyChoosesBetweenNetworksThatFitEqually) {

@@ -75,6 +75,35 @@ TEST_F(SavedEmbeddings, WithoutTheirRecordOpenWithANote) {
   EXPECT_TRUE(contains(search(gallery).log, "so that record is not used"));
 }
 
+TEST_F(SavedEmbeddings, WarnOfNamesThatHaveChanged) {
+  const std::string gallery = embedded("gallery", {pictures.folder});
+  const std::string names = read_file(names_path_of(gallery));
+  const size_t second = names.find('\n') + 1;
+  run.scratch().write(names_path_of(gallery),
+                      "\xEF\xBB\xBF" + names.substr(0, second - 1) + "\r\n" + names.substr(second));
+  EXPECT_FALSE(contains(search(gallery).log, "warning"));
+  run.scratch().write(names_path_of(gallery), names.substr(second) + names.substr(0, second));
+  EXPECT_TRUE(contains(search(gallery).log, "gallery.txt has changed"));
+}
+
+TEST_F(SavedEmbeddings, KeepTheWholeNamesOfNestedClasses) {
+  const Pictures asked(run, "asked", {"women/a", "women/b"});
+  const Pictures shop(run, "shop", {"men/a", "women/a", "women/b"});
+  const Outcome saved = run_command(
+      {"eval", embedded("asked", {asked.folder}), "--gallery", embedded("shop", {shop.folder}), "eval.metrics=map"});
+  ASSERT_TRUE(succeeded(saved));
+  const Outcome direct = run.eval({"data.eval=" + asked.set(), "data.eval.gallery=" + shop.set(), "eval.metrics=map"});
+  EXPECT_EQ(json_number(saved.output, "map"), json_number(direct.output, "map"));
+}
+
+TEST_F(SavedEmbeddings, ThatWouldOverflowAreRefused) {
+  const fs::path npy = run.scratch().path() / "huge.npy";
+  EmbeddingWriter writer(npy, 2);
+  writer.append(full({2, 2}, 1e25), {{"a/1.jpg"}, {"b/2.jpg"}});
+  writer.finish();
+  EXPECT_TRUE(failed(run_command({"eval", npy}), 2, "values beyond 1e15"));
+}
+
 TEST_F(SavedEmbeddings, KeepAListsLabels) {
   const Words& names = pictures.names;
   const std::string list = run.scratch().write(

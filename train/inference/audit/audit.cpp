@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <tessera/core/log.h>
 #include <tessera/ops/ops.h>
 #include <tessera/train/data/loader.h>
 #include <tessera/train/inference/audit/audit.h>
@@ -53,6 +54,9 @@ class Auditor {
                         "data.train has samples of the shape {}, but the run was trained on {}",
                         samples().layout().shape, run.layout().shape);
     require<InputError>(samples().classes() <= INT32_MAX, "cannot audit more than {} classes", INT32_MAX);
+    if (std::ranges::any_of(run.config().data.eval, [](const auto& set) { return set.split.has_value(); })) {
+      log_info("What the run held out is not audited. data.eval=null includes it.");
+    }
     const auto vectors = [&](int64_t count, std::vector<int64_t>& groups, const char* advice) {
       groups.assign(count, Dataset::no_label);
       return with_memory_advice(advice, [&] { return zeros({count, run.features()}); });
