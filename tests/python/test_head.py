@@ -7,6 +7,7 @@ import tessera
 import tessera.torch as tt
 import torch
 from plain_head import BATCH, CLASSES, FEATURES, HEADS, OPTIMIZERS, PlainHead, assert_near, batches, make_head, train
+from torch.utils.checkpoint import checkpoint
 
 
 def with_twin(device, optimizer="sgd", **options):
@@ -124,6 +125,67 @@ def test_a_gradient_that_is_not_finite_changes_nothing(device):
     first = head.weight.detach().clone()
     train(head, ours, [(x * torch.nan, labels) for x, labels in batches(1, device)])
     assert torch.equal(head.weight, first) and ours.state[head.weight]["step"] == 0
+
+
+def test_an_overflow_leaves_nothing_behind(device):
+    heads = [make_head(device, torch.float32, kind="adaface") for _ in range(2)]
+    data = list(batches(3, device, torch.float32))
+    train(heads[0], tt.SGD(heads[0]), data)
+    optimizer, scaler = tt.SGD(heads[1]), torch.amp.GradScaler(device, init_scale=1024)
+    for x, labels in [data[0], (data[0][0] * torch.nan, data[0][1]), *data[1:]]:
+        scaler.scale(heads[1](x, labels)).backward()
+        scaler.step(optimizer)  # and no zero_grad, as under a parent module's
+        scaler.update()
+    assert_near(heads[1].state_dict(), heads[0].state_dict(), 0)
+
+
+def test_other_parameters_of_a_head_are_left_alone(device):
+    head, _, plain, theirs = with_twin(device)
+    head.gain = torch.nn.Parameter(torch.ones(2, FEATURES, device=device))
+    head.gain.sum().backward()
+    ours, _, settings = OPTIMIZERS["sgd"]
+    assert_near(train(head, ours(head, **settings), batches(2, device)), train(plain, theirs, batches(2, device)))
+    assert (head.gain == 1).all() and (head.gain.grad == 1).all()
+
+
+def test_sampling_can_begin_later(device):
+    heads = make_head(device), make_head(device, sample_rate=0.25)
+    heads[0].sample_rate = 0.25
+    assert_near(*(head(*next(batches(1, device))) for head in heads), 0)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("rows_alone", [False, True])
+def test_a_head_on_the_meta_device_takes_a_state(assign, rows_alone):
+    head, late = make_head(kind="adaface"), make_head("meta", kind="adaface")
+    if not assign:
+        for buffer in late.to_empty(device="cpu").buffers():
+            buffer.fill_(-7)
+    late.load_state_dict({"weight": head.weight} if rows_alone else copy.deepcopy(head.state_dict()), assign=assign)
+    assert_near(*(each(*next(batches(1))) for each in (head, late)), 0)
+
+
+def test_what_it_cannot_differentiate_is_refused():
+    head, _, _, _ = with_twin("cpu")
+    ((x, labels),) = batches(1)
+    with pytest.raises(tessera.InputError, match="scale gets no gradient"):
+        make_head(scale=torch.nn.Parameter(torch.tensor(30.0)))(x, labels)
+    with pytest.raises(tessera.InputError, match="margin gets no gradient"):
+        head(x, labels, margin=x.requires_grad_().norm(dim=1))
+    with pytest.raises(tessera.Error, match="no second derivatives"):
+        torch.autograd.grad(head(x, labels), x, create_graph=True)
+    with pytest.raises(tessera.Error, match="no forward-mode derivative"):
+        torch.func.jvp(lambda x: head(x, labels), (x,), (x,))
+    sampled = make_head(sample_rate=0.5).requires_grad_(False)
+    with pytest.raises(tessera.Error, match="Checkpoint the backbone alone"):
+        checkpoint(sampled, x, labels, use_reentrant=True).backward()
+
+
+def test_another_optimizers_state_is_refused():
+    head = make_head()
+    for other in tt.SGD(head), torch.optim.AdamW(head.parameters()):
+        with pytest.raises(tessera.InputError, match=r"of a tessera\.torch\.AdamW"):
+            tt.AdamW(head).load_state_dict(other.state_dict())
 
 
 def test_it_trains_inside_a_compiled_function(device):

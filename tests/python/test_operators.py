@@ -219,6 +219,18 @@ def test_a_changed_input_and_a_second_derivative_are_errors():
         gradient.sum().backward()
 
 
+def test_a_forward_mode_derivative_is_an_error():
+    with pytest.raises(tessera.Error, match="no forward-mode derivative"):
+        torch.func.jacfwd(lambda x: tt.discounted_cumsum_right(x, 0.9))(torch.rand(2, 3))
+
+
+def test_a_compiled_graph_serves_every_offset():
+    logits = torch.randn(1, 20, requires_grad=True)
+    compiled = torch.compile(tt.geometric_attention_activation, backend="aot_eager", fullgraph=True)
+    for offset in range(20):  # more than PyTorch would compile for
+        assert_near(compiled(logits, None, offset), tt.geometric_attention_activation(logits, None, offset), 0)
+
+
 def test_checkpointing_and_compiling(device):
     case = CASES["attention"]
     inputs = inputs_of(case, device)

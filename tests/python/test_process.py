@@ -37,9 +37,10 @@ print(open("/proc/self/maps").read())
 def test_it_shares_pytorchs_libraries_and_exits_quietly(device):
     done = subprocess.run([sys.executable, "-c", LEAVES_EVERYTHING_ALIVE, device], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    cuda_libraries = set(re.findall(r"\S+/lib(?:cudart|cublasLt|cudnn|nccl)\.so\S*", done.stdout))
-    if (Path(torch.__file__).parents[1] / "nvidia" / "cu13").exists():
-        assert cuda_libraries and all("/nvidia/" in library for library in cuda_libraries)
+    loaded = re.findall(r"(\S+)/(lib(?:cudart|cublasLt|cudnn|nccl)\.so\.\d+)", done.stdout)
+    of_pip = {library.name for library in Path(torch.__file__).parents[1].glob("nvidia/*/lib/*")}
+    if of_pip:
+        assert loaded and all("/nvidia/" in folder for folder, name in loaded if name in of_pip)
 
 
 def test_it_brings_its_types_and_its_command():

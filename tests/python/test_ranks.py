@@ -114,7 +114,7 @@ def resume(device, folder):
     for name, of_shards, of_whole, model in zip(
         ["head", "optimizer"], from_shards, from_whole, [whole, whole_optimizer]
     ):
-        with pytest.raises(tessera.InputError, match="give them all to load_shards"):
+        with pytest.raises(tessera.InputError, match="give those of all ranks to load_shards"):
             of_shards.load_state_dict(torch.load(folder / f"{name}-0.pt"))
         of_shards.load_shards([torch.load(folder / f"{name}-{rank}.pt") for rank in (2, 0, 1)])
         torch.save(model.state_dict(), path := folder / f"whole-{os.getpid()}.pt")

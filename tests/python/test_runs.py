@@ -1,5 +1,6 @@
 """Training, embedding and searching, which need no PyTorch."""
 
+import io
 import json
 import os
 import signal
@@ -52,7 +53,10 @@ def test_every_form_of_an_image_embeds_as_the_command_does(trained, run, pixels,
     mixed = [str(files[0]), Image.open(files[1]), files[2].read_bytes()]
     for inputs in files, np.array(list(map(str, files))), pixels, np.asfortranarray(pixels), mixed, iter(mixed):
         np.testing.assert_allclose(run.embed(inputs), expected, atol=1e-5)
-    for one in files[0], pixels[0], Image.open(files[0]):
+    frame = np.empty_like(pixels[0])
+    np.testing.assert_allclose(run.embed(np.copyto(frame, image) or frame for image in pixels), expected, atol=1e-5)
+    encoded = files[0].read_bytes()
+    for one in files[0], pixels[0], Image.open(files[0]), bytearray(encoded), io.BytesIO(encoded):
         np.testing.assert_allclose(run.embed(one), expected[:1], atol=1e-5)
     np.testing.assert_allclose(run.embed(files * 50), np.tile(expected, (50, 1)), atol=1e-5)
     assert run.embed([]).shape == (0, 32) and run.embed(files).dtype == np.float32
@@ -68,6 +72,32 @@ def test_a_pil_image_embeds_as_its_file(run, pixels, tmp_path, mode):
     turned[0x0112] = 6
     image.save(file := tmp_path / "image.png", exif=turned)
     np.testing.assert_array_equal(run.embed(Image.open(file)), run.embed(file))
+
+
+def test_16_bits_embed_alike_in_any_order_of_bytes(run, pixels):
+    grey = pixels[0, :, :, 0].astype("<u2") * 250
+    little = Image.frombytes("I;16L", grey.shape[::-1], grey.tobytes())
+    np.testing.assert_array_equal(run.embed(little), run.embed(Image.fromarray(grey)))
+
+
+THREADS_OUTLIVE_THE_SCRIPT = """
+import os, sys, threading, time
+import tessera
+config, output = sys.argv[1:]
+def search():
+    threading.main_thread().join()
+    print(tessera.search([[0, 1]], [[1, 0], [0, 1]])[1].item())
+threading.Thread(target=search).start()
+threading.Thread(target=tessera.train, args=(config, {"output": output, "train.steps": 10**8}), daemon=True).start()
+while not os.path.exists(output + "/metrics.jsonl"):
+    time.sleep(0.01)
+"""
+
+
+def test_at_exit_a_thread_still_searches_and_a_daemon_saves(tmp_path):
+    command = [sys.executable, "-c", THREADS_OUTLIVE_THE_SCRIPT, CONFIG, tmp_path]
+    assert subprocess.run(command, check=True, capture_output=True, timeout=300).stdout == b"1\n"
+    assert tessera.load(tmp_path).step > 0
 
 
 def test_a_run_on_features_embeds_rows(tmp_path):
@@ -124,6 +154,9 @@ def test_faults_are_exceptions_with_the_commands_messages(trained, run, pixels, 
         "synthetic_arcface.yaml": lambda: run.embed([pixels[0], CONFIG]),
         r"but is float64\[20, 24, 3\]": lambda: run.embed(pixels / 255),
         r"but is uint8\[0, 24, 3\]": lambda: run.embed(pixels[0, :0]),
+        "channels first, or three grey ones": lambda: run.embed(pixels[0].transpose(2, 0, 1)),
+        "cannot read input 100: it is empty": lambda: run.embed([pixels[0]] * 100 + [b""]),
+        "null character": lambda: run.embed("a.png\0b"),
         "but got <class 'int'>": lambda: run.embed(3),
     }.items():
         with pytest.raises(tessera.InputError, match=message):

@@ -24,7 +24,11 @@ using Pixels = nb::ndarray<const uint8_t, nb::ndim<3>, nb::c_contig, nb::device:
 using Array = nb::ndarray<nb::numpy>;
 
 /// Paths and overrides come as bytes, since they need not be UTF-8.
-std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+std::string string_of(const nb::bytes& bytes) {
+  std::string whole(bytes.c_str(), bytes.size());
+  require<InputError>(whole.find('\0') == std::string::npos, "'{}' goes on after a null character", bytes.c_str());
+  return whole;
+}
 
 std::vector<std::string> strings_of(const std::vector<nb::bytes>& all) {
   std::vector<std::string> strings(all.size());
@@ -83,14 +87,18 @@ void open_run(SavedRun* run, const nb::bytes& path, const std::vector<nb::bytes>
 using ImageSource = std::function<Image()>;
 
 /// `image` is a path, an encoded file in a bytearray, or pixels [H, W, 1 or 3]. It must outlive the result.
-ImageSource source_of(const SavedRun& run, nb::handle image) {
+ImageSource source_of(const SavedRun& run, nb::handle image, int64_t number) {
   if (nb::isinstance<nb::bytes>(image)) {
     return [&run, path = string_of(nb::borrow<nb::bytes>(image))] { return run.read_image(path); };
   }
   if (nb::isinstance<nb::bytearray>(image)) {
     const auto encoded = nb::borrow<nb::bytearray>(image);
-    return [&run, bytes = Bytes(static_cast<const uint8_t*>(encoded.data()), encoded.size())] {
-      return decode_image(bytes, Preprocessor(run.config().data.shared).decoding());
+    return [&run, number, bytes = Bytes(static_cast<const uint8_t*>(encoded.data()), encoded.size())] {
+      try {
+        return decode_image(bytes, Preprocessor(run.config().data.shared).decoding());
+      } catch (const InputError& fault) {
+        fail<InputError>("embed: cannot read input {}: {}", number, fault.what());
+      }
     };
   }
   return [pixels = nb::cast<Pixels>(image)] {
@@ -100,9 +108,9 @@ ImageSource source_of(const SavedRun& run, nb::handle image) {
   };
 }
 
-Array embed_images(const SavedRun& run, const nb::list& images, bool flip, bool normalize) {
+Array embed_images(const SavedRun& run, const nb::list& images, int64_t first, bool flip, bool normalize) {
   std::vector<ImageSource> sources;
-  for (const nb::handle image : images) sources.push_back(source_of(run, image));
+  for (const nb::handle image : images) sources.push_back(source_of(run, image, first++));
   return array_of<float>(without_gil([&] {
     Shape shape = run.layout().shape;
     shape.insert(shape.begin(), std::ssize(sources));

@@ -6,7 +6,7 @@ CUDA's current device belongs to a thread too, and the caller's stays as it was.
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,14 +14,23 @@ StopRequested = Callable[[], bool]
 
 
 def interruptibly(work: Callable[[StopRequested], T]) -> T:
-    """The result of `work`. On an interrupt it is asked to stop, and the interrupt goes on once it has."""
-    stop = threading.Event()
-    with ThreadPoolExecutor(1, "tessera") as thread:
-        outcome = thread.submit(work, stop.is_set)
+    """The result of `work`. On an interrupt it is asked to stop, and the interrupt goes on once it has.
+
+    The interpreter cannot end under native code, so it waits for `work`. That of a daemon is then asked to stop too.
+    """
+    stop, outcome, of_daemon = threading.Event(), Future[T](), threading.current_thread().daemon
+
+    def run() -> None:
         try:
-            outcome.exception()
-        except BaseException:
-            stop.set()
-            outcome.result()  # a failure to save matters more than the interrupt
-            raise
+            outcome.set_result(work(lambda: stop.is_set() or (of_daemon and not threading.main_thread().is_alive())))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="tessera", daemon=False).start()
+    try:
+        outcome.exception()
+    except BaseException:
+        stop.set()
+        outcome.result()  # a failure to save matters more than the interrupt
+        raise
     return outcome.result()

@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -77,30 +77,31 @@ class Run:
     def embed(self, inputs: Any, *, flip: bool = False, normalize: bool = True) -> NDArray[np.float32]:
         """The embeddings [N, features] of one image, or of any iterable of them, in order.
 
-        An image is a path, the bytes of a file, a PIL image, or a uint8 array [H, W] or [H, W, 1 or 3] in RGB order, of
+        An image is a path, a file or its bytes, a PIL image, or a uint8 array [H, W] or [H, W, 1 or 3] in RGB order, of
         any size. A run that was trained on features takes a matrix of them instead. `flip` averages each image with
         its mirror image, and `normalize` scales the embeddings to length 1.
         """
         batches = self._image_batches(inputs) if self._saved.takes_images else self._row_batches(inputs)
         embed = self._saved.embed_images if self._saved.takes_images else self._saved.embed_rows
         parts: list[NDArray[np.float32]] = [np.empty((0, self.features), np.float32)]
-        parts += (interruptibly(lambda _: embed(batch, bool(flip), bool(normalize))) for batch in batches)
+        parts += (interruptibly(lambda _: embed(*batch, bool(flip), bool(normalize))) for batch in batches)
         embeddings = np.concatenate(parts)
         if (faulty := np.flatnonzero(~np.isfinite(embeddings).all(1))).size:
             raise InputError(f"embed: the embedding of input {faulty[0]} is not finite")
         return embeddings
 
     def _image_batches(self, inputs: Any) -> Iterator[Any]:
+        """Each with the number of its first image."""
         images = map(native_image, as_images(inputs))
-        while batch := list(islice(images, self._saved.batch_size)):
-            yield batch
+        batches = iter(lambda: list(islice(images, self._saved.batch_size)), [])
+        return zip(batches, count(step=self._saved.batch_size))
 
     def _row_batches(self, inputs: Any) -> Iterator[Any]:
         rows = np.atleast_2d(inputs)
         if rows.ndim != 2 or rows.dtype.kind not in "fiub":
             raise InputError(f"embed: the run was trained on rows of numbers, but got {rows.dtype}{list(rows.shape)}")
         for first in range(0, len(rows), self._saved.batch_size):
-            yield np.ascontiguousarray(rows[first : first + self._saved.batch_size], np.float32)
+            yield (np.ascontiguousarray(rows[first : first + self._saved.batch_size], np.float32),)
 
 
 def load(run: Path, overrides: Overrides | None = None, *, checkpoint: str | int | None = None) -> Run:

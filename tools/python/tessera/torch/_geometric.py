@@ -6,9 +6,14 @@ Row i of [..., M, N] is the query at position q = i + offset, and visits the key
 from operator import index
 from typing import Any
 
-from torch import Tensor
+from torch import SymInt, Tensor
 
 from tessera.torch._operator import Operator, alike, contiguous_like, from_half, to_half_as
+
+
+def _as_offset(value: int) -> int:
+    """`index` would have `torch.compile` compile again for each value."""
+    return value if isinstance(value, int | SymInt) else index(value)
 
 
 def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
@@ -19,14 +24,17 @@ def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
 
 
 _log_sigmoid = Operator("log_sigmoid", "Tensor x", "", lambda x: (contiguous_like(x), contiguous_like(x)), outputs=2)
-_window_sum = Operator("window_sum", "Tensor x", "int offset", contiguous_like)
+_window_sum = Operator("window_sum", "Tensor x", "SymInt offset", contiguous_like)
 _activation = Operator(
-    "geometric_attention_activation", "Tensor logits, Tensor? mask", "int pos_offset, bool normalize", contiguous_like
+    "geometric_attention_activation",
+    "Tensor logits, Tensor? mask",
+    "SymInt pos_offset, bool normalize",
+    contiguous_like,
 )
 _attention = Operator(
     "geometric_attention",
     "Tensor q, Tensor k, Tensor v, Tensor? back, Tensor? front, Tensor? padding",
-    "float? scale, int pos_offset, bool normalize, bool hide_diagonal",
+    "float? scale, SymInt pos_offset, bool normalize, bool hide_diagonal",
     _fake_attention,
 )
 
@@ -39,7 +47,7 @@ def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def window_sum(x: Tensor, offset: int = 0) -> Tensor:
     """From an inclusive cumulative sum along each row, the sum of the terms that are visited before each key."""
-    return to_half_as(x, _window_sum(from_half(x), index(offset)))
+    return to_half_as(x, _window_sum(from_half(x), _as_offset(offset)))
 
 
 def geometric_attention_activation(
@@ -49,7 +57,7 @@ def geometric_attention_activation(
 
     The bool `mask` broadcasts, and true hides a key. `normalize` divides each row by its sum.
     """
-    return to_half_as(logits, _activation(from_half(logits), mask, index(pos_offset), bool(normalize)))
+    return to_half_as(logits, _activation(from_half(logits), mask, _as_offset(pos_offset), bool(normalize)))
 
 
 def geometric_attention(
@@ -71,5 +79,5 @@ def geometric_attention(
     after the query, and `back` to the rest. True in `padding` [B, N] hides a key. `scale` is 1 / sqrt(d) by default.
     """
     tensors = alike(v, q), alike(v, k), from_half(v), from_half(back), from_half(front), padding
-    options = None if scale is None else float(scale), index(pos_offset), bool(normalize), bool(hide_diagonal)
+    options = None if scale is None else float(scale), _as_offset(pos_offset), bool(normalize), bool(hide_diagonal)
     return to_half_as(v, _attention(*tensors, *options))

@@ -90,8 +90,9 @@ class Differentiable(torch.autograd.Function):
         return loss.clone()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise Error("MarginHead: it has no second derivatives, so create_graph=True cannot pass through it")
         features = ctx.saved_tensors[0]
         of_features = of_leaf = None
         if not ctx.done:

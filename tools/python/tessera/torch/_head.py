@@ -12,11 +12,12 @@ from torch import Tensor, nn
 import tessera._native as native
 from tessera._messages import Error, InputError
 from tessera.torch._gradient import Differentiable, RowGradient, version_of
-from tessera.torch._host import Host, under_autocast, wide
+from tessera.torch._host import Host, refuse_tangents, under_autocast, wide
 from tessera.torch._ranks import Batch, Ranks
 from tessera.torch._shards import Source, copy_own_rows, open_states
 
 _STORAGES = torch.float32, torch.float64, torch.bfloat16
+_FIRST_VALUES = {"draws": 0, "margin_share": 1, "length_mean": 20, "length_std": 100}
 
 
 class Classification(NamedTuple):
@@ -63,7 +64,7 @@ def margins_by_class_size(
     counts: Sequence[int] | Tensor, low: float = 0.05, high: float = 0.5, power: float = 0.25
 ) -> Tensor:
     """Margins for `class_margins` (Ha et al., 2020): count^-power, mapped linearly onto [low, high]."""
-    margins = native.margins_by_class_size(torch.as_tensor(counts).tolist(), low, high, power)
+    margins = native.margins_by_class_size(torch.as_tensor(counts).long().tolist(), low, high, power)
     return torch.tensor(margins, dtype=torch.float64)
 
 
@@ -76,8 +77,11 @@ class MarginHead(nn.Module):
     Args:
         kind: "arcface", whose label has the logit scale * (cos(angle + margin) - cos_margin); "adaface", whose
             margins follow each feature's length; or "fc", a linear layer.
-        margin: In radians; by default 0.5, and 0.4 for AdaFace. CosFace is 0, with a `cos_margin`.
+        margin: In radians; by default 0.5, and 0.4 for AdaFace.
+        cos_margin: Is taken off the label's cosine. CosFace has only this, and a `margin` of 0.
+        scale: Multiplies the cosines. Like the margins, it is not learned.
         monotonic: Keeps the label's logit falling where angle + margin passes pi.
+        label_smoothing: The share of the target that is spread over all scored classes.
         class_margins: A margin for each class, in place of `margin`. See `margins_by_class_size`.
         sub_centers: Rows per class, of which the closest is scored.
         sample_rate: Below 1 this is Partial FC: training scores the batch's classes and this share of the rest.
@@ -93,8 +97,9 @@ class MarginHead(nn.Module):
         ddp_averages: Multiplies the features' gradient by the number of ranks, which DistributedDataParallel divides
             by. Turn it off where gradients are summed.
         uneven_batches: Lets GPUs have batches of different sizes, for which each call waits for the device.
+        device: Where the rows are made.
 
-    The options from `margin` to `label_smoothing` are attributes, which may change between calls.
+    The options from `margin` to `label_smoothing`, and `sample_rate`, are attributes, which may change between calls.
     """
 
     def __init__(
@@ -126,7 +131,7 @@ class MarginHead(nn.Module):
         super().__init__()
         _require(kind in ("arcface", "adaface", "fc"), f"kind is {kind!r}, but must be 'arcface', 'adaface' or 'fc'")
         for name, count in ("classes", classes), ("features", features), ("sub_centers", sub_centers):
-            _require(count > 0, f"{name} is {count}, but must be positive")
+            _require(hasattr(count, "__index__") and count > 0, f"{name} is {count}, but must be a positive integer")
         _require(0 < sample_rate <= 1, f"sample_rate is {sample_rate}, but must lie in (0, 1]")
         _require(storage in _STORAGES, f"storage is {storage!r}, but must be one of {_STORAGES}")
         precisions = None, torch.bfloat16, torch.float32
@@ -160,21 +165,27 @@ class MarginHead(nn.Module):
 
         self.register_parameter("bias", nn.Parameter(small(len(self.weight))) if bias and self.kind == "fc" else None)
         self.register_buffer("shard_start", small(dtype=torch.int64))
-        self.register_buffer("draws", small(dtype=torch.int64) if self.sample_rate < 1 else None)
+        self.register_buffer("draws", small(dtype=torch.int64))
         for name in "length_mean", "length_std":
             self.register_buffer(name, small() if self.kind == "adaface" else None)
-        self.register_buffer("margin_share", None if self.kind == "fc" else small(dtype=torch.float64), False)
+        self.register_buffer("margin_share", None if self.kind == "fc" else small(dtype=torch.float64))
         self.register_buffer("class_margins", None, persistent=False)
         if class_margins is not None:
             _require(not self.weight.is_meta, "class_margins would be lost on the meta device")
             self.class_margins = torch.as_tensor(class_margins, dtype=torch.float64, device=self.weight.device).detach()
             _require(self.class_margins.shape == (self.classes,), f"class_margins needs one for each of {self.classes}")
 
+    def _row_parameters(self) -> dict[str, nn.Parameter]:
+        """Those with a row for each class. A subclass may have others, which are ordinary ones."""
+        return {"weight": self.weight} | ({} if self.bias is None else {"bias": self.bias})
+
+    def _running_state(self) -> dict[str, Tensor]:
+        return {name: buffer for name in _FIRST_VALUES if (buffer := getattr(self, name)) is not None}
+
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Starts afresh. A class's first rows depend on `seed` alone, and not on the ranks or the device."""
-        first_values = {"bias": 0, "shard_start": self.first_class, "draws": 0, "margin_share": 1}
-        for name, value in (first_values | {"length_mean": 20, "length_std": 100}).items():
+        for name, value in (_FIRST_VALUES | {"bias": 0, "shard_start": self.first_class}).items():
             if (tensor := getattr(self, name)) is not None:
                 tensor.fill_(value)
         if self.weight.is_meta:
@@ -208,7 +219,11 @@ class MarginHead(nn.Module):
         """
         self._check_features(features)
         self._check_per_sample(features, labels=labels, margin=margin, cos_margin=cos_margin)
+        self._refuse_learned(scale=self.scale, margin=self.margin, cos_margin=self.cos_margin)
+        self._refuse_learned(margin=margin, cos_margin=cos_margin)
         self._refuse_ddp()
+        self._refuse_recomputing()
+        refuse_tangents("MarginHead", [features, self.weight])
         batch = Batch(self._ranks, features, self.uneven_batches)
         shard = self._shard(features)
         inputs = features, self.weight, self.bias
@@ -223,7 +238,8 @@ class MarginHead(nn.Module):
             version = version_of(self.weight, self.bias)
             leaf = self._gradient.leaf_for(head_pass, version, loss) if any(needs[1:]) else None
             gain = self._ranks.size if self.ddp_averages else 1
-            loss = Differentiable.apply(features, leaf, loss, head_pass, batch, gain, [labels, *self.parameters()])
+            read = [labels, *self._row_parameters().values()]
+            loss = Differentiable.apply(features, leaf, loss, head_pass, batch, gain, read)
         return Classification(loss, batch.own_rows(sample_losses), correct, counted)
 
     @torch.compiler.disable
@@ -251,9 +267,10 @@ class MarginHead(nn.Module):
         _require(weight.dtype in _STORAGES, f"the rows are {weight.dtype}, but must be one of {_STORAGES}")
         fits = isinstance(features, Tensor) and features.shape[1:] == (self.features,)
         if not (fits and wide(features.dtype) == wide(weight.dtype) and features.device == weight.device):
+            dtypes = "float64" if weight.dtype == torch.float64 else "float32 or narrower"
             raise InputError(
                 f"MarginHead: beside rows of {_described(weight)}, the features must be [B, {self.features}] on that "
-                f"device, in {wide(weight.dtype)} or narrower, but are {_described(features)}"
+                f"device, in {dtypes}, but are {_described(features)}"
             )
 
     @staticmethod
@@ -271,6 +288,20 @@ class MarginHead(nn.Module):
                     f"[{len(features)}] on {features.device}, but got {_described(tensor)}"
                 )
 
+    @staticmethod
+    def _refuse_learned(**options: object) -> None:
+        for name, value in options.items():
+            if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+                raise InputError(f"MarginHead: {name} gets no gradient, and so cannot be learned. Detach it.")
+
+    def _refuse_recomputing(self) -> None:
+        moves_on = self.training and (self.sample_rate < 1 or self.kind == "adaface")
+        if moves_on and torch._C._current_graph_task_id() != -1:
+            raise Error(
+                "MarginHead: Partial FC and AdaFace change with each call, so the backward pass cannot compute them "
+                "again. Checkpoint the backbone alone."
+            )
+
     def _refuse_ddp(self) -> None:
         wrapper = getattr(nn.parallel.DistributedDataParallel, "_active_ddp_module", None)
         if wrapper is not None and any(module is self for module in wrapper.modules()):
@@ -287,7 +318,7 @@ class MarginHead(nn.Module):
         margin, cos_margin = (None if own is None else batch.gather(own.to(dtype)) for own in (margin, cos_margin))
         if margin is None and self.class_margins is not None:  # a label that is no class is left for the loss to name
             margin = self.class_margins[labels.clamp(0, self.classes - 1)].to(dtype)
-        draws = self.draws if self.training else None
+        draws = self.draws if self.training and self.sample_rate != 1 else None
         gather = self._ranks.all_gather if self._ranks.size > 1 else None
         return _GlobalBatch(batch.gather(features.to(dtype)), labels, margin, cos_margin, draws, gather)
 
@@ -328,33 +359,34 @@ class MarginHead(nn.Module):
         their file names.
         """
         states = [state.get("state_dict_softmax_fc", state) for state in open_states(shards)]
-        for name, _ in self.named_parameters():
+        for name in self._row_parameters():
             _require(all(name in state for state in states), f"a shard has no '{name}', but only {list(states[0])}")
         starts = [int(state["shard_start"]) if "shard_start" in state else None for state in states]
-        for name, parameter in self.named_parameters():
+        for name, parameter in self._row_parameters().items():
             copy_own_rows(parameter, self.first_class, self.classes, [state[name] for state in states], starts)
-        for name in "draws", "length_mean", "length_std":
-            if getattr(self, name) is not None and name in states[0]:
-                getattr(self, name).copy_(states[0][name])
+        self.shard_start.fill_(self.first_class)
+        for name, buffer in self._running_state().items():
+            buffer.copy_(torch.as_tensor(states[0].get(name, _FIRST_VALUES[name])))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         """Also takes the state of a head that has all classes, and one without our buffers, such as InsightFace's."""
-        weight = state_dict.get(prefix + "weight")
-        start = int(state_dict.get(prefix + "shard_start", self.first_class))
-        if weight is not None and len(weight) == self.classes:
-            for name, parameter in self.named_parameters(prefix.removesuffix(".")):
-                if name in state_dict:
-                    state_dict[name] = state_dict[name][self.first_class :][: len(parameter)]
-        elif weight is not None and (start, len(weight)) != (self.first_class, len(self.weight)):
-            raise InputError(
-                f"MarginHead: this rank has {len(self.weight)} classes from {self.first_class} on, but the state has "
-                f"{len(weight)} from {start} on. Save the state of every rank, and give them all to load_shards."
-            )
-        state_dict[prefix + "shard_start"] = self.shard_start.new_tensor(self.first_class)
-        for name in "draws", "length_mean", "length_std":
-            if getattr(self, name) is not None:
-                state_dict.setdefault(prefix + name, getattr(self, name))
+        if (weight := state_dict.get(prefix + "weight")) is not None:
+            start = int(state_dict.pop(prefix + "shard_start", self.first_class))
+            if len(weight) == self.classes:
+                for key in state_dict.keys() & {prefix + name for name in self._row_parameters()}:
+                    state_dict[key] = state_dict[key][self.first_class :][: len(self.weight)]
+            elif (start, len(weight)) != (self.first_class, len(self.weight)):
+                raise self._other_rows("MarginHead", start, len(weight))
+            state_dict[prefix + "shard_start"] = torch.tensor(self.first_class, device=weight.device)
+            for name, buffer in self._running_state().items():
+                state_dict.setdefault(prefix + name, weight.new_tensor(_FIRST_VALUES[name], dtype=buffer.dtype))
         super()._load_from_state_dict(state_dict, prefix, *arguments)
+
+    def _other_rows(self, subject: str, start: int, count: int) -> InputError:
+        return InputError(
+            f"{subject}: this rank has {len(self.weight)} of {self.classes} classes, from {self.first_class} on, but "
+            f"the state has {count} from {start} on. If it is one rank's, give those of all ranks to load_shards."
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "MarginHead":
         """In a model that is cast to bfloat16, only the rows become that."""

@@ -1,9 +1,11 @@
 """What the native module needs of PyTorch: its stream, its allocator and its tensors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from tessera._messages import Error
 
@@ -61,3 +63,11 @@ def wide(dtype: torch.dtype) -> torch.dtype:
 
 def under_autocast(tensor: Tensor) -> bool:
     return tensor.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(tensor.device.type)
+
+
+def refuse_tangents(name: str, tensors: Sequence[Any]) -> None:
+    """PyTorch would take a forward-mode derivative that is missing for zero."""
+    if forward_ad._current_level >= 0 and any(
+        isinstance(tensor, Tensor) and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
+    ):
+        raise Error(f"{name}: it has no forward-mode derivative")

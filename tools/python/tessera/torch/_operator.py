@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 import tessera._native as native
-from tessera.torch._host import Host, under_autocast
+from tessera.torch._host import Host, refuse_tangents, under_autocast
 
 Fake = Callable[..., Any]
 
@@ -74,6 +74,7 @@ class Operator:
 
     def __call__(self, *arguments: Any) -> Any:
         tensors = arguments[: self.tensor_count]
+        refuse_tangents(self.name, tensors)
         if not isinstance(tensors[0], Tensor) or _is_traced() or not all(map(_is_plain, tensors)):
             return self.forward(*arguments)  # which also names an argument of the wrong type
         if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):

@@ -12,7 +12,7 @@ from tessera._messages import Error, InputError
 from tessera.torch._gradient import version_of
 from tessera.torch._head import MarginHead
 from tessera.torch._host import Host
-from tessera.torch._shards import Source, copy_own_rows, open_states
+from tessera.torch._shards import Source, State, copy_own_rows, open_states
 
 
 class _Rule(NamedTuple):
@@ -42,13 +42,16 @@ def _checked(name: str, value: float, limit: float = math.inf) -> float:
 
 
 class _RowOptimizer(torch.optim.Optimizer):
+    # So GradScaler leaves `grad_scale` here and always calls `step`, which uses up a gradient that overflowed too.
+    _step_supports_amp_scaling = True
+
     def __init__(self, head: MarginHead, defaults: dict[str, Any]) -> None:
         if not isinstance(head, MarginHead):
             raise TypeError(f"{type(self).__name__} takes the MarginHead itself, but got {type(head)}")
         _checked("lr", defaults["lr"])
         self._rule(defaults)
-        self.head = head
-        parameters = [*head.parameters(), head._gradient.unit]
+        self.head, self._settings = head, tuple(defaults)
+        parameters = [*head._row_parameters().values(), head._gradient.unit]
         super().__init__([{"params": parameters, "shard_start": head.first_class}], defaults)
         head._gradient.optimizers.add(self)
 
@@ -64,7 +67,8 @@ class _RowOptimizer(torch.optim.Optimizer):
         super().add_param_group(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self.head.zero_grad()
+        self.head._gradient.clear()
+        super().zero_grad()
 
     @torch.compiler.disable
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -73,12 +77,12 @@ class _RowOptimizer(torch.optim.Optimizer):
             loss = None if closure is None else closure()
         head, gradient = self.head, self.head._gradient
         try:
-            if any(parameter.grad is not None for parameter in head.parameters()):
+            if any(parameter.grad is not None for parameter in head._row_parameters().values()):
                 raise Error("MarginHead: another loss has given its parameters a .grad, which this cannot apply")
             if gradient.terms:
                 self._update()
         finally:
-            head.zero_grad()
+            self.zero_grad()
         return loss
 
     @torch.no_grad()
@@ -92,9 +96,11 @@ class _RowOptimizer(torch.optim.Optimizer):
         else:
             lr = torch.full((), _checked("lr", group["lr"]), dtype=torch.float64, device=device)
 
+        scale = getattr(self, "grad_scale", None)
+        unit = gradient.unit.grad if scale is None else gradient.unit.grad / scale.to(device)
         # The native side scales the factors in place. Those of the weight and of the bias are apart.
-        weights = [term.weight * gradient.unit.grad for term in gradient.terms.values()]
-        for parameter in head.parameters():
+        weights = [term.weight * unit for term in gradient.terms.values()]
+        for parameter in head._row_parameters().values():
             if not parameter.requires_grad:
                 continue
             update = _Update(rule, lr, parameter, copy if parameter is head.weight else None, *self._state(parameter))
@@ -112,29 +118,31 @@ class _RowOptimizer(torch.optim.Optimizer):
             state[name] = state[name].to(parameter) if name in state else torch.zeros_like(parameter)
         return [state[name] for name in ("step", *moments)]
 
+    def _require_own_kind(self, state: State) -> None:
+        if not {"shard_start", *self._settings} <= state.get("param_groups", [{}])[0].keys():
+            raise InputError(f"optimizer: needs the state_dict() of a tessera.torch.{type(self).__name__}")
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes the state of this rank, or one that has all classes. See `load_shards` for any other."""
         head = self.head
+        self._require_own_kind(state_dict)
         sizes = {len(value) for state in state_dict["state"].values() for value in state.values() if value.dim()}
         if sizes == {head.classes} and len(head.weight) < head.classes:
             return self.load_shards([state_dict])
-        start = state_dict["param_groups"][0].get("shard_start")
+        start = state_dict["param_groups"][0]["shard_start"]
         if sizes and (start, sizes) != (head.first_class, {len(head.weight)}):
-            raise InputError(
-                f"optimizer: this rank has {len(head.weight)} classes from {head.first_class} on, but the state has "
-                f"{min(sizes)} from {start} on. Save the state of every rank, and give them all to load_shards."
-            )
+            raise head._other_rows("optimizer", start, min(sizes))
         super().load_state_dict(state_dict)
         self.param_groups[0]["shard_start"] = head.first_class
 
     def load_shards(self, shards: Iterable[Source]) -> None:
         """Takes this rank's rows out of the `state_dict()`s, or their files, that any number of ranks saved."""
         saved = open_states(shards)
-        if not all("shard_start" in state.get("param_groups", [{}])[0] for state in saved):
-            raise InputError(f"load_shards: needs the state_dict() of {type(self).__name__} from each rank")
+        for state in saved:
+            self._require_own_kind(state)
         starts = [state["param_groups"][0]["shard_start"] for state in saved]
         own: dict[int, dict[str, Tensor]] = {}
-        for number, parameter in enumerate(self.head.parameters()):
+        for number, parameter in enumerate(self.head._row_parameters().values()):
             for name, value in saved[0]["state"].get(number, {}).items():
                 rows = value.clone() if name == "step" else torch.empty_like(parameter)
                 own.setdefault(number, {})[name] = rows
