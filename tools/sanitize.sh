@@ -13,13 +13,14 @@ build_with() {
 address() {
   local folder=$root/build-sanitize/address status=0
   build_with address,undefined "$folder" all
-  # The tests of the project build other programs, which have no sanitizer.
+  local builds_others='^(Project|Released)\.' # programs, which have no sanitizer
   local run=(ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure --timeout 600)
-  local over_mpi='Ranks|Jobs|sharded_classifier' checks=allocator_may_return_null=1 # some tests ask for more memory than there is
+  local over_mpi='Ranks|Jobs|Release1Run|sharded_classifier'
+  local checks=allocator_may_return_null=1 # some tests ask for more memory than there is
   export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
-  ASAN_OPTIONS=$checks "${run[@]}" -E "^Project\.|$over_mpi" || status=$?
+  ASAN_OPTIONS=$checks "${run[@]}" -E "$builds_others|$over_mpi" || status=$?
   # MPI leaks, in modules that it has unloaded by the time that a suppression could name them.
-  ASAN_OPTIONS=$checks:detect_leaks=0 "${run[@]}" -R "$over_mpi" -E '^Project\.' || status=$?
+  ASAN_OPTIONS=$checks:detect_leaks=0 "${run[@]}" -R "$over_mpi" -E "$builds_others" || status=$?
   return "$status"
 }
 
@@ -28,7 +29,8 @@ thread() {
   build_with thread "$folder" test_threads
   # Before GCC 14 the sanitizer cannot cope with as much address randomisation as recent kernels have.
   if setarch -R true 2>/dev/null; then fixed_addresses=(setarch -R); fi
-  TSAN_OPTIONS=allocator_may_return_null=1 "${fixed_addresses[@]}" "$folder/test_threads" --gtest_brief=1
+  TSAN_OPTIONS=allocator_may_return_null=1 "${fixed_addresses[@]}" "$folder/test_threads" --gtest_brief=1 \
+    --gtest_filter='-*Ranks*' # which are other processes
 }
 
 parts=("$@")

@@ -18,7 +18,7 @@ target_compile_options(tessera_ops PRIVATE -O1)
 
 # The tests that start threads of their own, without the rest of test_train.
 find_package(GTest REQUIRED)
-file(GLOB_RECURSE sources ../train/data/*.cpp ../train/inference/saved_run_test.cpp ../train/support/small_run.cpp)
+file(GLOB_RECURSE sources ../train/data/*.cpp ../train/inference/saved_run_test.cpp ../train/support/*.cpp)
 add_executable(test_threads EXCLUDE_FROM_ALL ${sources})
 tessera_compile_options(test_threads)
 target_link_libraries(test_threads PRIVATE tessera::train test_support GTest::gtest_main)

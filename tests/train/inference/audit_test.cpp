@@ -14,6 +14,9 @@ namespace fs = std::filesystem;
 struct NoisyRun : SmallRun {
   explicit NoisyRun(const Words& overrides = {}, Device device = Device::cpu()) : SmallRun(device) {
     const std::string set = write_images("set", {"a", "<b>", "c", "e"});
+    std::string marked = read_file(folder / "<b>/3.pgm");  // or only rounding would tell it from its neighbours
+    marked.back() = 60;
+    scratch().write(folder / "<b>/3.pgm", marked);
     fs::copy(folder / "<b>/3.pgm", folder / "a/stray.pgm");
     EXPECT_TRUE(succeeded(train(Words{"data.train=" + set, "data.train.augment.shift=0", "data.eval=null",
                                       "train.epochs=15", "precision=fp32"} +
