@@ -30,7 +30,7 @@ thread() {
   # Before GCC 14 the sanitizer cannot cope with as much address randomisation as recent kernels have.
   if setarch -R true 2>/dev/null; then fixed_addresses=(setarch -R); fi
   TSAN_OPTIONS=allocator_may_return_null=1 "${fixed_addresses[@]}" "$folder/test_threads" --gtest_brief=1 \
-    --gtest_filter='-*Ranks*' # which are other processes
+    --gtest_filter='-*Ranks*:Features.RefusesMoreThan*' # other processes; a mapping that the sanitizer has no room for
 }
 
 parts=("$@")
