@@ -3,7 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libyaml-cpp-dev libcli11-dev nlohmann-json3-dev
+build_packages=(g++ cmake make ninja-build libfmt-dev libspdlog-dev libyaml-cpp-dev libcli11-dev nlohmann-json3-dev
   libopenblas-dev libjpeg-dev libpng-dev zlib1g-dev)
 optional_packages=(libavif-dev libdlpack-dev libgif-dev libonnx-dev libprotobuf-dev libtiff-dev libutf8proc-dev
   libwebp-dev)
