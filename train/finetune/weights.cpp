@@ -167,8 +167,10 @@ class WeightsLoader {
       return names.empty() ? "" : text(" {} {}.", label, names.front());
     };
     const std::string settings = fitting_settings();
+    // Of a network that we know, the first unused tensor is only its classifier's.
+    const std::string stranger = example("It has", description_.model.type.empty() ? report_.unused : report_.dropped);
     fail<InputError>("the file fits only {} of the {} tensors that {} needs.{}{}{}{}", found, needed,
-                     network_.describe(), example("It lacks", report_.missing), example("It has", report_.unused),
+                     network_.describe(), example("It lacks", report_.missing), stranger,
                      example("It differs in", report_.misfits),
                      settings.empty() ? " Choose the model that it was made for." : settings);
   }

@@ -60,7 +60,7 @@ TEST(Weights, ABadFileIsRefusedAndChangesNothing) {
   };
   EXPECT_TRUE(refused(saved(folder, {}), "model.weights: the file fits only 0 of the 100 tensors"));
   EXPECT_TRUE(refused(saved(folder, {{"encoder.weight", ones({2})}}), "It lacks bn1.bias. It has encoder.weight."));
-  EXPECT_TRUE(refused(saved(folder, pretrained({.width = 4})), "It differs in bn1.bias ([4] there, [2] here)"));
+  EXPECT_TRUE(refused(saved(folder, pretrained({.width = 4})), "needs. It differs in bn1.bias ([4] there, [2] here)"));
   EXPECT_TRUE(refused(with(full({16}, NAN)), "'layer4.1.bn2.weight' has values that are not finite"));
   EXPECT_TRUE(refused(with(ones({16}, {DType::uint8})), "'layer4.1.bn2.weight' is uint8"));
   EXPECT_TRUE(refused(folder.write("backbone.pth", "PK and so on"), "tools/convert_weights.py"));
