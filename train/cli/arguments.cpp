@@ -62,8 +62,10 @@ std::vector<ImageFile> ImageArguments::files() const {
 std::vector<ImageFile> ImageArguments::labelled_files() const {
   std::vector<ImageFile> files;
   const ListOptions list = list_options();
-  for (const std::string& input : inputs())
-    std::ranges::move(with_labels_if_any(input, list, inputs().size() > 1), std::back_inserter(files));
+  const std::vector<std::string> all = inputs();
+  for (const std::string& input : all) {
+    std::ranges::move(with_labels_if_any(input, list, all.size() > 1), std::back_inserter(files));
+  }
   return files;
 }
 

@@ -131,10 +131,11 @@ EmbeddedFiles read_embeddings(const fs::path& npy, std::optional<int64_t> width)
   EmbeddedFiles result{empty(shape)};
   const std::span values(result.rows.data<float>(), file.size());
   file.read(0, values);
-  require<InputError>(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
-                      "{}: it holds values that are not finite", npy);
-  require<InputError>(std::ranges::all_of(values, [](float value) { return std::abs(value) <= 1e15F; }),
-                      "{}: it holds values beyond 1e15, whose products would overflow", npy);
+  if (!std::ranges::all_of(values, [](float value) { return std::abs(value) <= 1e15F; })) {  // which a NaN fails too
+    require<InputError>(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
+                        "{}: it holds values that are not finite", npy);
+    fail<InputError>("{}: it holds values beyond 1e15, whose products would overflow", npy);
+  }
   const TextFile names(names_path_of(npy));
   for (LineReader lines(names); lines.next_filled();) result.files.push_back({std::string(lines.line())});
   require<InputError>(std::ssize(result.files) == shape[0], "{}: it names {} images, but '{}' has {} rows",
