@@ -29,8 +29,9 @@ thread() {
   build_with thread "$folder" test_threads
   # Before GCC 14 the sanitizer cannot cope with as much address randomisation as recent kernels have.
   if setarch -R true 2>/dev/null; then fixed_addresses=(setarch -R); fi
+  # The first needs the command, which is not built here, and the second a mapping that the sanitizer has no room for.
   TSAN_OPTIONS=allocator_may_return_null=1 "${fixed_addresses[@]}" "$folder/test_threads" --gtest_brief=1 \
-    --gtest_filter='-*Ranks*:Features.RefusesMoreThan*' # other processes; a mapping that the sanitizer has no room for
+    --gtest_filter='-Tar.SeveralRanksResumeFromTheKeptIndex:Features.RefusesMoreThan*'
 }
 
 parts=("$@")
