@@ -20,7 +20,7 @@ struct ParameterOptions {
   /// This rank holds its own rows of a larger matrix. Such a parameter is never broadcast, all-reduced or clipped with
   /// the rest, lies outside the flat buffers, and may have a factored gradient.
   bool sharded = false;
-  /// For class rows: the master and its optimiser state are bfloat16, and there is no compute copy.
+  /// For class rows: the master and its optimiser state are bfloat16, and a compute copy holds only their lengths.
   bool stored_in_bfloat16 = false;
 };
 

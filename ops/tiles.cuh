@@ -43,6 +43,22 @@ __device__ inline Pair transposed(Pair block) {
   return result;
 }
 
+/// From a thread's pairs of four blocks side by side to the 8 adjacent values from `4 * own_column()`, and back.
+__device__ inline Pack<Pair, 4> as_run(Pack<Pair, 4> pairs) {
+#pragma unroll
+  for (int distance = 1; distance <= 2; distance *= 2) {
+    const bool upper = (threadIdx.x & distance) != 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if ((i & distance) != 0) continue;
+      const Pair got = __shfl_xor_sync(~0U, upper ? pairs[i] : pairs[i + distance], distance);
+      pairs[i] = upper ? got : pairs[i];
+      pairs[i + distance] = upper ? pairs[i + distance] : got;
+    }
+  }
+  return pairs;
+}
+
 /// Calls `visit(row, column)` for each of a tile's 4 × 4 blocks, in straight code.
 __device__ inline void each_block(const auto& visit) {
 #pragma unroll

@@ -36,10 +36,10 @@ enum Tally { masses, pull_masses, d_scales, tally_count };
 template <int Boxes, bool Backward>
 struct Shared {
   static constexpr int book_rows = Backward ? 2 * codes : codes;
-  using TileRing = Ring<tile, std::max(2 * Boxes, 8), 1>;
+  using TileRing = Ring<Box<tile>, std::max(2 * Boxes, 8)>;
 
   union {
-    TileRing::Boxes descriptors;
+    TileRing::Slots descriptors;
     float sums[codes][Boxes * box_width + 4];  ///< At the end. Padded, so that a warp's writes meet in no bank.
   };
   Box<book_rows> book[Boxes];
@@ -145,7 +145,7 @@ class Pipeline {
       weights.write_transposed(shared_.weights);
       publish_writes();
       meet_group();
-      each_box([&](int box) { sums[box].start(Transposed{ring_.boxes[stage + box]}, shared_.weights, turn > 0); });
+      each_box([&](int box) { sums[box].start(Transposed{ring_.slots[stage + box]}, shared_.weights, turn > 0); });
       each_box([&](int box) { sums[box].finish(); });
       meet_group();
       if constexpr (Backward) {
@@ -189,7 +189,7 @@ class Pipeline {
     Product<book_rows> products;
     RowDots norms;
     each_box([&](int box) {
-      const Box<tile>& x = ring_.boxes[ring_.next()];
+      const Box<tile>& x = ring_.slots[ring_.next()];
       products.start(x, shared_.book[box], box > 0);
       const auto rows = Fragments<>::read(x);
       norms.add(rows, rows);
@@ -263,7 +263,7 @@ class Pipeline {
     const int row = warp_in_group() * warp_rows;
 #pragma unroll 1
     for (int box = 0; box < Boxes; ++box) {
-      Box<tile>& x = ring_.boxes[stage + box];
+      Box<tile>& x = ring_.slots[stage + box];
       Product<box_width> dx;
       dx.start(weights, Transposed{shared_.book[box]}, false);
       const auto own = Fragments<>::read(x);

@@ -9,6 +9,13 @@ __device__ inline uint32_t address(const void* shared) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
 }
 
+/// Of the same place in a block of the cluster.
+__device__ inline uint32_t address_in(int block, const void* shared) {
+  uint32_t twin;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address(shared)), "r"(block));
+  return twin;
+}
+
 template <class Layout>
 __device__ Layout& shared_memory() {
   extern __shared__ __align__(1024) unsigned char bytes[];
@@ -30,11 +37,13 @@ class Barrier {
 
   /// At this barrier's twin in a block of the cluster.
   __device__ void arrive_in(int block) {
-    asm volatile(
-        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::
-            "r"(address(this)),
-        "r"(block)
-        : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory");
+  }
+
+  /// The same, for a thread that has written to that block's memory.
+  __device__ void deliver_to(int block) {
+    asm volatile("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this))
+                 : "memory");
   }
 
   /// Until the latest phase of this parity has ended. On a new barrier, parity 1 has.
@@ -44,6 +53,18 @@ class Barrier {
                    : "=r"(ended)
                    : "r"(address(this)), "r"(parity)
                    : "memory");
+    }
+  }
+
+  /// The same, for what other blocks deliver.
+  __device__ void receive(uint32_t parity) {
+    for (uint32_t ended = 0; ended == 0;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; "
+          "selp.u32 %0, 1, 0, p; }"
+          : "=r"(ended)
+          : "r"(address(this)), "r"(parity)
+          : "memory");
     }
   }
 
@@ -66,52 +87,64 @@ __device__ inline void load_box(void* box, const CUtensorMap& map, Corner at, Ba
       : "memory");
 }
 
-/// A ring of boxes that the blocks of a cluster all need. Each block fetches a slice of every box for all of them.
-template <int Rows, int Stages, int Cluster>
-struct Ring {
-  static constexpr int slice_rows = Rows / Cluster;
+/// To the same box and barrier in each of a cluster's `blocks`.
+__device__ inline void multicast_box(void* box, const CUtensorMap& map, Corner at, Barrier& filled, int blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;"
+      :
+      : "r"(address(box)), "l"(&map), "r"(at.column), "r"(at.row), "r"(at.matrix), "r"(address(&filled)),
+        "h"(static_cast<uint16_t>((1 << blocks) - 1))
+      : "memory");
+}
 
+/// A ring of slots that one thread fills. The blocks of a cluster, which lie along x, go round theirs together.
+template <class Slot, int Stages>
+struct Ring {
   struct Barriers {
     Barrier filled[Stages];
     Barrier released[Stages];
 
+    /// `reading_warps` counts those of the whole cluster.
     __device__ void prepare(int reading_warps) {
       for (int stage = 0; stage < Stages; ++stage) {
         filled[stage].expect_arrivals(1);
-        released[stage].expect_arrivals(reading_warps * Cluster);
+        released[stage].expect_arrivals(reading_warps);
       }
     }
   };
-  using Boxes = Box<Rows>[Stages];
+  using Slots = Slot[Stages];
 
-  Boxes& boxes;
+  Slots& slots;
   Barriers& barriers;
+  int cluster = 1;
   int stage = 0;
   uint32_t lap = 0;
+  int until_own_turn = blockIdx.x % cluster;
 
   __device__ void advance() {
     if (++stage == Stages) stage = 0, lap ^= 1;
   }
 
-  /// For the one thread that fills the ring. Returns the stage's barrier, on which `extra_bytes` may land as well.
-  __device__ Barrier& fetch(const CUtensorMap& map, Corner at, uint32_t extra_bytes = 0) {
-    Barrier& filled = barriers.filled[stage];
+  /// For the thread that fills the ring: waits for room, and has `load(slot, barrier)` bring `bytes` into it.
+  __device__ void fill(const auto& load, uint32_t bytes = sizeof(Slot)) {
     barriers.released[stage].wait(lap ^ 1);
-    filled.arrive_expecting(sizeof(Box<Rows>) + extra_bytes);
-    const int slice = blockIdx.x % Cluster * slice_rows;
-    if (Cluster == 1) {
-      load_box(&boxes[stage], map, at, filled);
-    } else {
-      asm volatile(
-          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-          "[%0], [%1, {%2, %3, %4}], [%5], %6;"
-          :
-          : "r"(address(boxes[stage].values[slice])), "l"(&map), "r"(at.column), "r"(at.row + slice), "r"(at.matrix),
-            "r"(address(&filled)), "h"(uint16_t{(1 << Cluster) - 1})
-          : "memory");
-    }
+    barriers.filled[stage].arrive_expecting(bytes);
+    load(slots[stage], barriers.filled[stage]);
     advance();
-    return filled;
+  }
+
+  /// For `load`: a box that all blocks of the cluster need. They take turns to fetch it for all.
+  __device__ void load_for_all(void* box, const CUtensorMap& map, Corner at, Barrier& filled) {
+    if (cluster == 1) return load_box(box, map, at, filled);
+    if (until_own_turn-- > 0) return;
+    until_own_turn = cluster - 1;
+    multicast_box(box, map, at, filled, cluster);
+  }
+
+  /// Fills a slot that is one such box.
+  __device__ void fetch(const CUtensorMap& map, Corner at) {
+    fill([&](Slot& box, Barrier& filled) { load_for_all(&box, map, at, filled); });
   }
 
   /// For that thread too: keeps its block alive until the others no longer signal it.
@@ -119,7 +152,7 @@ struct Ring {
     for (int i = 0; i < Stages; ++i, advance()) barriers.released[stage].wait(lap ^ 1);
   }
 
-  /// For readers: waits for the next box, and returns its stage.
+  /// For readers: waits for the next slot, and returns its stage.
   __device__ int next() {
     const int current = stage;
     barriers.filled[current].wait(lap);
@@ -129,18 +162,26 @@ struct Ring {
 
   /// By all threads of each reading warp.
   __device__ void release(int used) const {
-    if (threadIdx.x % 32 < Cluster) barriers.released[used].arrive_in(threadIdx.x % 32);
+    if (threadIdx.x % 32 < cluster) barriers.released[used].arrive_in(threadIdx.x % 32);
   }
 };
 
+__device__ inline void meet_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
 /// By all threads of a cluster, after the barriers are prepared.
 __device__ inline void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  meet_cluster();
 }
 
 /// Into the L2 cache.
 __device__ inline void prefetch(const void* from, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+__device__ inline void prefetch_box(const CUtensorMap& map, Corner at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.column),
+               "r"(at.row), "r"(at.matrix));
 }
 
 /// Makes what this thread wrote to shared memory visible to TMA.

@@ -42,6 +42,11 @@ int64_t quickest_parts(Device device, int64_t jobs, int64_t tiles, int blocks_at
   return best;
 }
 
+int64_t scoring_parts(Device device, const Scoring& scoring) {
+  return quickest_parts(device, divide_up(scoring.query_count, scored_queries),
+                        divide_up(scoring.count, scoring.tile_rows));
+}
+
 namespace hopper {
 
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count) {

@@ -20,6 +20,7 @@ struct alignas(1024) Box {
   TESSERA_HOST_DEVICE const bfloat16* run(unsigned row, unsigned column) const {
     return values[row] + (column ^ row % 8 * 8);
   }
+  TESSERA_HOST_DEVICE bfloat16* run(unsigned row, unsigned column) { return values[row] + (column ^ row % 8 * 8); }
 };
 
 /// Describes `count` contiguous matrices to TMA. Outside a matrix, loads give zeros and stores do nothing.

@@ -6,7 +6,6 @@
 #include <tessera/ops/checks.h>
 #include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/margin/class_rows.h>
-#include <tessera/ops/margin/hopper_kernels.h>
 #include <tessera/ops/margin/sampling.h>
 #include <tessera/ops/ops.h>
 
@@ -16,6 +15,13 @@ std::vector<Chunk> cut_into_chunks(int64_t count, int64_t size) {
   std::vector<Chunk> chunks;
   for (int64_t begin = 0; begin < count; begin += size) chunks.push_back({begin, std::min(begin + size, count)});
   return chunks;
+}
+
+std::pair<Shape, TensorOptions> unit_rows_of(const Tensor& weight) {
+  Shape shape = weight.shape();
+  if (weight.dtype() != DType::bfloat16) return {shape, {DType::bfloat16, weight.device()}};
+  shape.back() = 1;
+  return {shape, wide_options(weight)};
 }
 
 ClassRows::ClassRows(const Tensor& features, const ClassShard& shard, const HeadOptions& options, const Tensor& labels,
@@ -67,9 +73,10 @@ void ClassRows::check(const Tensor& features) const {
   }
   if (shard_.compute_copy.defined()) {
     require(shard_.compute_copy.is_contiguous(), "{}: the compute copy must be contiguous", name());
-    require(weight.dtype() == DType::float32, "{}: a compute copy needs a float32 weight, but got {}", name(), weight);
-    require_exactly(name(), "the compute copy", shard_.compute_copy, weight.shape(),
-                    {DType::bfloat16, weight.device()});
+    require(weight.dtype() == DType::float32 || (options_.precision && unit()),
+            "{}: a compute copy needs a float32 weight, but got {}", name(), weight);
+    const auto [shape, options] = unit_rows_of(weight);
+    require_exactly(name(), "the compute copy", shard_.compute_copy, shape, options);
   }
 
   const HeadOptions& o = options_;
@@ -86,14 +93,10 @@ void ClassRows::check(const Tensor& features) const {
 }
 
 bool ClassRows::suits_hopper() const {
-  if constexpr (kernel::with_cuda) {
-    // Narrower rows would be padded to more than twice their width.
-    const bool fits = width() % 8 == 0 && width() > kernel::hopper_width / 2 && width() <= kernel::hopper_width;
-    const bool whole_packs = kernel::is_aligned(shard_.weight.raw()) && kernel::is_aligned(shard_.compute_copy.raw());
-    return options_.hopper_kernels && narrow_ == DType::bfloat16 && fits && whole_packs && count() < int64_t{1} << 30 &&
-           kernel::is_hopper(wide().device);
-  }
-  return false;
+  const bool fits = width() % 8 == 0 && width() <= kernel::widest_scored_row && centres() <= kernel::scored_rows;
+  const bool whole_packs = kernel::is_aligned(shard_.weight.raw()) && kernel::is_aligned(shard_.compute_copy.raw());
+  return options_.hopper_kernels && narrow_ == DType::bfloat16 && fits && whole_packs && count() < int64_t{1} << 30 &&
+         kernel::is_hopper(wide().device);
 }
 
 void ClassRows::cut(int64_t samples) {
@@ -121,9 +124,14 @@ Tensor ClassRows::take(const Tensor& rows, Chunk chunk) const {
 }
 
 Tensor ClassRows::operand(Chunk chunk) const {
-  if (shard_.compute_copy.defined()) return take(shard_.compute_copy, chunk);
+  if (shard_.compute_copy.defined() && !options_.precision) return take(shard_.compute_copy, chunk);
   const Tensor rows = narrow_ == DType::bfloat16 ? weights(chunk) : weights(chunk).to(narrow_);
   return (unit() ? normalize(rows) : rows).to(narrow_);
+}
+
+Tensor ClassRows::inverse_lengths() const {
+  const bool usable = options_.precision && shard_.compute_copy.defined() && !sample_.defined();
+  return usable ? flatten(shard_.compute_copy) : Tensor{};
 }
 
 Tensor ClassRows::offsets() const {

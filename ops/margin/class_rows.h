@@ -18,6 +18,9 @@ struct Chunk {
 
 std::vector<Chunk> cut_into_chunks(int64_t count, int64_t size);
 
+/// The shape and the type of a weight's compute copy.
+std::pair<Shape, TensorOptions> unit_rows_of(const Tensor& weight);
+
 /// The rows of a checked shard that a batch is scored against, in chunks that fit the workspace: every centre of every
 /// class, or of the sampled ones.
 class ClassRows {
@@ -51,6 +54,10 @@ class ClassRows {
 
   /// Whether the kernels of hopper_kernels.h can take these rows.
   bool suits_hopper() const;
+  /// With one centre to a class, smoothing adds the same term to the gradient of every row, and needs only their sum.
+  /// With more, it goes to each sample's closest centre, and so is taken off the exponentials.
+  bool smooths_by_sum() const { return options_.label_smoothing > 0 && centres() == 1; }
+  bool smooths_by_floor() const { return options_.label_smoothing > 0 && centres() > 1; }
 
   /// They depend on the sizes and the options alone, never on the free memory, so results repeat.
   const std::vector<Chunk>& chunks() const { return chunks_; }
@@ -58,6 +65,8 @@ class ClassRows {
   /// A chunk's rows of the weight, and the form of them that scores are products with.
   Tensor weights(Chunk chunk) const { return take(shard_.weight, chunk); }
   Tensor operand(Chunk chunk) const;
+  /// [count], if the shard keeps them and no rows are sampled. With them a kernel can read `weights` as they are stored.
+  Tensor inverse_lengths() const;
   /// What each scored row adds to its logits: its bias, or minus infinity for an unused slot. Undefined if all are 0.
   Tensor offsets() const;
   /// `features` in the wide type, normalised if the rows are. Gradients flow through it.

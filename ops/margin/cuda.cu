@@ -6,16 +6,16 @@
 namespace tessera::kernel {
 
 template <class T>
-using OfEachType = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>>, IndexKernels<HideLabels<T>>,
+using OfEachType = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>, SumRows<T>>, IndexKernels<HideLabels<T>>,
                           RowKernels<KeepClosestCentres<T>, ScoreLabels<T>, SampleGradients<T>>>;
 template <class A>
-using OverSamples = Joined<RowKernels<FoldChunk<A>, AddLabelTerms<A>, AddToRows<A>, JoinSlots<A>>,
+using OverSamples = Joined<RowKernels<FoldChunk<A>, TotalLogits<A>, AddLabelTerms<A>, AddToRows<A>, JoinSlots<A>>,
                            IndexKernels<FinishSamples<A>, ShiftToNormaliser<A>>>;
 
 using OfSampling =
     Joined<IndexKernels<DrawBlocks>, RowKernels<PlaceLabels, GatherRows<WideWord>, GatherRows<uint16_t>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<OfEachType>, OfSampling, RowKernels<ChainSamples>, OverSamples<float>,
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<OfEachType>, OfSampling, RowKernels<ChainTerms>, IndexKernels<CheckShifts>, OverSamples<float>,
                         OverSamples<double>);
 
 }  // namespace tessera::kernel

@@ -1,178 +1,180 @@
-// The scores and their exponentials as one kernel, so that the scores never reach memory.
-//
-// A block keeps 128 samples in registers for its whole life, 64 in each of two warpgroups, and streams class rows past
-// them. The groups take turns on the tensor cores: while one multiplies, the other exponentiates and stores.
+// The exponentials as the epilogue of the scores' GEMM, so that the scores never reach memory.
 #include <numbers>
 
-#include <tessera/core/kernel/geometry.h>
-#include <tessera/core/kernel/math.h>
-#include <tessera/ops/hopper/hopper.h>
-#include <tessera/ops/hopper/product.cuh>
-#include <tessera/ops/hopper/warpgroup.cuh>
+#include <tessera/ops/hopper/scoring.cuh>
 #include <tessera/ops/margin/hopper_kernels.h>
 
 namespace tessera::kernel {
 namespace {
 
 using namespace hopper;
+using Run = Pack<tiles::Pair, 4>;
 
-constexpr int tile_classes = 128;
-constexpr int group_samples = 64;
-constexpr int block_samples = 2 * group_samples;
-constexpr int boxes_per_row = hopper_width / box_width;
+__device__ tiles::Pair larger(tiles::Pair a, tiles::Pair b) {
+  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
 
-template <int Cluster>
-using RowRing = Ring<tile_classes, 12, Cluster>;
+/// All ones in each half in which they are equal.
+__device__ uint32_t where_equal(tiles::Pair a, tiles::Pair b) {
+  uint32_t mask;
+  asm("set.eq.u32.bf16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
+  return mask;
+}
 
-template <int Cluster>
-struct Shared {
-  RowRing<Cluster>::Boxes rows;
-  Box<tile_classes> results[2];
-  RowRing<Cluster>::Barriers barriers;
-};
+class Exponentiation {
+ public:
+  struct Arguments {
+    CUtensorMap results;
+    Exponentials pass;
+  };
 
-/// Numbered barriers, each followed by the second group's.
-enum { turn_barrier = 1, group_barrier = 3 };
+  __device__ static bool is_needless(const Scoring&, const Arguments& arguments) {
+    const Exponentials& pass = arguments.pass;
+    if (pass.stale == nullptr) return false;
+    bool any = false;
+    for (int sample = threadIdx.x; sample < pass.samples; sample += blockDim.x) any |= pass.stale[sample];
+    return __syncthreads_or(any) == 0;
+  }
 
-__device__ void load_features(const Exponentials& pass, int first_sample, Fragments<> (&features)[boxes_per_row]) {
-#pragma unroll
-  for (int block = 0; block < hopper_width / 8; ++block) {
+  __device__ Exponentiation(const Scoring& scoring, const Arguments& arguments, const ScoringGroup& own)
+      : scoring_(scoring), pass_(arguments.pass), results_(arguments.results), own_(own) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int sample = first_sample + row_of(half);
-      const int column = column_of(block);
-      const auto* const pair = reinterpret_cast<const uint32_t*>(pass.features + int64_t{sample} * pass.width + column);
-      features[block / 8].pair(block % 8, half) = sample < pass.columns && column < pass.width ? *pair : 0;
+      const int sample = own.first_query + row_of(half);
+      const int label = sample < pass_.samples ? static_cast<int>(pass_.label_rows[sample]) : -1;
+      labels_[half] = (label >= 0 ? label - label % pass_.centres : -scored_rows) - static_cast<int>(pass_.first_row);
+      shifts_[half] = sample < pass_.samples ? pass_.shifts[sample] * std::numbers::log2e_v<float> : infinity<float>;
     }
   }
-}
 
-/// Sets the scores that do not count to minus infinity. Few tiles have any.
-__device__ void hide(Product<tile_classes>& scores, const Exponentials& pass, int first_class, const int (&labels)[2]) {
-  const int own[] = {labels[0] - first_class, labels[1] - first_class};
-  const int classes = pass.count - first_class;
-  if (unsigned(own[0]) < tile_classes || unsigned(own[1]) < tile_classes || classes < tile_classes) {
-    scores.each([&](int block, int half, float2& pair) {
-      const int column = column_of(block);
-      if (column == own[half] || column >= classes) pair.x = -infinity<float>;
-      if (column + 1 == own[half] || column + 1 >= classes) pair.y = -infinity<float>;
-    });
-  }
-  if (pass.offsets == nullptr) return;
-  scores.each([&](int block, int, float2& pair) {  // they are 0 or minus infinity, so they need no scale
-    const int column = column_of(block);
-    if (column < classes) pair.x += __ldg(pass.offsets + first_class + column);
-    if (column + 1 < classes) pair.y += __ldg(pass.offsets + first_class + column + 1);
-  });
-}
-
-template <int Cluster>
-__device__ void exponentiate(const Exponentials& pass, const CUtensorMap& results, RowRing<Cluster>& ring, int group) {
-  Box<tile_classes>& box = shared_memory<Shared<Cluster>>().results[group];
-  const bool stores = threadIdx.x % group_threads == 0;
-  const int first_sample = blockIdx.x * block_samples + group * group_samples;
-  Fragments<> features[boxes_per_row];
-  load_features(pass, first_sample, features);
-  int labels[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int sample = first_sample + row_of(half);
-    labels[half] = static_cast<int>((sample < pass.columns ? pass.label_rows[sample] : -1) - pass.first_row);
-  }
-  float others[] = {0, 0};
-  float best[] = {-infinity<float>, -infinity<float>};
-
-  if (group == 1) hopper::pass(turn_barrier, 2 * group_threads);
-  for (int first_class = blockIdx.y * tile_classes; first_class < pass.count; first_class += gridDim.y * tile_classes) {
-    Product<tile_classes> scores;
-    meet(turn_barrier + group, 2 * group_threads);
-    int stage = 0;
-#pragma unroll
-    for (int part = 0; part < boxes_per_row; ++part) {
-      const int earlier = stage;
-      stage = ring.next();
-      scores.start(features[part], ring.boxes[stage], part > 0);
-      if (part == boxes_per_row - 1) hopper::pass(turn_barrier + 1 - group, 2 * group_threads);
-      if (part == 0) continue;
-      scores.finish_earlier();
-      ring.release(earlier);
-    }
-    scores.finish();
-    ring.release(stage);
-
-    hide(scores, pass, first_class, labels);
-    float sums[] = {0, 0};
-    const float scale = pass.scale * std::numbers::log2e_v<float>;
-    scores.each([&](int, int half, float2& pair) {
-      best[half] = fmaxf(best[half], fmaxf(pair.x, pair.y));
-      pair = {power_of_two(pair.x * scale), power_of_two(pair.y * scale)};
-      sums[half] += pair.x + pair.y;
-    });
-    others[0] += sums[0];
-    others[1] += sums[1];
-
-    if (stores) wait_for_stores();
-    meet(group_barrier + group, group_threads);
-    scores.rounded().write_transposed(box);
+  __device__ void take(ScoreTile& scores, int first_row) {
+    hide_labels(scores, first_row);
+    has_terms(scoring_, first_row) ? exponentiate<true>(scores) : exponentiate<false>(scores);
+    if (stores()) wait_for_stores();
+    own_.meet();
+    scores.rounded().write_transposed(own_.scratch);
+    if (pass_.centres > 1) keep_closest_centres(first_row);
     publish_writes();
-    meet(group_barrier + group, group_threads);
-    if (stores) store_box(&box, results, {first_class, first_sample});
+    own_.meet();
+    if (stores()) store_box(&own_.scratch, results_, {first_row, own_.first_query});
   }
-  if (group == 0) meet(turn_barrier, 2 * group_threads);  // the turn that the other group passed last
-  if (stores) wait_for_stores();
 
+  __device__ void finish() {
+    if (stores()) wait_for_stores();
+    if (pass_.centres > 1) join_closest_sums();
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    others[half] = over_row(others[half], Add{});
-    best[half] = over_row(best[half], [](float a, float b) { return fmaxf(a, b); });
-    const int64_t sample = first_sample + row_of(half);
-    if (sample >= pass.columns || threadIdx.x % 4 != 0) continue;
-    pass.others[sample * pass.parts + blockIdx.y] = others[half];
-    pass.best[sample * pass.parts + blockIdx.y] = best[half] * pass.scale;
-  }
-}
-
-/// `blockIdx.x` chooses the samples. The blocks of one `blockIdx.y` read the same rows at the same time, so all but
-/// one find them in the L2 cache.
-template <int Cluster>
-__global__ void __launch_bounds__(3 * group_threads, 1)
-    exponentials(const __grid_constant__ Exponentials pass, const __grid_constant__ CUtensorMap rows,
-                 const __grid_constant__ CUtensorMap results) {
-  auto& shared = shared_memory<Shared<Cluster>>();
-  if (threadIdx.x == 0) shared.barriers.prepare(/*reading_warps=*/8);
-  publish_barriers();
-  RowRing<Cluster> ring{shared.rows, shared.barriers};
-  if (const int group = warpgroup(); group < 2) {
-    grow_registers<240>();
-    exponentiate(pass, results, ring, group);
-  } else {
-    shrink_registers<24>();
-    if (threadIdx.x % group_threads != 0) return;
-    for (int row = blockIdx.y * tile_classes; row < pass.count; row += gridDim.y * tile_classes) {
-#pragma unroll 1
-      for (int column = 0; column < hopper_width; column += box_width) ring.fetch(rows, {row, column});
+    for (int half = 0; half < 2; ++half) {
+      const float others = over_row(others_[half], Add{});
+      const float best = over_row(best_[half], [](float a, float b) { return fmaxf(a, b); });
+      const int64_t sample = own_.first_query + row_of(half);
+      if (sample >= pass_.samples || threadIdx.x % 4 != 0) continue;
+      pass_.others[sample * gridDim.y + blockIdx.y] = others;
+      pass_.best[sample * gridDim.y + blockIdx.y] = best * pass_.scale;
     }
-    ring.drain();
   }
-}
 
-template <int Cluster>
-void launch(Device device, const Exponentials& pass) {
-  const ClusterLaunch kernel(device, reinterpret_cast<const void*>(exponentials<Cluster>), Cluster, 3 * group_threads,
-                             sizeof(Shared<Cluster>));
-  kernel.run(dim3(divide_up(pass.columns, block_samples), pass.parts), pass,
-             tensor_map(pass.rows, pass.count, pass.width, RowRing<Cluster>::slice_rows),
-             tensor_map(pass.exponentials, pass.count, pass.columns, tile_classes));
-}
+ private:
+  __device__ static bool stores() { return threadIdx.x % group_threads == 0; }
+
+  /// Few tiles have any.
+  __device__ void hide_labels(ScoreTile& scores, int first_row) const {
+    const int own[] = {labels_[0] - first_row, labels_[1] - first_row};
+    if (unsigned(own[0]) >= scored_rows && unsigned(own[1]) >= scored_rows) return;
+    scores.each([&](int block, int half, float2& pair) {
+      const unsigned centre = column_of(block) - own[half];
+      if (centre < pass_.centres) pair.x = -infinity<float>;
+      if (centre + 1 < pass_.centres) pair.y = -infinity<float>;
+    });
+  }
+
+  template <bool HasTerms>
+  __device__ void exponentiate(ScoreTile& scores) {
+    const float scale = pass_.scale * std::numbers::log2e_v<float>;
+    const bool stores_factors = pass_.centres == 1;  // else they are applied once the centres are compared
+    float sums[] = {0, 0};
+#pragma unroll
+    for (int block = 0; block < scored_rows / 8; ++block) {
+      const float4 terms = HasTerms ? own_.terms_of(block) : float4{};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        float2& pair = scores.values[block][half];
+        if (HasTerms) pair = {fmaf(pair.x, terms.x, terms.y), fmaf(pair.y, terms.z, terms.w)};
+        best_[half] = fmaxf(best_[half], fmaxf(pair.x, pair.y));
+        pair = {power_of_two(fmaf(pair.x, scale, -shifts_[half])), power_of_two(fmaf(pair.y, scale, -shifts_[half]))};
+        sums[half] += pair.x + pair.y;
+        if (HasTerms && stores_factors) pair = {pair.x * terms.x, pair.y * terms.z};
+      }
+    }
+    others_[0] += sums[0];
+    others_[1] += sums[1];
+  }
+
+  /// A class's centres lie in the registers of several threads, so they are compared in the box. A thread keeps to the
+  /// same 8 samples there.
+  __device__ void keep_closest_centres(int first_row) {
+    own_.meet();
+    const int centres = pass_.centres;
+    const auto run = [&](int row) { return reinterpret_cast<Run*>(own_.scratch.run(row, threadIdx.x % 8 * 8)); };
+    for (int first = threadIdx.x % group_threads / 8 * centres; first < scoring_.tile_rows; first += 16 * centres) {
+      Run top = *run(first);
+      for (int row = first + 1; row < first + centres; ++row) {
+        const Run values = *run(row);
+        TESSERA_EACH_LANE
+        for (int i = 0; i < 4; ++i) top[i] = larger(top[i], values[i]);
+      }
+      TESSERA_EACH_LANE
+      for (int i = 0; i < 4; ++i) {
+        const float2 pair = tiles::values_of(top[i]);
+        closest_sums_[2 * i] += pair.x, closest_sums_[2 * i + 1] += pair.y;
+      }
+      for (int row = first; row < first + centres; ++row) {
+        Run values = *run(row);
+        TESSERA_EACH_LANE
+        for (int i = 0; i < 4; ++i) {
+          const uint32_t closest = where_equal(values[i], top[i]);
+          values[i] &= closest;
+          top[i] |= closest;  // a NaN, which no later centre equals
+          if (scoring_.factors == nullptr) continue;
+          const float2 pair = tiles::values_of(values[i]);
+          values[i] = tiles::pair_of(pair.x * own_.terms[row].x, pair.y * own_.terms[row].x);
+        }
+        *run(row) = values;
+      }
+    }
+  }
+
+  /// Hands each warp's sum for a sample to one of the four threads that have its row.
+  __device__ void join_closest_sums() {
+    auto& of_warps = reinterpret_cast<float (&)[4][group_queries]>(own_.terms);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      float sum = closest_sums_[i];
+      sum += __shfl_xor_sync(~0U, sum, 8);
+      sum += __shfl_xor_sync(~0U, sum, 16);
+      if (threadIdx.x % 32 < 8) of_warps[warp_in_group()][threadIdx.x % 8 * 8 + i] = sum;
+    }
+    own_.meet();
+    others_[0] = of_warps[threadIdx.x % 4][row_of(0)];
+    others_[1] = of_warps[threadIdx.x % 4][row_of(1)];
+  }
+
+  const Scoring& scoring_;
+  const Exponentials& pass_;
+  const CUtensorMap& results_;
+  const ScoringGroup& own_;
+  int labels_[2];  // the first row of the label's class
+  float shifts_[2];
+  float others_[2] = {0, 0};
+  float best_[2] = {-infinity<float>, -infinity<float>};
+  float closest_sums_[8] = {};
+};
 
 }  // namespace
 
-int64_t exponential_parts(Device device, int64_t count, int64_t columns) {
-  return quickest_parts(device, divide_up(columns, block_samples), divide_up(count, tile_classes));
-}
-
-void launch_on_hopper(Device device, const Exponentials& pass) {
-  divide_up(pass.columns, block_samples) % 2 == 0 ? launch<2>(device, pass) : launch<1>(device, pass);
+void launch_on_hopper(Device device, const Scoring& scoring, const Exponentials& pass) {
+  launch_scoring<Exponentiation>(
+      device, scoring, {tensor_map(pass.exponentials, scoring.count, scoring.query_count, scoring.tile_rows), pass});
 }
 
 }  // namespace tessera::kernel

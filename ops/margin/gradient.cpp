@@ -1,7 +1,6 @@
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/margin/gradient.h>
 #include <tessera/ops/margin/gradient_kernels.h>
-#include <tessera/ops/margin/hopper_kernels.h>
 #include <tessera/ops/ops.h>
 
 namespace tessera {
@@ -46,14 +45,14 @@ Tensor ClassGradient::finite_check() const {
   return check;
 }
 
-ProductGradient::ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs,
-                                 const Tensor& of_others, const Tensor& of_label)
+ProductGradient::ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const ScoreGradients& of)
     : ClassGradient(layout_of(scores->rows(), inputs.size(1)), inputs.options()),
       scores_(scores),
       others_(zeros({scores->columns(), inputs.size(1)}, scores->rows().narrow())),
-      labels_(inputs * unsqueeze(of_label, 1)),
+      labels_(inputs * unsqueeze(of.label, 1)),
+ common_(of.all.defined() ? sum(inputs * unsqueeze(of.all, 1), {0}, true) : Tensor{}),
       weight_version_(scores->rows().shard().weight.version()) {
-  store({slice(others_, 0, 0, scores->samples())}, inputs * unsqueeze(of_others, 1));
+  store({slice(others_, 0, 0, scores->samples())}, inputs * unsqueeze(of.others, 1));
 }
 
 void ProductGradient::require_current() const {
@@ -66,6 +65,7 @@ void ProductGradient::require_current() const {
 void ProductGradient::rescale(const Tensor& factor) const {
   store({others_}, others_.to(factor.dtype()) * factor);
   store({labels_}, labels_ * factor);
+  if (common_.defined()) store({common_}, common_ * factor);
 }
 
 // The exponentials are bounded, or else the features are not finite, and then neither are these factors.
@@ -74,7 +74,14 @@ Tensor ProductGradient::finite_check() const {
 }
 
 void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
-  multiply_into(tile, scores_->exponentials(chunk), others_);
+  if (const Tensor& factors = scores_->row_factors(); factors.defined()) {
+    const Tensor scaled = empty_like(tile.tensor);
+    multiply_into({scaled}, scores_->exponentials(chunk), others_);
+    store(tile, scaled / unsqueeze(slice(factors, 0, chunk.begin, chunk.end), 1));
+  } else {
+    multiply_into(tile, scores_->exponentials(chunk), others_);
+  }
+  if (common_.defined()) store({tile.tensor, true}, common_);
   const int64_t samples = scores_->samples();
   const int64_t width = layout().width;
   dispatch_wide(labels_.dtype(), [&]<class A>() {
@@ -83,35 +90,6 @@ void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
                          kernel::AddLabelTerms<A>{scores_->label_rows().data<int64_t>(), labels_.data<A>(), samples,
                                                   width, chunk.begin, chunk.size(), tile.tensor.data<A>()});
   });
-}
-
-bool ProductGradient::apply_directly(const kernel::UpdateRows<float>& update) const {
-  const ClassRows& rows = scores_->rows();
-  const int64_t samples = scores_->samples();
-  if (!rows.suits_hopper() || update.second != nullptr || samples == 0) return false;
-  if constexpr (kernel::with_cuda) {
-    const Device device = labels_.device();
-    const Tensor factors = transpose(others_).contiguous();
-    const Tensor first_sample = full({rows.count()}, -1, {DType::int32, device});
-    const Tensor next_sample = empty({samples}, first_sample.options());
-    kernel::for_each_row(device, {samples, samples},
-                         kernel::ChainSamples{scores_->label_rows().data<int64_t>(), samples, first_sample.data<int>(),
-                                              next_sample.data<int>()});
-    for (const Chunk chunk : scores_->are_kept() ? std::vector<Chunk>{{0, rows.count()}} : rows.chunks()) {
-      const Tensor exponentials = scores_->exponentials(chunk);
-      kernel::ProductUpdate pass{.update = update,
-                                 .exponentials = exponentials.data<bfloat16>(),
-                                 .factors = factors.data<bfloat16>(),
-                                 .count = static_cast<int>(chunk.size()),
-                                 .columns = static_cast<int>(scores_->columns()),
-                                 .first_sample = first_sample.data<int>() + chunk.begin,
-                                 .next_sample = next_sample.data<int>(),
-                                 .label_terms = labels_.data<float>()};
-      pass.update.weight_row = layout().map(chunk);
-      kernel::launch_on_hopper(device, pass);
-    }
-  }
-  return true;
 }
 
 Tensor ProductGradient::finish_tile(Chunk chunk, const Tensor& tile) const {
@@ -124,11 +102,10 @@ void StoredGradient::write_tile(Chunk chunk, const Destination& tile) const {
   store(tile, slice(rows_, 0, chunk.begin, chunk.end));
 }
 
-std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const Tensor& of_others,
-                                                   const Tensor& of_label) {
+std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const ScoreGradients& of) {
   const ClassRows& rows = scores->rows();
   const Tensor of_centres = empty({rows.count(), 1}, rows.wide());
-  write_all_tiles(ProductGradient(scores, ones({scores->samples(), 1}, rows.wide()), of_others, of_label), of_centres);
+  write_all_tiles(ProductGradient(scores, ones({scores->samples(), 1}, rows.wide()), of), of_centres);
   return std::make_shared<StoredGradient>(ClassGradient::Layout{rows.sample(), 1, 1, false, {{0, rows.slots()}}},
                                           sum(reshape(of_centres, {rows.slots(), rows.centres()}), {1}, true));
 }

@@ -34,9 +34,6 @@ class ClassGradient : public FactoredGradient {
   /// One float64, which is finite if the gradient is.
   virtual Tensor finite_check() const;
 
-  /// Makes the whole update without tiles, if this gradient can, and says whether it has.
-  virtual bool apply_directly(const kernel::UpdateRows<float>& /*update*/) const { return false; }
-
   /// Throws if the weight has changed since it was scored, which leaves the factors meaningless.
   virtual void require_current() const {}
 
@@ -50,18 +47,26 @@ class ClassGradient : public FactoredGradient {
   TensorOptions options_;
 };
 
-/// Held as factors: row r is the sum over the samples b of
-/// (E[r, b] * of_others[b] + (r is b's label) * of_label[b]) * inputs[b].
-/// With the features as inputs it is the weight's gradient.
+/// The gradient of sample b's score of row r is E[r, b] * others[b] + (r is b's label) * label[b] + all[b].
+struct ScoreGradients {
+  Tensor others;
+  Tensor label;
+  Tensor all;  ///< Optional.
+};
+
+/// Held as factors: a row is the sum over the samples of its score's gradient times `inputs`. With the features as
+/// inputs it is the weight's gradient.
 class ProductGradient : public ClassGradient {
  public:
-  ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const Tensor& of_others,
-                  const Tensor& of_label);
+  ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const ScoreGradients& of);
+
+  /// Makes the whole update from the sum of `parts` without tiles, if they allow it, and says whether it has.
+  template <class S>
+  static bool update_on_hopper(const std::vector<const ClassGradient*>& parts, kernel::UpdateRows<S> update);
 
   void write_tile(Chunk chunk, const Destination& tile) const override;
   void rescale(const Tensor& factor) const override;
   Tensor finite_check() const override;
-  bool apply_directly(const kernel::UpdateRows<float>& update) const override;
   void require_current() const override;
 
  private:
@@ -70,6 +75,7 @@ class ProductGradient : public ClassGradient {
   std::shared_ptr<const Scores> scores_;
   Tensor others_;  // [columns, width], narrow: the normaliser is folded in here, since E would underflow with it
   Tensor labels_;  // [samples, width], wide
+  Tensor common_;  // [1, width], wide; optional: what every row gets
   int64_t weight_version_;
 };
 
@@ -87,8 +93,7 @@ class StoredGradient : public ClassGradient {
 };
 
 /// The bias's gradient, worked out at once, since the weight may be updated before it.
-std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const Tensor& of_others,
-                                                   const Tensor& of_label);
+std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const ScoreGradients& of);
 
 /// The sum of gradients with different samples out of `classes`, for an update: each class has one slot in it.
 std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassGradient*>& parts, int64_t classes,

@@ -38,11 +38,12 @@ struct AddLabelTerms {
 };
 
 /// Links the samples of each class in their order, for a pass that goes by class.
-struct ChainSamples {
+struct ChainTerms {
   const int64_t* label_rows;
   int64_t samples;
-  int* first_sample;  ///< Per scored row; -1 at first.
-  int* next_sample;   ///< -1 ends a chain.
+  int last;           ///< What follows a class's last sample.
+  int* first_sample;  ///< Per scored row; `last` at first.
+  int* next_sample;
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
     const int64_t row = label_rows[sample];
@@ -51,7 +52,7 @@ struct ChainSamples {
     const int64_t next = first_sample_of(team, label_rows, row, sample + 1, samples);
     if (!team.leads()) return;
     if (is_first) first_sample[row] = static_cast<int>(sample);
-    next_sample[sample] = next < samples ? static_cast<int>(next) : -1;
+    next_sample[sample] = next < samples ? static_cast<int>(next) : last;
   }
 };
 

@@ -26,9 +26,9 @@ struct HeadGradient {
 
   void operator()(Backward& b) const {
     const ClassRows& rows = scores->rows();
-    if (rows.options().label_smoothing > 0) scores->smooth(results, mixture);
-    const Tensor of_others = empty({scores->samples()}, rows.wide());
-    const Tensor of_label = empty({scores->samples()}, rows.wide());
+    if (rows.smooths_by_floor()) scores->smooth(results, mixture);
+    const auto of_samples = [&] { return empty({scores->samples()}, rows.wide()); };
+    const ScoreGradients of{of_samples(), of_samples(), rows.smooths_by_sum() ? of_samples() : Tensor{}};
     dispatch_floating(rows.shard().weight.dtype(), [&]<class S>() {
       using A = Wide<S>;
       kernel::for_each_row(
@@ -37,13 +37,13 @@ struct HeadGradient {
               b.grad(0).data<A>(), counted.data<int64_t>(), b.saved(0).data<int64_t>(),
               scores->label_rows().data<int64_t>(), static_cast<const kernel::SampleResult*>(results.raw()),
               scores->shifts().data<A>(), rows.scale(), rows.shard().weight.data<S>(), rows.map({}), rows.width(),
-              rows.unit(), mixture.data<A>(), of_others.data<A>(), of_label.data<A>()});
+              rows.unit(), scores->row_sum().data<A>(), mixture.data<A>(), of.others.data<A>(), of.label.data<A>(), of.all.data<A>()});
     });
     if (b.needs(features_input)) b.give(features_input, slice(mixture, 0, 0, scores->samples()));
     if (b.needs(weight_input)) {
-      b.give(weight_input, std::make_shared<ProductGradient>(scores, scores->features(), of_others, of_label));
+      b.give(weight_input, std::make_shared<ProductGradient>(scores, scores->features(), of));
     }
-    if (b.needs(bias_input)) b.give(bias_input, bias_gradient(scores, of_others, of_label));
+    if (b.needs(bias_input)) b.give(bias_input, bias_gradient(scores, of));
   }
 };
 
@@ -66,6 +66,28 @@ Tensor chunk_logits(const ClassRows& rows, const Tensor& x, Chunk chunk) {
   return bias.defined() ? scores + slice(bias, 0, chunk.begin / centres, chunk.end / centres) : scores * rows.scale();
 }
 
+Tensor part_of(const Tensor& of_rows, Chunk chunk) {
+  return of_rows.defined() ? slice(of_rows, 0, chunk.begin, chunk.end) : of_rows;
+}
+
+/// Offers the rows without storing their scores, if that is faster, and says whether it has. It reads them where they
+/// lie, so its pieces can be far longer than chunks.
+bool offer_screened(Shortlist& list, const ClassRows& rows, const Tensor& x, int64_t k) {
+  const Tensor factors = rows.inverse_lengths();
+  const bool in_place = rows.shard().compute_copy.defined() || (!rows.unit() && rows.options().precision);
+  if (!rows.suits_hopper() || !in_place) return false;
+  const int64_t pieces = kernel::divide_up(rows.count(), 4 << 20);
+  std::vector<Candidates> all;
+  for (const Chunk piece : cut_into_chunks(rows.count(), kernel::divide_up(rows.count(), pieces))) {
+    all.push_back({factors.defined() ? rows.weights(piece) : rows.operand(piece), part_of(factors, piece),
+                   part_of(rows.shard().bias, piece)});
+  }
+  if (!repays_screening(x, all.back(), k)) return false;
+  const int64_t workspace = rows.options().workspace > 0 ? rows.options().workspace : 1 << 30;
+  for (const Candidates& some : all) list.offer_best(screen_products(x, some, k, workspace), some.rows.size(0));
+  return true;
+}
+
 }  // namespace
 
 ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassShard& shard, const HeadOptions& options,
@@ -82,7 +104,7 @@ ShardLoss shard_loss(const Tensor& features, const Tensor& labels, const ClassSh
 
   const auto scores = std::make_shared<Scores>(rows.detached(), x, targets, any_requires_grad(inputs));
   const Tensor mixture = any_requires_grad({x}) ? empty({scores->columns(), rows.width()}, rows.wide()) : Tensor{};
-  const Tensor own = scores->measure(options.label_smoothing > 0 ? Tensor{} : mixture);
+  const Tensor own = scores->measure(rows.smooths_by_floor() ? Tensor{} : mixture);
   const Tensor all = context.gather ? context.gather(own).contiguous() : own;
   require_exactly(rows.name(), "what `gather` returns", all, {all.size(0), samples, own.size(2)}, own.options());
 
@@ -128,14 +150,17 @@ TopK shard_topk(const Tensor& features, int64_t k, const ClassShard& shard, cons
   const ClassRows rows(features, shard, options);
   require(k >= 0, "{}: cannot take the best {} classes", rows.name(), k);
   const Tensor x = rows.prepare(features).to(rows.narrow().dtype);
-  // A scale changes no order, so without a bias or sub-centres the plain products can be ranked.
-  const bool plain = rows.centres() == 1 && !rows.shard().bias.defined();
+  // A scale changes no order, so without sub-centres the products can be ranked.
+  const bool plain = rows.centres() == 1;
   Shortlist list(x.size(0), rows.slots(), std::min(k, rows.slots()), rows.wide());
-  for (const Chunk chunk : rows.chunks()) {
-    if (plain) {
-      list.offer_products(x, rows.operand(chunk), /*workspace=*/INT64_MAX);  // the chunks are cut to fit
-    } else {
-      list.offer(chunk_logits(rows, x, chunk));
+  if (!plain || !offer_screened(list, rows, x, k)) {
+    for (const Chunk chunk : rows.chunks()) {
+      if (plain) {
+        const Candidates some{.rows = rows.operand(chunk), .offsets = part_of(rows.shard().bias, chunk)};
+        list.offer_products(x, some, /*workspace=*/INT64_MAX);  // the chunks are cut to fit
+      } else {
+        list.offer(chunk_logits(rows, x, chunk));
+      }
     }
   }
   const TopK best = std::move(list).take();

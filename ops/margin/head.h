@@ -16,7 +16,8 @@ struct ClassShard {
   /// unless there is a compute copy.
   Tensor weight;
   Tensor bias;  ///< [rows]; optional, and for `fc` only.
-  /// Optional, beside a float32 weight: its rows in bfloat16, for `arcface` normalised first.
+  /// Optional. Beside a float32 weight: its rows in bfloat16, for `arcface` normalised first. Beside a bfloat16 weight
+  /// with a `precision`, for `arcface`: 1 / the length of each row, in float32 and with a last axis of 1.
   Tensor compute_copy;
   int64_t first = 0;    ///< The class of row 0.
   int64_t classes = 0;  ///< In all shards; 0 means that this one has them all.

@@ -1,46 +1,54 @@
-// The head's own kernels for Hopper GPUs. Each is a GEMM with a fused epilogue.
+// The head's own kernels for Hopper GPUs. Each is a GEMM with a fused epilogue, on rows that `Scoring` can take.
 #pragma once
 
+#include <span>
+
+#include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/margin/update_kernels.h>
 
 namespace tessera::kernel {
 
-/// The kernels take rows of up to this many values, a multiple of 8, at addresses that are multiples of 16.
-constexpr int hopper_width = 512;
-
-/// exp(scale * rows . features + offsets), with 0 at each label, and per sample their sum and their largest logit.
+/// exp(scale * score - shift), with 0 at each label and at all but the closest of a class's centres, and per sample
+/// their sum and their largest logit. Each is stored times its row's factor, since it will meet that row again.
 struct Exponentials {
-  const bfloat16* rows;      ///< [count, width]
-  const bfloat16* features;  ///< [columns, width]
-  int count;
-  int columns;
-  int width;
+  int samples;  ///< The queries after these are padding.
+  int centres;  ///< A tile holds whole classes.
   int64_t first_row;
   const int64_t* label_rows;
-  const float* offsets;  ///< [count]; optional.
   float scale;
-  bfloat16* exponentials;  ///< [count, columns]
-  float* others;           ///< [columns, parts], like the next.
+  const float* shifts;
+  const bool* stale;       ///< [samples]; optional. Unless one is set, nothing is done.
+  bfloat16* exponentials;  ///< [count, query_count]
+  float* others;           ///< [samples, scoring_parts], like the next.
   float* best;
-  int parts;
 };
 
-/// How many ranges of classes keep the card busy.
-int64_t exponential_parts(Device device, int64_t count, int64_t columns);
-void launch_on_hopper(Device device, const Exponentials& pass);
+void launch_on_hopper(Device device, const Scoring& scoring, const Exponentials& pass);
 
-/// An update without a second moment, whose gradient is exponentials . factorsᵀ plus each sample's term at its label.
-struct ProductUpdate {
-  UpdateRows<float> update;
-  const bfloat16* exponentials;  ///< [count, columns]
-  const bfloat16* factors;       ///< [width, columns]
-  int count;
+/// One micro-batch's exponentials.
+struct StoredExponentials {
+  const bfloat16* values;  ///< [count, columns]
   int columns;
-  const int* first_sample;  ///< From `ChainSamples`, like the next.
-  const int* next_sample;
-  const float* label_terms;  ///< [samples, width]
 };
 
-void launch_on_hopper(Device device, const ProductUpdate& pass);
+constexpr int most_micro_batches = 16;
+constexpr int factor_alignment = 64;
+
+/// A gradient of `count` rows that is exponentials . factorsᵀ, plus the terms that are chained to each row.
+struct GradientFactors {
+  int count;
+  int width;
+  /// [width, factor_columns]: those of the micro-batches side by side, each padded to the alignment.
+  const bfloat16* factors;
+  int factor_columns;
+  const float* row_factors;  ///< [count]; optional: what the exponentials were stored times.
+  const int* first_term;     ///< From `ChainTerms`, like the next.
+  const int* next_term;
+  const float* terms;  ///< [any, width]
+};
+
+/// Makes `update` from that gradient, which it rounds to bfloat16 on the way.
+template <class S>
+void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches, const UpdateRows<S>& update);
 
 }  // namespace tessera::kernel

@@ -154,7 +154,7 @@ struct FinishSamples {
   }
 };
 
-/// With smoothing the backward pass forms probabilities, so its shift is the logarithm of the normaliser.
+/// To smooth by a floor the backward pass forms probabilities, so its shift is the logarithm of the normaliser.
 template <class A>
 struct ShiftToNormaliser {
   const SampleResult* results;
@@ -167,8 +167,9 @@ struct ShiftToNormaliser {
   }
 };
 
-/// The two numbers that carry the loss's gradient to a sample's scores: one multiplies its column of exponentials, and
-/// the other is its label's. Also the features' gradient, from `mixture`, the exponentials times the class rows.
+/// The numbers that carry the loss's gradient to a sample's scores: one multiplies its column of exponentials, one is
+/// its label's, and with a `row_sum` one is every score's. Also the features' gradient, from `mixture`, the
+/// exponentials times the class rows.
 template <class S>
 struct SampleGradients {
   using A = Wide<S>;
@@ -183,25 +184,32 @@ struct SampleGradients {
   RowMap map;
   int64_t width;
   bool unit;
+  const A* row_sum;  ///< For smoothing, like `of_all`; optional.
   A* mixture;  ///< Becomes the features' gradient; optional.
   A* of_others;
   A* of_label;
+  A* of_all;
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
     const bool valid = labels[sample] >= 0;
     const int64_t row = label_rows[sample];
     const double share = valid ? double(*of_loss) / double(*counted) : 0;
     const A others = valid ? A(share * scale * std::exp(shifts[sample] - results[sample].log_normaliser)) : 0;
-    const A label = row >= 0 ? A(share * results[sample].label_gradient) : 0;
+    const double all = row_sum != nullptr ? -share * scale * results[sample].smoothing_share : 0;
+    const A label = row >= 0 ? A(share * results[sample].label_gradient - all) : 0;
     if (team.leads()) {
       of_others[sample] = others;
       of_label[sample] = label;
+      if (row_sum != nullptr) of_all[sample] = A(all);
     }
     if (mixture == nullptr) return;
     A* dx = mixture + sample * width;
     const S* w = weight + (row >= 0 ? map(row) : 0) * width;
     const A along = row >= 0 && unit ? label * unit_map(team, w, width).inverse : label;
-    team.each(width, [&](int64_t i) { dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * A(w[i]) : 0); });
+    team.each(width, [&](int64_t i) {
+ dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * A(w[i]) : 0);
+ if (row_sum != nullptr) dx[i] += A(all) * row_sum[i];
+ });
   }
 };
 

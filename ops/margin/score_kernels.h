@@ -110,8 +110,10 @@ struct FoldChunk {
   bool measured_only;
   SampleStatistics* statistics;
   A* shifts;
+  const bool* only = nullptr;  ///< The samples to add to; null for all.
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
+    if (only != nullptr && !only[sample]) return;
     const int64_t at = sample * parts;
     const A largest = team.reduce(parts, -infinity<A>, Larger{}, [&](int64_t i) { return best[at + i]; });
     const double sum = team.template sum<double>(parts, [&](int64_t i) { return others[at + i]; });
@@ -126,6 +128,65 @@ struct FoldChunk {
       own.others += sum;
       own.total += logits;
     }
+  }
+};
+
+/// After a pass with guessed shifts, moves those that lie too far from the best logit, and marks their sums as stale.
+struct CheckShifts {
+  double headroom;
+  SampleStatistics* statistics;
+  float* shifts;
+  bool* stale;
+
+  TESSERA_HOST_DEVICE void operator()(int64_t sample) const {
+    constexpr double depth = 40;  // which leaves e^-47 of the best term before a float underflows
+    SampleStatistics& own = statistics[sample];
+    const double above = own.best - shifts[sample];
+    stale[sample] = own.best > -infinity<double> && (above > headroom || above < -depth);
+    if (stale[sample]) {
+      shifts[sample] = static_cast<float>(own.best);
+      own.others = 0;
+    }
+    own.shift = shifts[sample];
+  }
+};
+
+/// The sum of a chunk's rows, each times its factor if there are any.
+template <class T>
+struct SumRows {
+  using A = Wide<T>;
+  const T* rows;
+  const A* factors;
+  A* partials;  ///< [columns, parts]
+
+  template <class Sweep>
+  TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
+    constexpr int width = Sweep::width;
+    Pack<A, width> sums{};
+    const auto fetch = [&](int64_t row) { return load<width>(rows + row * sweep.columns + sweep.column); };
+    sweep.template rows<8>(fetch, [&](int64_t row, const auto& in) {
+      const A factor = factors != nullptr ? factors[row] : 1;
+      TESSERA_EACH_LANE
+      for (int i = 0; i < width; ++i) sums[i] += factor * A(in[i]);
+    });
+    sweep.reduce(sums, Add{}, partials);
+  }
+};
+
+/// The sum of a sample's logits but its label's, from the sums of the rows and of the biases.
+template <class A>
+struct TotalLogits {
+  const A* features;
+  const A* row_sum;
+  const A* bias_sum;
+  int64_t width;
+  double scale;
+  SampleStatistics* statistics;
+
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t sample) const {
+    const double dot =
+        team.template sum<double>(width, [&](int64_t i) { return double(features[sample * width + i]) * row_sum[i]; });
+    if (team.leads()) statistics[sample].total = scale * (dot + *bias_sum - statistics[sample].label_score);
   }
 };
 

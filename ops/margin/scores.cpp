@@ -14,7 +14,7 @@ constexpr double largest_unshifted_scale = 64;
 bool needs_shift(const ClassRows& rows) { return !rows.unit() || rows.scale() > largest_unshifted_scale; }
 
 /// The usual head, whose exponentials need neither a shift nor a floor.
-bool is_plain(const ClassRows& rows) { return !needs_shift(rows) && rows.options().label_smoothing == 0; }
+bool is_plain(const ClassRows& rows) { return !needs_shift(rows) && !rows.smooths_by_floor(); }
 
 bool worth_keeping(const ClassRows& rows, int64_t bytes) {
   if (rows.chunks().size() == 1) return true;
@@ -27,10 +27,17 @@ kernel::SampleStatistics* as_statistics(const Tensor& tensor) {
   return static_cast<kernel::SampleStatistics*>(tensor.raw());
 }
 
+template <class T>
+const T* from_row(const Tensor& of_rows, Chunk chunk) {
+  return of_rows.defined() ? of_rows.data<T>() + chunk.begin : nullptr;
+}
+
 }  // namespace
 
 Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, bool differentiable)
-    : rows_(std::move(rows)), features_(features.detach()), offsets_(rows_.offsets()), floor_(zeros({}, rows_.wide())) {
+    : rows_(std::move(rows)), features_(features.detach()), offsets_(rows_.offsets()), floor_(zeros({}, rows_.wide())),
+ on_hopper_(rows_.suits_hopper() && !rows_.smooths_by_floor() && samples() > 0),
+ row_factors_(on_hopper_ ? rows_.inverse_lengths() : Tensor{}) {
   const Device device = features.device();
   const int64_t padded = kernel::divide_up(samples(), kernel::pack_width) * kernel::pack_width;
   narrow_features_ = zeros({padded, rows_.width()}, rows_.narrow());
@@ -58,13 +65,27 @@ Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, boo
 }
 
 Tensor Scores::measure(const Tensor& mixture) {
-  if (needs_shift(rows_)) {
-    for (const Chunk chunk : rows_.chunks()) {
-      exponentiate(chunk, products(chunk, rows_.operand(chunk)), /*measure_only=*/true, statistics_);
-    }
-  }
-  score_chunks(needs_shift(rows_) && kept_.defined(), statistics_, mixture);
+  if (rows_.smooths_by_sum()) row_sum_ = zeros({rows_.width()}, rows_.wide());
+  if (needs_shift(rows_)) find_shifts();
+  score_chunks(stale_.defined() ? Tally::stale : Tally::all, mixture);
+  if (rows_.smooths_by_sum()) total_logits();
   return statistics_;
+}
+
+// Any shift within a wide band around the best logit is as exact as that logit. So the kernel that cannot keep its
+// scores guesses one, and only runs again if it then finds the best logit outside the band.
+void Scores::find_shifts() {
+  if (!on_hopper_) {
+    for (const Chunk chunk : rows_.chunks())
+      exponentiate(chunk, products(chunk, operand(chunk)), /*measure_only=*/true, Tally::all);
+    return;
+  }
+  shifts_.fill(std::max(rows_.scale() - largest_unshifted_scale, 0.0));
+  for (const Chunk chunk : rows_.chunks()) compute_on_hopper(chunk, operand(chunk), Tally::all);
+  stale_ = empty({samples()}, {DType::boolean, shifts_.device()});
+  kernel::for_each_index(shifts_.device(), samples(),
+                         kernel::CheckShifts{largest_unshifted_scale, as_statistics(statistics_),
+                                             shifts_.data<float>(), stale_.data<bool>()});
 }
 
 void Scores::smooth(const Tensor& results, const Tensor& mixture) {
@@ -73,58 +94,93 @@ void Scores::smooth(const Tensor& results, const Tensor& mixture) {
                            kernel::ShiftToNormaliser<A>{static_cast<const kernel::SampleResult*>(results.raw()),
                                                         shifts_.data<A>(), floor_.data<A>()});
   });
-  if (kept_.defined() || mixture.defined()) score_chunks(false, {}, mixture);
+  if (kept_.defined() || mixture.defined()) score_chunks(Tally::none, mixture);
 }
 
 Tensor Scores::exponentials(Chunk chunk) const {
-  return are_kept() ? room_for(chunk) : compute(chunk, rows_.operand(chunk), {});
+  return are_kept() ? room_for(chunk) : compute(chunk, operand(chunk), Tally::none);
 }
 
-void Scores::score_chunks(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const {
+Tensor Scores::operand(Chunk chunk) const {
+  return row_factors_.defined() ? rows_.weights(chunk) : rows_.operand(chunk);
+}
+
+void Scores::score_chunks(Tally tally, const Tensor& mixture) const {
+  const bool products_are_kept = tally == Tally::all && needs_shift(rows_) && are_kept();
   for (const Chunk chunk : rows_.chunks()) {
-    const Tensor operand = rows_.operand(chunk);
-    const Tensor scores = products_are_kept ? room_for(chunk) : compute(chunk, operand, statistics);
-    if (products_are_kept) exponentiate(chunk, scores, /*measure_only=*/false, statistics);
-    multiply_into({mixture, chunk.begin > 0}, transpose(scores), operand);
+    const Tensor rows = operand(chunk);
+    const Tensor scores = products_are_kept ? room_for(chunk) : compute(chunk, rows, tally);
+    if (products_are_kept) exponentiate(chunk, scores, /*measure_only=*/false, tally);
+    multiply_into({mixture, chunk.begin > 0}, transpose(scores), rows);
+    if (row_sum_.defined()) add_to_row_sum(chunk, rows);
   }
+}
+
+void Scores::add_to_row_sum(Chunk chunk, const Tensor& operand) const {
+  const auto cut = kernel::cut_columns(operand.device(), chunk.size(), rows_.width(), {operand.raw()});
+  const Tensor partials = empty({cut.columns, cut.parts}, rows_.wide());
+  dispatch_floating(operand.dtype(), [&]<class T>() {
+    using A = Wide<T>;
+    kernel::for_each_column(
+        operand.device(), cut,
+        kernel::SumRows<T>{operand.data<T>(), from_row<A>(row_factors_, chunk), partials.data<A>()});
+  });
+  store({row_sum_, true}, sum(partials, {1}));
+}
+
+void Scores::total_logits() const {
+  const Tensor biases = rows_.shard().bias.defined()
+                            ? sum(where(offsets_ > -std::numeric_limits<double>::infinity(), offsets_, 0))
+                            : zeros({}, rows_.wide());
+  dispatch_wide(row_sum_.dtype(), [&]<class A>() {
+    kernel::for_each_row(row_sum_.device(), {samples(), rows_.width()},
+                         kernel::TotalLogits<A>{features_.data<A>(), row_sum_.data<A>(), biases.data<A>(),
+                                                rows_.width(), rows_.scale(), as_statistics(statistics_)});
+  });
 }
 
 Tensor Scores::room_for(Chunk chunk) const {
   return are_kept() ? slice(kept_, 0, chunk.begin, chunk.end) : empty({chunk.size(), columns()}, rows_.narrow());
 }
 
-Tensor Scores::compute(Chunk chunk, const Tensor& operand, const Tensor& statistics) const {
-  if (rows_.suits_hopper() && is_plain(rows_) && rows_.centres() == 1 && samples() > 0) {
-    return compute_on_hopper(chunk, operand, statistics);
-  }
+Tensor Scores::compute(Chunk chunk, const Tensor& operand, Tally tally) const {
+  if (on_hopper_) return compute_on_hopper(chunk, operand, tally);
   const Tensor scores = products(chunk, operand);
-  exponentiate(chunk, scores, /*measure_only=*/false, statistics);
+  exponentiate(chunk, scores, /*measure_only=*/false, tally);
   return scores;
 }
 
-Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, const Tensor& statistics) const {
+Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally) const {
   const Tensor scores = room_for(chunk);
   if constexpr (kernel::with_cuda) {
     const Device device = scores.device();
-    const int64_t parts = kernel::exponential_parts(device, chunk.size(), columns());
-    const Tensor others = empty({columns(), parts}, rows_.wide());
+    const auto centres = static_cast<int>(rows_.centres());
+    const kernel::Scoring scoring{.queries = narrow_features_.data<bfloat16>(),
+                                  .rows = operand.data<bfloat16>(),
+                                  .query_count = static_cast<int>(columns()),
+                                  .count = static_cast<int>(chunk.size()),
+                                  .width = static_cast<int>(rows_.width()),
+                                  .factors = from_row<float>(row_factors_, chunk),
+                                  .offsets = from_row<float>(offsets_, chunk),
+                                  .tile_rows = kernel::scored_rows / centres * centres};
+    const int64_t parts = kernel::scoring_parts(device, scoring);
+    const Tensor others = empty({samples(), parts}, rows_.wide());
     const Tensor best = empty_like(others);
-    kernel::launch_on_hopper(device, {.rows = operand.data<bfloat16>(),
-                                      .features = narrow_features_.data<bfloat16>(),
-                                      .count = static_cast<int>(chunk.size()),
-                                      .columns = static_cast<int>(columns()),
-                                      .width = static_cast<int>(rows_.width()),
-                                      .first_row = chunk.begin,
-                                      .label_rows = label_rows_.data<int64_t>(),
-                                      .offsets = offsets_.defined() ? offsets_.data<float>() + chunk.begin : nullptr,
-                                      .scale = static_cast<float>(rows_.scale()),
-                                      .exponentials = scores.data<bfloat16>(),
-                                      .others = others.data<float>(),
-                                      .best = best.data<float>(),
-                                      .parts = static_cast<int>(parts)});
-    kernel::for_each_row(device, {statistics.defined() ? samples() : 0, parts},
+    const bool* stale = tally == Tally::stale ? stale_.data<bool>() : nullptr;
+    kernel::launch_on_hopper(device, scoring,
+                             {.samples = static_cast<int>(samples()),
+                              .centres = centres,
+                              .first_row = chunk.begin,
+                              .label_rows = label_rows_.data<int64_t>(),
+                              .scale = static_cast<float>(rows_.scale()),
+                              .shifts = shifts_.data<float>(),
+                              .stale = are_kept() ? stale : nullptr,
+                              .exponentials = scores.data<bfloat16>(),
+                              .others = others.data<float>(),
+                              .best = best.data<float>()});
+    kernel::for_each_row(device, {tally != Tally::none ? samples() : 0, parts},
                          kernel::FoldChunk<float>{others.data<float>(), best.data<float>(), nullptr, parts, false,
-                                                  as_statistics(statistics), shifts_.data<float>()});
+                                                  as_statistics(statistics_), shifts_.data<float>(), stale});
   }
   return scores;
 }
@@ -146,7 +202,7 @@ Tensor Scores::products(Chunk chunk, const Tensor& operand) const {
   return scores;
 }
 
-void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, const Tensor& statistics) const {
+void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, Tally tally) const {
   const Device device = scores.device();
   const auto cut = kernel::cut_columns(device, chunk.size(), columns(), {scores.raw()});
   const Tensor partials = empty({3, columns(), cut.parts}, rows_.wide());
@@ -155,17 +211,17 @@ void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, 
     using A = Wide<T>;
     const auto part = [&](int index) { return partials.data<A>() + index * columns() * cut.parts; };
     const auto run = [&]<bool Plain>(std::bool_constant<Plain>) {
-      const A* offsets = offsets_.defined() ? offsets_.data<A>() + chunk.begin : nullptr;
+      const A* offsets = from_row<A>(offsets_, chunk);
       kernel::for_each_column(
           device, cut,
           kernel::Exponentiate<T, Plain>{scores.data<T>(), measure_only, shifts_.data<A>(), offsets, A(rows_.scale()),
                                          floor_.data<A>(), part(0), part(1), part(2)});
     };
     plain ? run(std::true_type{}) : run(std::false_type{});
-    if (!statistics.defined()) return;
+    if (tally == Tally::none) return;
     kernel::for_each_row(device, {samples(), cut.parts},
                          kernel::FoldChunk<A>{part(0), part(1), plain ? nullptr : part(2), cut.parts, measure_only,
-                                              as_statistics(statistics), shifts_.data<A>()});
+                                              as_statistics(statistics_), shifts_.data<A>()});
   });
 }
 

@@ -24,23 +24,36 @@ class Scores {
   /// If `mixture` [columns, D] is defined, it gets E^T times the class rows in the same pass.
   Tensor measure(const Tensor& mixture);
 
-  /// Makes E the probabilities minus the smoothed targets, given each sample's `kernel::SampleResult`.
+  /// For `smooths_by_floor`: makes E the probabilities minus the smoothed targets, given each sample's
+  /// `kernel::SampleResult`.
   void smooth(const Tensor& results, const Tensor& mixture);
 
-  /// [chunk.size(), columns]
+  /// For `smooths_by_sum`, after `measure`: the sum of the scored rows, [D].
+  const Tensor& row_sum() const { return row_sum_; }
+
+  /// [chunk.size(), columns], with each row times its factor.
   Tensor exponentials(Chunk chunk) const;
+  /// [count], or undefined if all are 1. They normalise rows that are multiplied as they are stored.
+  const Tensor& row_factors() const { return row_factors_; }
 
   /// Whether they are all held, so that a chunk of any size costs nothing.
   bool are_kept() const { return kept_.defined(); }
 
  private:
+  /// Which samples' sums a pass adds to the statistics.
+  enum class Tally { none, all, stale };
+
   Tensor room_for(Chunk chunk) const;
-  /// The exponentials, from a chunk's operand. Their sums are added to `statistics`, if that is defined.
-  Tensor compute(Chunk chunk, const Tensor& operand, const Tensor& statistics) const;
-  Tensor compute_on_hopper(Chunk chunk, const Tensor& operand, const Tensor& statistics) const;
+  Tensor operand(Chunk chunk) const;
+  /// The exponentials, from a chunk's operand.
+  Tensor compute(Chunk chunk, const Tensor& operand, Tally tally) const;
+  Tensor compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally) const;
   Tensor products(Chunk chunk, const Tensor& operand) const;
-  void exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, const Tensor& statistics) const;
-  void score_chunks(bool products_are_kept, const Tensor& statistics, const Tensor& mixture) const;
+  void exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, Tally tally) const;
+  void find_shifts();
+  void score_chunks(Tally tally, const Tensor& mixture) const;
+  void add_to_row_sum(Chunk chunk, const Tensor& operand) const;
+  void total_logits() const;
 
   ClassRows rows_;
   Tensor features_;
@@ -51,6 +64,10 @@ class Scores {
   Tensor kept_;
   Tensor offsets_;
   Tensor floor_;
+  bool on_hopper_;
+  Tensor row_factors_;
+  Tensor stale_;  // the samples whose shift was guessed wrong
+  Tensor row_sum_;
 };
 
 }  // namespace tessera

@@ -22,13 +22,24 @@ std::vector<const ClassGradient*> class_factors(const LeafGradient& gradient) {
 
 template <class S>
 void run(Device device, int64_t rows, const kernel::UpdateRows<S>& update) {
-  if constexpr (kernel::with_cuda && std::is_same_v<S, float>) {
-    const bool aligned = update.width % 4 == 0 && kernel::is_aligned(update.weight);
+  if constexpr (kernel::with_cuda && !std::is_same_v<S, double>) {
+    const bool aligned = update.width * sizeof(S) % 16 == 0 && kernel::is_aligned(update.weight);
     if (device.is_cuda() && rows > 0 && aligned && update.width <= kernel::widest_row_in_registers) {
       return kernel::update_rows_in_registers(device, rows, update);
     }
   }
   kernel::for_each_row(device, {rows, update.width}, update);
+}
+
+/// An update that only writes the compute copy.
+template <class S>
+kernel::UpdateRows<S> copying(const Tensor& weight, const Tensor& copy, int64_t width, bool unit_copy) {
+  constexpr bool keeps_lengths = std::is_same_v<S, bfloat16>;
+  return {.weight = weight.data<S>(),
+          .copy = keeps_lengths ? nullptr : copy.data<bfloat16>(),
+          .width = width,
+          .unit_copy = unit_copy,
+          .inverse_lengths = keeps_lengths ? copy.data<Wide<S>>() : nullptr};
 }
 
 TensorOptions gradient_options(const UpdateTarget& target) {
@@ -40,22 +51,19 @@ void update_chunks(const UpdateTarget& target, const std::vector<const ClassGrad
                    const StepControl& control) {
   const ClassGradient::Layout& layout = parts.front()->layout();
   dispatch_floating(target.master.dtype(), [&]<class S>() {
-    kernel::UpdateRows<S> update{.weight = target.master.data<S>(),
-                                 .copy = target.copy.data<bfloat16>(),
-                                 .width = layout.width,
-                                 .unit_copy = target.unit_copy,
-                                 .unit = layout.unit,
-                                 .first = target.first.data<S>(),
-                                 .second = target.second.data<S>(),
-                                 .steps = target.steps.data<int64_t>(),
-                                 .rule = target.rule,
-                                 .lr = control.lr.data<double>(),
-                                 .failed_step = control.failed_step.data<int64_t>(),
-                                 .rounding = {.seed = target.seed, .purpose = purpose("row rounding")},
-                                 .run_step = control.step.data<int64_t>(),
-                                 .first_weight_row = target.first_class * layout.centres};
-    if constexpr (std::is_same_v<S, float>) {
-      if (parts.size() == 1 && parts.front()->apply_directly(update)) return;
+    kernel::UpdateRows<S> update = copying<S>(target.master, target.copy, layout.width, target.unit_copy);
+    update.unit = layout.unit;
+    update.first = target.first.data<S>();
+    update.second = target.second.data<S>();
+    update.steps = target.steps.data<int64_t>();
+    update.rule = target.rule;
+    update.lr = control.lr.data<double>();
+    update.failed_step = control.failed_step.data<int64_t>();
+    update.rounding = {.seed = target.seed, .purpose = purpose("row rounding")};
+    update.run_step = control.step.data<int64_t>();
+    update.first_weight_row = target.first_class * layout.centres;
+    if constexpr (!std::is_same_v<S, double>) {
+      if (ProductGradient::update_on_hopper(parts, update)) return;
     }
     for (const Chunk chunk : layout.chunks) {
       const Tensor tile = empty({chunk.size(), layout.width}, gradient_options(target));
@@ -122,11 +130,18 @@ void update_class_rows(const UpdateTarget& target, const LeafGradient& gradient,
   if (target.copy.defined()) target.copy.mark_changed();
 }
 
+Tensor empty_unit_rows(const Tensor& weight) {
+  const auto [shape, options] = unit_rows_of(weight);
+  return empty(shape, options);
+}
+
 void write_unit_rows(const Tensor& copy, const Tensor& weight) {
-  require_exactly("write_unit_rows", "the copy", copy, weight.shape(), {DType::bfloat16, weight.device()});
+  const auto [shape, options] = unit_rows_of(weight);
+  require_exactly("write_unit_rows", "the copy", copy, shape, options);
   require(weight.is_contiguous() && copy.is_contiguous(), "write_unit_rows: needs contiguous rows");
-  run(weight.device(), rows_of(weight).count,
-      kernel::UpdateRows<float>{weight.data<float>(), copy.data<bfloat16>(), weight.size(-1), true});
+  dispatch_floating(weight.dtype(), [&]<class S>() {
+    run(weight.device(), rows_of(weight).count, copying<S>(weight, copy, weight.size(-1), /*unit_copy=*/true));
+  });
   copy.mark_changed();
 }
 

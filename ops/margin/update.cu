@@ -4,27 +4,30 @@
 namespace tessera::kernel {
 namespace {
 
-template <bool SecondMoment>
-__global__ void __launch_bounds__(block_threads)
-    update_rows(int64_t rows, const __grid_constant__ UpdateRows<float> u) {
-  const int64_t row = on_cuda::thread_index() / 32;
-  const int64_t weight_row = row < rows ? u.weight_row(row) : -1;
-  if (weight_row < 0) return;
-  const int width = static_cast<int>(u.width);
-  const int64_t at = weight_row * width;
-  if (u.gradient == nullptr) return write_copy(u, at, LaneRow(u.weight, at, width));
-
-  RowUpdate<SecondMoment> update{u, at};
-  const LaneRow gradient(u.gradient, row * width, width);
-  if (*u.failed_step == 0) update.apply(stepper_of<SecondMoment>(u), gradient);
+template <class S, bool SecondMoment, int Lanes>
+__global__ void __launch_bounds__(block_threads, 2) update_rows(int64_t rows, const __grid_constant__ UpdateRows<S> u) {
+  if (u.gradient != nullptr && *u.failed_step != 0) return;
+  const int64_t row = on_cuda::thread_index() / Lanes;
+  LaneRow<S, Lanes> own(u, row < rows ? u.weight_row(row) : -1);
+  if (u.gradient != nullptr) {
+    own.template update<SecondMoment>(stepper_of<SecondMoment>(u), [&](int column) {
+      return load<LaneRow<S, Lanes>::run>(u.gradient + row * u.width + column);
+    });
+  }
+  own.write_copy();
 }
 
 }  // namespace
 
-void update_rows_in_registers(Device device, int64_t rows, const UpdateRows<float>& update) {
-  on_cuda::launch(device, update.second != nullptr ? update_rows<true> : update_rows<false>,
-                  divide_up(rows * 32, block_threads), block_threads, rows, update);
+template <class S>
+void update_rows_in_registers(Device device, int64_t rows, const UpdateRows<S>& update) {
+  choose_variant(update, [&]<bool SecondMoment, int Lanes>(std::bool_constant<SecondMoment>, std::integral_constant<int, Lanes>) {
+    on_cuda::launch(device, update_rows<S, SecondMoment, Lanes>, divide_up(rows * Lanes, block_threads), block_threads, rows, update);
+  });
 }
+
+template void update_rows_in_registers(Device, int64_t, const UpdateRows<float>&);
+template void update_rows_in_registers(Device, int64_t, const UpdateRows<bfloat16>&);
 
 TESSERA_COMPILE_KERNELS(RowKernels<UpdateRows<float>, UpdateRows<double>, UpdateRows<bfloat16>>);
 

@@ -21,7 +21,10 @@ LeafGradient as_class_factors(const Tensor& dense);
 /// moments and the new compute copy are one pass over the rows. `target.gradient` is not used.
 void update_class_rows(const UpdateTarget& target, const LeafGradient& gradient, const StepControl& control);
 
-/// Writes the normalised rows of the float32 `weight` to the bfloat16 `copy`, with the very bits that an update leaves.
+/// Uninitialised room for the compute copy of an `arcface` weight.
+Tensor empty_unit_rows(const Tensor& weight);
+
+/// Writes the compute copy of an `arcface` weight, as `ClassShard` describes it, with the very bits that an update leaves.
 void write_unit_rows(const Tensor& copy, const Tensor& weight);
 
 }  // namespace tessera

@@ -29,6 +29,7 @@ struct UpdateRows {
   RandomKey rounding;        ///< For bfloat16 rows, like the next two.
   const int64_t* run_step;   ///< Differs between any two updates.
   int64_t first_weight_row;  ///< Of this shard, among those of all shards.
+  A* inverse_lengths;        ///< Optional: what bfloat16 rows keep in place of a copy.
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     if (weight_row(row) < 0) return;
@@ -49,14 +50,16 @@ struct UpdateRows {
         if (second != nullptr) second[at + i] = round(new_second, Stored::second, i);
       });
     }
-    if (copy == nullptr) return;
+    if (copy == nullptr && inverse_lengths == nullptr) return;
     const A inverse = unit_copy ? unit_map(team, w, width).inverse : 1;
-    team.each(width, [&](int64_t i) { copy[at + i] = bfloat16(float(A(w[i]) * inverse)); });
+    if (inverse_lengths != nullptr && team.leads()) inverse_lengths[weight_row(row)] = inverse;
+    if (copy != nullptr) team.each(width, [&](int64_t i) { copy[at + i] = bfloat16(float(A(w[i]) * inverse)); });
   }
 };
 
-/// The same for float rows of at most this many values, a multiple of 4, at addresses that are multiples of 16.
-constexpr int64_t widest_row_in_registers = 512;
-void update_rows_in_registers(Device device, int64_t rows, const UpdateRows<float>& update);
+/// The same for float or bfloat16 rows of at most this many values, each at a multiple of 16 bytes.
+constexpr int64_t widest_row_in_registers = 1024;
+template <class S>
+void update_rows_in_registers(Device device, int64_t rows, const UpdateRows<S>& update);
 
 }  // namespace tessera::kernel

@@ -2,6 +2,7 @@
 // kept. Rounding to nearest would drop every update below half a unit in the last place.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 
 #include <tessera/core/philox.h>
@@ -18,8 +19,8 @@ struct RowRounding {
   TESSERA_HOST_DEVICE S operator()(S value, Stored /*array*/, int64_t /*column*/) const { return value; }
 };
 
-/// Philox gives the row a uniform word per array. A column's bits are a bijective hash of that word plus the column, so
-/// they are uniform too, for a tenth of the work.
+/// Philox gives the row a slope, and an offset for each array. A column's noise is the upper half of offset + slope *
+/// column. That is uniform, and independent between any two values (Dietzfelbinger, 1996), for one multiplication.
 template <>
 struct RowRounding<bfloat16> {
   RandomBlock of_row;
@@ -28,14 +29,11 @@ struct RowRounding<bfloat16> {
       : of_row(philox({key.seed, key.purpose, static_cast<uint32_t>(*step)}, row)) {}
 
   TESSERA_HOST_DEVICE bfloat16 operator()(float value, Stored array, int64_t column) const {
-    uint32_t noise = of_row.words[static_cast<int>(array)] + static_cast<uint32_t>(column) * 0x9E3779B9U;
-    noise = (noise ^ noise >> 16) * 0x7FEB352DU;
-    noise = (noise ^ noise >> 15) * 0x846CA68BU;
-    const auto word = std::bit_cast<uint32_t>(value);
-    constexpr uint32_t exponent = 0x7F800000U;
-    const bool finite = (word & exponent) != exponent;  // a carry could turn a NaN into a number
+    const uint32_t noise = of_row.words[static_cast<int>(array)] + of_row.words[3] * static_cast<uint32_t>(column);
+    constexpr int32_t last_nan = 0x7FFF0000;  // a carry would turn those above it, as a GPU makes them, into a number
+    const auto word = static_cast<uint32_t>(std::min(std::bit_cast<int32_t>(value), int32_t{last_nan}));
     bfloat16 rounded;
-    rounded.bits = static_cast<uint16_t>((word + (finite ? noise >> 16 : 0)) >> 16);
+    rounded.bits = static_cast<uint16_t>((word + (noise >> 16)) >> 16);
     return rounded;
   }
 };

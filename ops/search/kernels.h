@@ -36,6 +36,20 @@ TESSERA_HOST_DEVICE SortKey<T> sort_key(T element) {
   }
 }
 
+/// A level that `k` of the keys reach and at most `k` exceed. `k` of them must reach `floor`. It is found by
+/// bisection, since counting vectorises and needs no branch, as partitioning would.
+template <class Key>
+TESSERA_HOST_DEVICE Key level_of_best(const auto& team, const Key* keys, int64_t count, int64_t k, Key floor) {
+  Key ceiling = team.reduce(count, floor, Larger{}, [&](int64_t i) { return keys[i]; });
+  while (floor < ceiling) {  // k keys reach the floor, and fewer lie above the ceiling
+    const Key middle = (floor & ceiling) + ((floor ^ ceiling) >> 1);
+    const Key reaching = team.template sum<Key>(count, [&](int64_t i) { return keys[i] > middle; });
+    if (reaching >= k) floor = middle + 1;
+    if (reaching <= k) ceiling = reaching == k ? floor : middle;
+  }
+  return floor;
+}
+
 /// The scores that one vote of the team covers, with a bit for each.
 constexpr int ballot_width = 32;
 
@@ -66,21 +80,11 @@ struct List {
         count(all.counts[row]),
         floor(all.floors[row]) {}
 
-  /// Finds the new floor by bisection, since counting vectorises and needs no branch, as partitioning would.
   TESSERA_HOST_DEVICE void keep_the_best(const auto& team) {
     if (count == k) return;
     team.sync();
-    const auto above = [&](Key level) {
-      return team.template sum<Key>(count, [&](int64_t i) { return keys[i] > level; });
-    };
-    Key ceiling = team.reduce(count, floor, Larger{}, [&](int64_t i) { return keys[i]; });
-    while (floor < ceiling) {  // k keys reach the floor, and fewer lie above the ceiling
-      const Key middle = (floor & ceiling) + ((floor ^ ceiling) >> 1);
-      const Key reaching = above(middle);
-      if (reaching >= k) floor = middle + 1;
-      if (reaching <= k) ceiling = reaching == k ? floor : middle;
-    }
-    int64_t ties = k - above(floor);
+    floor = level_of_best(team, keys, count, k, floor);
+    int64_t ties = k - team.template sum<Key>(count, [&, level = floor](int64_t i) { return keys[i] > level; });
     team.sync();
     if (team.leads()) {
       for (int64_t from = 0, to = 0; from < count; ++from) {
@@ -105,14 +109,19 @@ struct OfferScores {
   int64_t width;
   int64_t first;
   int64_t span;  ///< So many scores are passed over at once, if none beats the floor.
+  const int64_t* columns = nullptr;  ///< Like `scores`, and rising: if those are a choice, how far each is from `first`.
+
+  TESSERA_HOST_DEVICE int64_t position(int64_t row, int64_t i) const {
+ return first + (columns != nullptr ? columns[row * width + i] : i);
+ }
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     List<Key> list(lists, row);
     const T* own = scores + row * width;
-    const int64_t unopposed = first < list.k ? Smaller{}(list.k - first, width) : 0;
+    const int64_t unopposed = list.count < list.k ? Smaller{}(list.k - list.count, width) : 0;
     team.each(unopposed, [&](int64_t i) {
-      list.keys[first + i] = sort_key(own[i]);
-      list.positions[first + i] = first + i;
+      list.keys[list.count + i] = sort_key(own[i]);
+      list.positions[list.count + i] = position(row, i);
     });
     list.count += unopposed;
 
@@ -121,7 +130,7 @@ struct OfferScores {
       const Key best =
           team.reduce(end - begin, list.floor, Larger{}, [&](int64_t i) { return sort_key(own[begin + i]); });
       for (int64_t at = begin; at < end && best > list.floor; at += ballot_width) {
-        admit(team, list, own + at, Smaller{}(end - at, int64_t{ballot_width}), first + at);
+        admit(team, list, row, at, Smaller{}(end - at, int64_t{ballot_width}));
       }
     }
     team.sync();
@@ -131,8 +140,8 @@ struct OfferScores {
     }
   }
 
-  TESSERA_HOST_DEVICE void admit(const auto& team, List<Key>& list, const T* some, int64_t count,
-                                 int64_t position) const {
+  TESSERA_HOST_DEVICE void admit(const auto& team, List<Key>& list, int64_t row, int64_t at, int64_t count) const {
+    const T* some = scores + row * width + at;
     auto ballot = team.template sum<uint32_t>(count, [&, floor = list.floor](int64_t i) {
       return static_cast<uint32_t>(sort_key(some[i]) > floor) << static_cast<uint32_t>(i);
     });
@@ -141,7 +150,7 @@ struct OfferScores {
       if (!team.leads()) continue;
       const int i = lowest_bit(ballot);
       list.keys[list.count] = sort_key(some[i]);
-      list.positions[list.count] = position + i;
+      list.positions[list.count] = position(row, at + i);
     }
   }
 

@@ -28,7 +28,7 @@ TopK search(const Tensor& queries, const Tensor& gallery, int64_t k, const Searc
   // A GPU wants launches long enough to hide their tails; a CPU, tiles that its cache holds.
   const int64_t natural = device.is_cuda() ? 512 << 20 : 8 << 20;
   const int64_t workspace = options.workspace > 0 ? std::min(options.workspace, natural) : natural;
-  const int64_t tile_queries = std::min<int64_t>(queries.size(0), device.is_cuda() ? 4096 : 512);
+  const int64_t tile_queries = std::min<int64_t>(queries.size(0), 512);
   const int64_t row_bytes = std::max<int64_t>({tile_queries, gallery.size(1), 1}) * size_of(dtype);
   int64_t piece = std::max<int64_t>(workspace / row_bytes, 1);
   if (piece > 256) piece -= piece % 256;
@@ -37,7 +37,12 @@ TopK search(const Tensor& queries, const Tensor& gallery, int64_t k, const Searc
   const int64_t total = gallery.size(0);
   Shortlist best(x.size(0), total, std::min(k, total), x.options());
   for (int64_t first = 0; first < total; first += piece) {
-    best.offer_products(x, prepared(slice(gallery, 0, first, first + piece)), workspace);
+    const Candidates some{prepared(slice(gallery, 0, first, first + piece))};
+    if (repays_screening(x, some, k)) {
+      best.offer_best(screen_products(x, some, k, workspace), some.rows.size(0));
+    } else {
+      best.offer_products(x, some, workspace);
+    }
   }
   return std::move(best).take();
 }

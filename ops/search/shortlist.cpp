@@ -2,7 +2,6 @@
 
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/checks.h>
-#include <tessera/ops/matmul/matmul.h>
 #include <tessera/ops/search/kernels.h>
 #include <tessera/ops/search/shortlist.h>
 #include <tessera/ops/shape/shape.h>
@@ -33,15 +32,19 @@ auto Shortlist::lists_from(int64_t row) const {
                             k_};
 }
 
-void Shortlist::offer_rows(int64_t first_row, const Tensor& scores) const {
+void Shortlist::offer_rows(int64_t first_row, const Tensor& scores, const Tensor& columns) const {
   const int64_t width = scores.size(1);
   require(offered_ + width <= total_, "Shortlist: got {} scores in a row of {}", offered_ + width, total_);
   if (k_ == 0) return;
-  const int64_t span = options_.device.is_cuda() ? 4096 : 256;
+  if (options_.device.is_cuda() && width > 2 * k_ + kernel::ballot_width) {
+    const TopK best = screen_scores(scores, k_);
+    return offer_rows(first_row, best.values, best.indices);
+  }
+  constexpr int64_t span = 256;
   dispatch(options_.dtype, [&]<class T>() {
     kernel::for_each_row(
         options_.device, {scores.size(0), width},
-        kernel::OfferScores<T>{lists_from<kernel::SortKey<T>>(first_row), scores.data<T>(), width, offered_, span});
+        kernel::OfferScores<T>{lists_from<kernel::SortKey<T>>(first_row), scores.data<T>(), width, offered_, span, columns.data<int64_t>()});
   });
 }
 
@@ -52,17 +55,19 @@ void Shortlist::offer(const Tensor& scores) {
   offered_ += scores.size(1);
 }
 
-void Shortlist::offer_products(const Tensor& queries, const Tensor& candidates, int64_t workspace) {
+void Shortlist::offer_products(const Tensor& queries, const Candidates& candidates, int64_t workspace) {
   const int64_t rows = keys_.size(0);
   require(queries.rank() == 2 && queries.size(0) == rows, "Shortlist: needs {} queries, but got {}", rows, queries);
-  const int64_t width = candidates.size(0);
+  const int64_t width = candidates.rows.size(0);
   const int64_t block = std::max<int64_t>(workspace / std::max<int64_t>(width * size_of(options_.dtype), 1), 1);
-  const Tensor room = empty({std::min(block, rows), width}, options_);
-  for (int64_t first = 0; first < rows; first += block) {
-    const Tensor scores = slice(room, 0, 0, rows - first);
-    multiply_into({scores}, slice(queries, 0, first, first + block), transpose(candidates));
-    offer_rows(first, scores);
-  }
+  for (int64_t first = 0; first < rows; first += block)
+    offer_rows(first, all_scores(slice(queries, 0, first, first + block), candidates));
+  offered_ += width;
+}
+
+void Shortlist::offer_best(const TopK& best, int64_t width) {
+  require_exactly("Shortlist", "the best scores", best.values, {keys_.size(0), k_}, options_);
+  offer_rows(0, best.values, best.indices);
   offered_ += width;
 }
 

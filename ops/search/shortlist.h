@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/ops/reduce/topk.h>
+#include <tessera/ops/search/screen.h>
 
 namespace tessera {
 
@@ -13,15 +13,17 @@ class Shortlist {
 
   /// Takes the next columns, [rows, any].
   void offer(const Tensor& scores);
-  /// The same for the products of `queries` [rows, D] with the next `candidates` [any, D]. It holds at most `workspace`
-  /// bytes of them, or else one query's. A kernel that selects as it multiplies belongs here.
-  void offer_products(const Tensor& queries, const Tensor& candidates, int64_t workspace);
+  /// The same for the scores that `queries` [rows, D] give the next `candidates`. It holds about `workspace` bytes of
+  /// them, or else one query's.
+  void offer_products(const Tensor& queries, const Candidates& candidates, int64_t workspace);
+  /// The same from their best k alone, by rising column, and the number of all.
+  void offer_best(const TopK& best, int64_t width);
 
   /// Ends the work, once all were offered. The values are float32 or float64, and undefined for integer scores.
   TopK take() &&;
 
  private:
-  void offer_rows(int64_t first_row, const Tensor& scores) const;
+  void offer_rows(int64_t first_row, const Tensor& scores, const Tensor& columns = {}) const;
   template <class Key>
   auto lists_from(int64_t row) const;
 

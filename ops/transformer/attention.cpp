@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/kernel/launch.h>
 #include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
@@ -9,6 +10,7 @@
 #include <tessera/ops/rows.h>
 #include <tessera/ops/transformer/attention.h>
 #include <tessera/ops/transformer/attention_passes.h>
+#include <tessera/ops/transformer/flash_kernels.h>
 
 namespace tessera {
 namespace {
@@ -21,15 +23,41 @@ Tensor attention_spelled_out(const Tensor& qkv, double scale) {
   return transpose(matmul(weights, part(2)), 1, 2);
 }
 
+bool suits_flash(const Tensor& qkv) {
+  return qkv.device().is_cuda() && qkv.dtype() == DType::bfloat16 && qkv.size(4) % 8 == 0 &&
+         qkv.size(4) <= kernel::widest_flash_head;
+}
+
+/// Forward, or with a `doutput` backward.
+void run_pass(const kernel::SoftmaxAttention& attention, const Tensor& doutput = {}, const Tensor& dqkv = {}) {
+  const Tensor& qkv = attention.qkv;
+  if (qkv.numel() == 0) return;
+  if (!suits_flash(qkv))
+    return doutput.defined() ? kernel::attend_back_by_gemms(attention, doutput, dqkv) : kernel::attend_by_gemms(attention);
+  if constexpr (kernel::with_cuda) {
+    const Tensor terms = doutput.defined() ? empty({attention.logsumexp.numel(), 2}, wide_options(qkv)) : Tensor{};
+    const kernel::FlashAttention pass{.samples = qkv.size(0),
+                                      .tokens = static_cast<int>(qkv.size(1)),
+                                      .heads = static_cast<int>(qkv.size(3)),
+                                      .head_size = static_cast<int>(qkv.size(4)),
+                                      .scale = static_cast<float>(attention.scale),
+                                      .qkv = qkv.data<bfloat16>(),
+                                      .output = attention.output.data<bfloat16>(),
+                                      .logsumexp = attention.logsumexp.data<float>(),
+                                      .doutput = doutput.data<bfloat16>(),
+                                      .dqkv = dqkv.data<bfloat16>(),
+                                      .query_terms = terms.data<float>()};
+    doutput.defined() ? kernel::attend_back_in_tiles(qkv.device(), pass) : kernel::attend_in_tiles(qkv.device(), pass);
+  }
+}
+
 Tensor attend(const Tensor& qkv, double scale) {
   const Tensor output = empty({qkv.size(0), qkv.size(1), qkv.size(3), qkv.size(4)}, qkv.options());
   const Tensor logsumexp = empty({qkv.size(0), qkv.size(3), qkv.size(1)}, wide_options(qkv));
-  if (qkv.numel() > 0) kernel::attend_by_gemms({qkv.detach(), output, logsumexp, scale});
+  run_pass({qkv.detach(), output, logsumexp, scale});
   record({output}, {qkv}, {qkv, output, logsumexp}, [scale](Backward& b) {
     const Tensor dqkv = empty(b.saved(0).shape(), b.saved(0).options());
-    if (dqkv.numel() > 0) {
-      kernel::attend_back_by_gemms({b.saved(0), b.saved(1), b.saved(2), scale}, aligned_rows(b.grad(0)), dqkv);
-    }
+    run_pass({b.saved(0), b.saved(1), b.saved(2), scale}, aligned_rows(b.grad(0)), dqkv);
     b.give(0, dqkv);
   });
   return output;

@@ -1,5 +1,4 @@
-// The two passes of attention, on checked tensors and outside autograd. Between them lies what FlashAttention keeps,
-// so a fused kernel for some sizes is another pair of such functions.
+// The two passes of attention, on checked tensors and outside autograd. Between them lies what FlashAttention keeps.
 #pragma once
 
 #include <tessera/core/tensor.h>

@@ -2,6 +2,7 @@
 #include <tessera/core/allocator.h>
 #include <tessera/nn/classifier.h>
 #include <tessera/nn/optimizer.h>
+#include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/margin/update.h>
 #include <tessera/ops/ops.h>
 
@@ -27,32 +28,42 @@ constexpr nn::SgdOptions sgd{.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4};
 struct Training {
   int64_t samples;
   nn::ClassifierOptions options;
+  int64_t micro_batches = 1;
+  bool adamw = false;
+  double feature_size = 1;
 
-  /// After two steps: the loss, the features' gradient, the momentum and how far the weight has moved.
-  std::vector<Tensor> run(DType dtype, bool hopper_kernels, const Tensor& labels) const {
+  /// After two steps: the loss, the features' gradient, the optimiser's moments and how far the weight has moved.
+  std::map<std::string, Tensor> run(DType dtype, bool hopper_kernels, const Tensor& labels) const {
     nn::ClassifierOptions chosen = options;
     chosen.compute = {dtype, Device::cuda()};
     chosen.head.hopper_kernels = hopper_kernels;
     const nn::DistributedClassifier head(chosen);
     const Tensor weight = head.weight().master();
     const Tensor start = weight.clone();
-    nn::Sgd optimizer(head, sgd);
+    std::unique_ptr<nn::Optimizer> optimizer = std::make_unique<nn::Sgd>(head, sgd);
+    if (adamw) optimizer = std::make_unique<nn::AdamW>(head, nn::AdamWOptions{.lr = 0.01, .eps = 1});
     manual_seed(1);
-    Tensor x;
-    Tensor loss;
+    std::map<std::string, Tensor> results;
     for (int step = 0; step < 2; ++step) {
-      x = randn({samples, options.features}, weight.options()).set_requires_grad();
-      loss = head.classify(x, labels).loss;
-      loss.backward();
-      optimizer.step();
-      optimizer.zero_grad();
+      for (int64_t part = 0; part < micro_batches; ++part) {
+        const Tensor x = feature_size * randn({samples - part, options.features}, {.device = Device::cuda()});
+        const Tensor loss = head.classify(x.set_requires_grad(), slice(labels, 0, part, samples)).loss;
+        loss.backward();
+        results = {{"loss", loss.detach()}, {"gradient", x.grad()}};
+      }
+      optimizer->step();
+      optimizer->zero_grad();
     }
     if (dtype == DType::bfloat16 && options.head.kind == HeadKind::arcface) {
-      const Tensor copy = empty_like(head.weight().compute_copy());
+      const Tensor copy = empty_unit_rows(weight);
       write_unit_rows(copy, weight);
       EXPECT_TRUE(same(head.weight().compute_copy(), copy));
     }
-    return {loss.detach(), x.grad(), optimizer.state().at("weight.momentum"), weight - start};
+    for (const auto& [name, state] : optimizer->state()) {
+      if (state.rank() > 0) results[name] = state.to(DType::float32);
+    }
+    results["movement"] = weight.to(DType::float32) - start.to(DType::float32);
+    return results;
   }
 
   void check(const Tensor& labels) const {
@@ -61,13 +72,13 @@ struct Training {
     const auto again = run(DType::bfloat16, true, labels);
     const auto library = run(DType::bfloat16, false, labels);
     const auto exact = run(DType::float32, false, labels);
-    for (size_t i = 0; i < exact.size(); ++i) {
-      const double size = std::max(max(abs(exact[i])).item(), 1e-20);
-      EXPECT_TRUE(close(tuned[i] / size, library[i] / size, 0.03)) << "result " << i;
+    for (const auto& [name, result] : tuned) {
+      const double size = std::max(max(abs(exact.at(name))).item(), 1e-20);
+      EXPECT_TRUE(close(result / size, library.at(name) / size, 0.03)) << name;
       if (options.sub_centers == 1) {  // else rounding may choose another centre
-        EXPECT_TRUE(close(tuned[i] / size, exact[i] / size, 0.02)) << "result " << i;
+        EXPECT_TRUE(close(result / size, exact.at(name) / size, 0.02)) << name;
       }
-      EXPECT_TRUE(same(again[i], tuned[i])) << "result " << i;
+      EXPECT_TRUE(same(again.at(name), result)) << name;
     }
   }
 };
@@ -90,19 +101,85 @@ INSTANTIATE_TEST_SUITE_P(AroundTileEdges, HopperHeadSizes,
                                                                 {300, 1000, 512},
                                                                 {1024, 40'000, 512},
                                                                 {2100, 20'001, 512}}));
+INSTANTIATE_TEST_SUITE_P(AtEveryWidth, HopperHeadSizes,
+                         ::testing::ValuesIn(std::vector<Shape>{{70, 131, 64}, {257, 40'001, 128}, {130, 999, 136}, {512, 20'001, 256},
+ {100, 3001, 520}, {256, 20'003, 768}, {33, 21, 776}, {250, 20'005, 1024}}));
 
-TEST_F(HopperHead, AgreesWithTheOtherPathsUnderEveryOption) {
+/// The width of the rows.
+class HopperHeadOptions : public HopperHead, public ::testing::WithParamInterface<int64_t> {};
+
+TEST_P(HopperHeadOptions, AgreeWithTheOtherPaths) {
   constexpr int64_t classes = 30'000;
-  const nn::ClassifierOptions variants[] = {{.head = {.workspace = 8 << 20}},
-                                            {.sample_rate = 0.3},
-                                            {.head = {.workspace = 8 << 20}, .sample_rate = 0.5},
-                                            {.head = {.kind = HeadKind::fc}},
-                                            {.head = {.label_smoothing = 0.1}},
-                                            {.sub_centers = 2}};
-  for (nn::ClassifierOptions options : variants) {
-    options.classes = classes;
-    options.features = 512;
-    Training{200, options}.check(draw_labels(200, classes));
+  constexpr int64_t little = 8 << 20;
+  constexpr DType narrow = DType::bfloat16;
+  const std::vector<Training> variants{
+      {.options = {.head = {.workspace = little}}},
+      {.options = {.sample_rate = 0.3}},
+      {.options = {.head = {.workspace = little}, .sample_rate = 0.5}},
+      {.options = {.head = {.kind = HeadKind::fc}}},
+      {.options = {.head = {.kind = HeadKind::fc, .label_smoothing = 0.2, .workspace = little}, .sample_rate = 0.5}},
+      {.options = {.head = {.label_smoothing = 0.1}}},
+      {.options = {.head = {.scale = 80}}},
+      {.options = {.sub_centers = 2}},
+      {.options = {.head = {.workspace = little}, .sub_centers = 3}},
+      {.options = {.head = {.label_smoothing = 0.1}, .sub_centers = 2}},
+      {.options = {.storage = narrow}},
+      {.options = {.head = {.label_smoothing = 0.1, .workspace = little}, .storage = narrow}, .micro_batches = 2},
+      {.options = {.sub_centers = 3, .storage = narrow}},
+      {.options = {.sample_rate = 0.3, .storage = narrow}, .adamw = true},
+      {.adamw = true},
+      {.micro_batches = 3},
+      {.options = {.storage = narrow}, .micro_batches = 17}};
+  for (size_t i = 0; i < variants.size(); ++i) {
+    SCOPED_TRACE(text("variant {}", i));
+    Training training = variants[i];
+    training.samples = 200;
+    training.options.classes = classes;
+    training.options.features = GetParam();
+    training.check(draw_labels(200, classes));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(AtWidth, HopperHeadOptions, ::testing::Values(200, 512, 768));
+
+TEST_F(HopperHead, MendsAShiftThatWasGuessedWrong) {
+  if (!kernel::is_hopper(Device::cuda())) GTEST_SKIP() << "other cards guess none";
+  // Small integers have exact products, so only the exponentials are rounded.
+  const auto integers = [](const Shape& shape) { return (3 * rand(shape, on_gpu())).to(DType::int64).to(DType::float32) - 1; };
+  const Tensor sizes = unsqueeze(arange(300, Device::cuda()).to(DType::float32) < 150, 1).to(DType::float32) * 15 + 1;
+  const Tensor features = integers({300, 128}) * sizes;
+  const Tensor weight = integers({20'000, 128});
+  const Tensor labels = draw_labels(300, 20'000);
+  for (const double bias : {0, -500}) {
+    for (const int64_t workspace : {0, 4 << 20}) {
+      const auto results = [&](const Tensor& copy) {
+        const Tensor x = features.clone().set_requires_grad();
+        const Tensor rows = weight.clone().set_requires_grad();
+        const ShardLoss loss = shard_loss(x, labels, {rows, full({20'000}, bias, on_gpu()), copy},
+                                          {.kind = HeadKind::fc, .workspace = workspace});
+        (300 * loss.loss).backward();
+        return std::vector{loss.log_normalisers, x.grad(), rows.grad()};
+      };
+      const auto exact = results({});
+      const auto tuned = results(weight.to(DType::bfloat16));
+      EXPECT_TRUE(close(tuned[0], exact[0], 1e-6));
+      EXPECT_TRUE(close(tuned[1], exact[1], 0.01));
+      EXPECT_TRUE(close(tuned[2], exact[2], 0.01));
+    }
+  }
+}
+
+TEST_F(HopperHead, PredictsWhatTheOtherPathPredicts) {
+  for (nn::ClassifierOptions options : {nn::ClassifierOptions{.features = 512}, {.features = 72, .head = {.kind = HeadKind::fc}}, {.features = 768, .storage = DType::bfloat16}}) {
+    options.classes = 100'003;
+    options.compute = on_gpu(DType::bfloat16);
+    const Tensor x = randn({130, options.features}, on_gpu());
+    const TopK tuned = nn::DistributedClassifier(options).predict(x, 20);
+    options.head.hopper_kernels = false;
+    const TopK library = nn::DistributedClassifier(options).predict(x, 20);
+    const bool rounds_again = options.storage == DType::bfloat16;  // the other path rounds the normalised rows
+    EXPECT_TRUE(close(tuned.values, library.values, rounds_again ? 3e-3 : 1e-5));
+    EXPECT_GT(mean((tuned.indices == library.indices).to(DType::float32)).item(), rounds_again ? 0.8 : 0.99);
   }
 }
 

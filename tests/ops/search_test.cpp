@@ -120,6 +120,65 @@ TEST_P(Search, TheEarlierOfEqualRowsComesFirst) {
   EXPECT_TRUE(same(found.values, gather(scores, 1, found.indices)));
 }
 
+/// Rising, as the screens give them.
+std::vector<int64_t> best_columns(const Tensor& scores, int64_t k) {
+  std::vector<int64_t> best = sorted_columns(scores, k);
+  for (auto row = best.begin(); row != best.end(); row += k) std::sort(row, row + k);
+  return best;
+}
+
+TEST_P(Search, ScreeningByGroupsKeepsTheOrderOfTies) {
+  for (const int64_t width : {100, 2049, 40'007}) {
+    for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16}) {
+      const Tensor x = awkward_rows(width).to(dtype).to(device());
+      for (const int64_t k : {1, 33, 100})
+        EXPECT_EQ(screen_scores(x, k).indices.to_vector<int64_t>(), best_columns(x, k)) << k << " of " << to_string(x);
+    }
+  }
+}
+
+TEST_P(Search, ScreenedProductsAreTheBestOfAllScores) {
+  manual_seed(4);
+  const auto whole_numbers = [&](const Shape& shape) { return randn(shape).to(DType::int32).to(DType::float32).to(device()); };
+  for (const Shape& sizes : {Shape{3, 1001, 8}, {130, 2500, 200}, {257, 700, 512}, {40, 1025, 1024}}) {
+    const Tensor queries = whole_numbers({sizes[0], sizes[2]}).to(DType::bfloat16);
+    const Tensor rows = whole_numbers({sizes[1], sizes[2]}).to(DType::bfloat16);
+    for (const Candidates& candidates : {Candidates{rows}, {rows, abs(whole_numbers({sizes[1]})) + 1, whole_numbers({sizes[1]})}}) {
+      const Tensor scores = all_scores(queries, candidates);
+      const TopK found = screen_products(queries, candidates, 7, /*workspace=*/300'000);
+      EXPECT_EQ(found.indices.to_vector<int64_t>(), best_columns(scores, 7)) << to_string(sizes);
+      EXPECT_TRUE(same(found.values, gather(scores, 1, found.indices)));
+    }
+  }
+}
+
+TEST_P(Search, ScreeningInBfloat16GivesFloat32sAnswers) {
+  manual_seed(5);
+  for (const int64_t width : {13, 48}) {
+    // Scattered rows, among which the bound proves the screen, and two clusters that bfloat16 cannot resolve.
+    const Tensor centres = randn({2, width});
+    const auto draw = [&](int64_t scattered, int64_t clustered) {
+      const Tensor close = reshape(centres + 0.02 * randn({clustered, 2, width}), {-1, width});
+      return normalize(concatenate({randn({scattered, width}), close}));
+    };
+    const Tensor queries = draw(20, 6);
+    const Tensor rows = draw(3001, 900);
+    const Tensor exact = linear(queries.to(DType::float64), rows.to(DType::float64));
+    const Tensor expected = topk(exact, 5).values;
+    const TopK found = screen_products(queries.to(device()), {rows.to(device())}, 5, /*workspace=*/200'000);
+    EXPECT_TRUE(close(topk(gather(exact, 1, found.indices.to(Device::cpu())), 5).values, expected, 1e-6));
+    EXPECT_TRUE(close(topk(found.values, 5).values.to(DType::float64), expected, 1e-6));
+  }
+}
+
+TEST_P(Search, ALargeGalleryGivesTheSameInAnyPieces) {
+  manual_seed(6);
+  const Tensor queries = randn({40, 16}).to(device());
+  const Tensor gallery = randn({150'000, 16});
+  const TopK exact = search(queries.to(DType::float64), gallery, 3);
+  for (const int64_t workspace : {0, 10 << 20}) EXPECT_TRUE(same(search(queries, gallery, 3, {.workspace = workspace}).indices, exact.indices));
+}
+
 TEST_P(Search, TakesAnySizes) {
   const Tensor gallery = doubles({0, 2, 3, 0, 0, 0}, {3, 2});
   const Tensor query = doubles({4, 3}, {1, 2}).to(device());

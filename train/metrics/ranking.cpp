@@ -106,6 +106,10 @@ int64_t position_of_highest(std::span<const float> scores) {
 QueryFigures judge_query(std::span<const float> wrong, std::vector<float> matches, int64_t all_matches) {
   if (matches.empty()) return {.wrong_before_match = std::ssize(wrong)};
   const std::vector<int64_t> wrong_before = count_reaching(wrong, matches);
+  return judge_counts(matches, wrong_before, all_matches);
+}
+
+QueryFigures judge_counts(std::span<const float> matches, std::span<const int64_t> wrong_before, int64_t all_matches) {
   const auto precision = [](int64_t right, int64_t others) { return static_cast<double>(right) / (right + others); };
   QueryFigures figures{.wrong_before_match = wrong_before.front()};
   for (int64_t i = 0, with_ties = 0; i < std::ssize(matches); ++i) {

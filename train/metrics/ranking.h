@@ -25,4 +25,7 @@ struct QueryFigures {
 /// From the scores of the `wrong` images and of the best `matches`, out of `all_matches`.
 QueryFigures judge_query(std::span<const float> wrong, std::vector<float> matches, int64_t all_matches);
 
+/// The same from the matches' scores, highest first, and how many wrong images reach each.
+QueryFigures judge_counts(std::span<const float> matches, std::span<const int64_t> wrong_before, int64_t all_matches);
+
 }  // namespace tessera

@@ -7,20 +7,13 @@
 #include <tessera/core/threads.h>
 #include <tessera/distributed/collectively.h>
 #include <tessera/ops/ops.h>
-#include <tessera/train/metrics/matches.h>
-#include <tessera/train/metrics/ranking.h>
+#include <tessera/train/metrics/outcomes.h>
 #include <tessera/train/metrics/retrieval.h>
 
 namespace tessera {
 namespace {
 
 using Role = Matches::Role;
-
-struct QueryOutcome {
-  QueryFigures figures;
-  int64_t nearest_wrong = 0;  ///< With its score, if it comes before every match.
-  float wrong_score = 0;
-};
 
 Tensor unit_rows(const LabelledEmbeddings& set) {
   require(set.embeddings.rank() == 2 && set.labels.shape() == Shape{set.embeddings.size(0)},
@@ -102,7 +95,11 @@ class Judge {
   /// The counted queries from `begin` up to `end`.
   void judge(int64_t begin, int64_t end) {
     constexpr int64_t searched_at_once = 4096;
-    const int64_t block = std::max<int64_t>(options_.workspace / (gallery_.size(0) * size_of(DType::float32)), 1);
+    constexpr int64_t gemm_tile = 128;
+    const int64_t natural = gallery_.device().is_cuda() ? 1 << 30 : 256 << 20;
+    const int64_t workspace = options_.workspace > 0 ? options_.workspace : natural;
+    int64_t block = std::max<int64_t>(workspace / (gallery_.size(0) * size_of(DType::float32)), 1);
+    if (block > gemm_tile) block -= block % gemm_tile;
     std::vector<uint8_t> settled(end - begin);
     for (int64_t first = begin, searched = begin; first < end; first += block) {
       const int64_t last = std::min(first + block, end);
@@ -157,33 +154,13 @@ class Judge {
 
   void judge_by_all_scores(const std::vector<int64_t>& counted) {
     const int64_t rows = std::ssize(counted);
-    const int64_t width = gallery_.size(0);
-    if (!room_.defined() || room_.size(0) < rows)
-      room_ = empty_pinned({rows, width}, DType::float32, gallery_.device());
+    if (!room_.defined() || room_.size(0) < rows) room_ = empty({rows, gallery_.size(0)}, gallery_.options());
     std::vector<int64_t> queries(rows);
     std::ranges::transform(counted, queries.begin(), [&](int64_t i) { return counted_[i]; });
-    const Tensor on_host = slice(room_, 0, 0, rows);
-    const Tensor scores = gallery_.device().is_cuda() ? empty(on_host.shape(), gallery_.options()) : on_host;
+    const Tensor scores = slice(room_, 0, 0, rows);
     multiply_into({scores}, embeddings_of(queries), transpose(gallery_));
-    if (scores.device().is_cuda()) on_host.copy_from(scores);
-    parallel_for(rows, /*grain=*/1, [&](int64_t row, int64_t) {
-      outcomes_[counted[row]] = judge_row(queries[row], std::span(on_host.data<float>() + row * width, width));
-    });
-  }
-
-  QueryOutcome judge_row(int64_t query, std::span<float> scores) const {
-    std::vector<float> right;
-    for (const int64_t image : matches_.related(query)) {
-      if (matches_.role(query, image) == Role::match) right.push_back(scores[image]);
-      scores[image] = -INFINITY;
-    }
-    if (!options_.map && !options_.map_at_r) right = {std::ranges::max(right)};
-    QueryOutcome outcome{judge_query(scores, std::move(right), matches_.count_matches(query))};
-    if (outcome.figures.wrong_before_match > 0) {
-      outcome.nearest_wrong = position_of_highest(scores);
-      outcome.wrong_score = scores[outcome.nearest_wrong];
-    }
-    return outcome;
+    const auto outcomes = judge_scores(scores, queries, matches_, options_.map || options_.map_at_r);
+    for (int64_t row = 0; row < rows; ++row) outcomes_[counted[row]] = outcomes[row];
   }
 
   const RetrievalOptions& options_;
@@ -194,7 +171,7 @@ class Judge {
   int64_t deepest_k_;
   int64_t depth_;
   std::vector<QueryOutcome> outcomes_;  // of the counted queries
-  Tensor room_;                         // for a block's scores on the host
+  Tensor room_;                         // for a block's scores
 };
 
 }  // namespace

@@ -23,8 +23,8 @@ struct RetrievalOptions {
   std::vector<int64_t> ks{1};  ///< For recall@k.
   bool map = false;
   /// Queries are scored a block at a time, in at most this many bytes or else one by one, so memory grows with N and
-  /// not with its square.
-  int64_t workspace = int64_t{256} << 20;
+  /// not with its square. 0 means 256 MiB on a CPU, and 1 GiB on a GPU.
+  int64_t workspace = 0;
   Group group;  ///< Its ranks, which all have every sample, split the queries.
   std::function<void(int64_t done, int64_t total)> progress;  ///< Told of this rank's queries after each block.
   bool map_at_r = false;

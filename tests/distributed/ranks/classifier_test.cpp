@@ -105,6 +105,38 @@ TEST_P(Sharded, TrainingEqualsOneProcess) {
   }
 }
 
+TEST_P(Sharded, TheKernelsForHopperFollowThePortableOnesOfOneProcess) {
+  if (!device().is_cuda()) GTEST_SKIP() << "a CPU has no others";
+  const nn::ClassifierOptions cases[] = {{.features = 512},
+                                         {.features = 72, .head = {.kind = HeadKind::fc, .label_smoothing = 0.1}},
+                                         {.features = 776, .head = {.scale = 80}, .sample_rate = 0.3},
+                                         {.features = 264, .sub_centers = 3},
+                                         {.features = 1024, .head = {.label_smoothing = 0.1}, .storage = DType::bfloat16}};
+  for (nn::ClassifierOptions options : cases) {
+    SCOPED_TRACE(options.features);
+    options.classes = 3001;
+    options.compute = {DType::bfloat16, device()};
+    const nn::DistributedClassifier split(options, world);
+    options.head.hopper_kernels = false;
+    const nn::DistributedClassifier alone(options);
+    const Tensor x = randn({24, options.features}, {.device = device()});
+    const Tensor labels = labels_below(options.classes);
+    const auto step = [](const nn::DistributedClassifier& head, const Tensor& features, const Tensor& targets) {
+      nn::Sgd optimizer(head, {.momentum = 0.9});
+      const Classification result = head.classify(features.set_requires_grad(), targets);
+      result.loss.backward();
+      optimizer.step();
+      return std::vector{result.sample_losses, features.grad(), optimizer.state().at("weight.momentum").to(DType::float32)};
+    };
+    const auto expected = step(alone, x.clone(), labels);
+    const auto actual = step(split, own_rows(x, world).clone(), own_rows(labels, world));
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double size = max(abs(expected[i])).item();
+      EXPECT_TRUE(close(actual[i] / size, own_rows(expected[i], world) / size, 0.03)) << "result " << i;
+    }
+  }
+}
+
 TEST_P(Sharded, ACallersMarginsAreThoseOfItsOwnSamples) {
   const nn::ClassifierOptions options{.classes = 10, .features = 6, .compute = exact()};
   const Tensor x = randn({24, 6}, exact());

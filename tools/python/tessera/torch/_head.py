@@ -327,17 +327,20 @@ class MarginHead(nn.Module):
             narrow = under_autocast(features) or features.dtype != wide(features.dtype)
         else:
             narrow = self.precision == torch.bfloat16
-        copy = self._compute_copy() if narrow and self.weight.dtype == torch.float32 else None
+        has_copy = self.weight.dtype == torch.float32 or (self.weight.dtype == torch.bfloat16 and self.kind != "fc")
+        copy = self._compute_copy() if narrow and has_copy else None
         return _Shard(self.weight, self.bias, copy, narrow, self.first_class, self.classes)
 
     def _current_copy(self) -> Tensor | None:
         return self._copy if self._copied_version == version_of(self.weight) else None
 
     def _compute_copy(self) -> Tensor:
-        """The rows as bfloat16 products read them. An optimiser's step keeps it up to date."""
+        """The rows as bfloat16 products read them, or 1 / the lengths of bfloat16 rows. A step keeps it up to date."""
         if self._current_copy() is None:
-            if self._copy is None or (self._copy.shape, self._copy.device) != (self.weight.shape, self.weight.device):
-                self._copy = torch.empty_like(self.weight, dtype=torch.bfloat16)
+            stored = self.weight.dtype == torch.bfloat16
+            model, dtype = (self.weight[..., :1], torch.float32) if stored else (self.weight, torch.bfloat16)
+            if self._copy is None or (self._copy.shape, self._copy.device) != (model.shape, model.device):
+                self._copy = model.new_empty(model.shape, dtype=dtype)
             with torch.inference_mode(), Host(self.weight.device) as host:
                 if self.kind == "fc":
                     self._copy.copy_(self.weight)
