@@ -47,6 +47,10 @@ struct Node {
       saved.push_back(tensor.defined() ? Saved{tensor.detach(), tensor.version()} : Saved{});
   }
 
+  void unpack_saved() {
+    if (unpack) save(std::exchange(unpack, nullptr)());
+  }
+
   Node() = default;
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -85,7 +89,7 @@ class Pass {
  public:
   void run(const std::shared_ptr<Variable>& root, const Tensor& gradient) {
     const NoGrad no_grad;
-    count_leaf_uses(root);
+    count_uses(root);
     give(*root, gradient);
     note_use(root);
     while (!pending_.empty()) {
@@ -118,7 +122,7 @@ class Pass {
     for (const auto& variable : variables) {
       if (!variable) continue;
       work.variables.push_back(variable);
-      if (!variable->producer) ++leaf_uses_[variable.get()];  // its hook must wait
+      if (!variable->producer) ++uses_[variable.get()];  // its hook must wait
     }
   }
 
@@ -132,6 +136,8 @@ class Pass {
       store(destination(variable), gradient);
     }
   }
+
+  bool is_last_use(const Variable& variable) const { return uses_.at(&variable) == 1; }
 
  private:
   struct Pending {
@@ -182,14 +188,14 @@ class Pass {
   }
 
   /// Also checks every node, so that a pass that cannot finish changes no gradient.
-  void count_leaf_uses(const std::shared_ptr<Variable>& root) {
+  void count_uses(const std::shared_ptr<Variable>& root) {
     std::unordered_set<const Node*> seen;
     for (std::vector<const Variable*> stack{root.get()}; !stack.empty();) {
       const Variable* variable = stack.back();
       stack.pop_back();
-      if (!variable->producer) {
-        ++leaf_uses_[variable];
-      } else if (const Node& node = *variable->producer; seen.insert(&node).second) {
+      ++uses_[variable];
+      if (!variable->producer) continue;
+      if (const Node& node = *variable->producer; seen.insert(&node).second) {
         check(node);
         for (const auto& input : node.inputs) {
           if (input) stack.push_back(input.get());
@@ -207,9 +213,10 @@ class Pass {
   }
 
   void note_use(const std::shared_ptr<Variable>& variable) {
+    const bool was_last = --uses_[variable.get()] == 0;
     if (variable->producer) {
       slot(*variable);  // it is visited even if it got nothing, so that the leaves behind it finish
-    } else if (--leaf_uses_[variable.get()] == 0 && variable->gradient.hook) {
+    } else if (was_last && variable->gradient.hook) {
       variable->gradient.hook();
     }
   }
@@ -218,7 +225,7 @@ class Pass {
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) (gradients[i] = node.outputs[i].allocate_gradient()).fill(0);
     }
-    if (node.unpack) node.save(std::exchange(node.unpack, nullptr)());
+    node.unpack_saved();
     Backward context(*this, node, std::move(gradients));
     std::exchange(node.closure, nullptr)(context);
     node.saved.clear();
@@ -229,7 +236,7 @@ class Pass {
 
   std::map<int64_t, Pending> pending_;
   std::deque<SideWork> side_work_;
-  std::unordered_map<const Variable*, int64_t> leaf_uses_;
+  std::unordered_map<const Variable*, int64_t> uses_;  // that are still to come
 };
 
 }  // namespace autograd
@@ -270,6 +277,19 @@ void Backward::give(size_t input, std::shared_ptr<const FactoredGradient> gradie
   if (!needs(input)) return;
   if (node_.inputs[input]->producer) return gradient->materialize(destination(input));
   node_.inputs[input]->gradient.factors.push_back(std::move(gradient));
+}
+
+std::function<void(Backward&)>* Backward::producer_closure(size_t input) const {
+  const autograd::Variable* variable = node_.inputs.at(input).get();
+  const bool completes = variable != nullptr && variable->producer && pass_.is_last_use(*variable);
+  return completes ? &variable->producer->closure : nullptr;
+}
+
+const Tensor& Backward::saved_by_producer(size_t input, size_t index) const {
+  require(producer_closure(input) != nullptr, "saved_by_producer: input {} has no `producer`", input);
+  autograd::Node& node = *node_.inputs[input]->producer;
+  node.unpack_saved();
+  return node.saved.at(index).tensor;
 }
 
 void Backward::beside(size_t input, std::function<void(const Destination&)> write) {

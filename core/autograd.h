@@ -58,7 +58,18 @@ class Backward {
   /// The same for one kernel that serves `count` different inputs, from `first` on.
   void beside(size_t first, size_t count, std::function<void(const std::vector<Destination>&)> write);
 
+  /// The gradient closure of the operation that made an input, if it is a `Closure` and no other operation will still
+  /// add to that input's gradient. Whoever completes the gradient may then do some of that closure's work on the way.
+  template <class Closure>
+  Closure* producer(size_t input) const {
+    std::function<void(Backward&)>* closure = producer_closure(input);
+    return closure != nullptr ? closure->target<Closure>() : nullptr;
+  }
+  const Tensor& saved_by_producer(size_t input, size_t index) const;
+
  private:
+  std::function<void(Backward&)>* producer_closure(size_t input) const;
+
   friend class autograd::Pass;
   Backward(autograd::Pass& pass, const autograd::Node& node, std::vector<Tensor> gradients)
       : pass_(pass), node_(node), gradients_(std::move(gradients)) {}

@@ -30,6 +30,8 @@ struct Tensor::State {
     std::shared_ptr<void> memory;
     int64_t elements;
     std::atomic<int64_t> version = 0;
+    std::shared_ptr<const Remark> remark;
+    int64_t remarked_version = 0;
   };
 
   std::shared_ptr<Storage> storage;
@@ -76,6 +78,15 @@ Tensor Tensor::as_strided(Shape shape, Strides strides, int64_t offset) const {
 
 int64_t Tensor::version() const { return state().storage->version; }
 void Tensor::mark_changed() const { ++state().storage->version; }
+
+void Tensor::leave_remark(std::shared_ptr<const Remark> remark) const {
+  state().storage->remark = std::move(remark);
+  state().storage->remarked_version = version();
+}
+
+const Remark* Tensor::remark() const {
+  return state().storage->remarked_version == version() ? state().storage->remark.get() : nullptr;
+}
 
 std::shared_ptr<autograd::Variable>& Tensor::variable() const { return state().variable; }
 

@@ -23,6 +23,11 @@ struct Variable;
 
 class Tensor;
 
+/// What the operator that wrote a tensor found out on its way, and left for the next one.
+struct Remark {
+  virtual ~Remark() = default;
+};
+
 /// "float32[2, 3] on cpu".
 std::string to_string(const Tensor& tensor);
 
@@ -105,6 +110,10 @@ class Tensor {
   /// can see its memory.
   std::shared_ptr<autograd::Variable>& variable() const;
   bool is_sole_owner() const;
+
+  /// For operators: the remark on the memory, which every view shares. It lapses when the memory changes.
+  void leave_remark(std::shared_ptr<const Remark> remark) const;
+  const Remark* remark() const;
 
  private:
   struct State;

@@ -34,6 +34,40 @@ __device__ inline float2 values_of(Pair pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & ~0xffffU)};
 }
 
+template <class To, class From>
+__device__ To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+/// These two convert a word at a time, which the compiler does not find for itself. `T` is float or bfloat16.
+template <class T, int Width>
+__device__ Pack<float, Width> floats_of(const Pack<T, Width>& stored) {
+  if constexpr (std::is_same_v<T, float>) {
+    return stored;
+  } else {
+    const auto words = same_bits<Pack<Pair, Width / 2>>(stored);
+    Pack<float2, Width / 2> pairs;
+    TESSERA_EACH_LANE
+    for (int i = 0; i < Width / 2; ++i) pairs[i] = values_of(words[i]);
+    return same_bits<Pack<float, Width>>(pairs);
+  }
+}
+
+template <class T, int Width>
+__device__ Pack<T, Width> stored_as(const Pack<float, Width>& values) {
+  if constexpr (std::is_same_v<T, float>) {
+    return values;
+  } else {
+    Pack<Pair, Width / 2> words;
+    TESSERA_EACH_LANE
+    for (int i = 0; i < Width / 2; ++i) words[i] = pair_of(values[2 * i], values[2 * i + 1]);
+    return same_bits<Pack<T, Width>>(words);
+  }
+}
+
 /// To the nearest bfloat16.
 __device__ inline float rounded(float value) { return __uint_as_float(pair_of(0, value)); }
 

@@ -1,3 +1,4 @@
+#include <map>
 #include <tessera/core/cuda/check.cuh>
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
@@ -13,6 +14,17 @@ void cuda::check(cudaError_t status, const char* call) {
        lacks_code
            ? ". This build has no code for this card. Build it again here, with -DCMAKE_CUDA_ARCHITECTURES=native."
            : "");
+}
+
+bool cuda::can_start_early(Device device, const void* kernel) {
+  static const bool off = getenv("NOPDL") != nullptr;
+  if (off) return false;
+  thread_local std::map<std::pair<int, const void*>, bool> known;
+  const std::pair key{device.index(), kernel};
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "inspecting a kernel");
+  return known[key] = attributes.ptxVersion >= 90;
 }
 
 cudaStream_t cuda::stream_on(Device device) {

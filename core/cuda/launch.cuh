@@ -24,6 +24,24 @@ void launch(Device device, void (*function)(Parameters...), dim3 grid, dim3 bloc
   cuda::check(cudaGetLastError(), "launching a kernel");
 }
 
+/// The first statement of a kernel that `launch_early` starts: it waits for the kernel before it, and lets the next one
+/// be launched.
+__device__ inline void await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// Has the launch overlap with the kernel before it, where the code that the device runs can wait for that one.
+template <class... Parameters, class... Arguments>
+void launch_early(Device device, void (*function)(Parameters...), dim3 grid, dim3 block, const Arguments&... arguments) {
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{.gridDim = grid, .blockDim = block, .stream = cuda::stream_on(device), .attrs = &early};
+  config.numAttrs = cuda::can_start_early(device, reinterpret_cast<const void*>(function)) ? 1 : 0;
+  cuda::check(cudaLaunchKernelEx(&config, function, arguments...), "launching a kernel");
+}
+
 /// Combines a value across a warp. Every lane gets the result, provided that `combine` commutes.
 template <class T>
 __device__ T warp_reduce(T value, const auto& combine) {
@@ -46,6 +64,43 @@ struct Run {
   Offsets<N> at;
 
   __device__ void each(const auto& visit) const { visit(at); }
+
+  template <class T>
+  __device__ void map(T* result, const auto& value) const { result[at[0]] = value(at); }
+};
+
+/// Up to `Width` elements along the innermost axis, which are adjacent in the result. All are read before any is
+/// written, so that the loads overlap.
+template <int N, int Width>
+struct PackedRun {
+  Offsets<N> first;
+  const Offsets<N>& step;
+  int length;
+
+  template <class T>
+  __device__ void map(T* result, const auto& value) const {
+    Pack<T, Width> values;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      Offsets<N> at = first;
+      for (int operand = 0; operand < N; ++operand) at.of[operand] += min(i, length - 1) * step[operand];
+      values[i] = value(at);
+    }
+    T* const to = result + first[0];
+    if (length == Width && reinterpret_cast<uintptr_t>(to) % alignof(Pack<T, Width>) == 0) return save(to, values);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      if (i < length) to[i] = values[i];
+    }
+  }
+};
+
+/// A walk from run to run.
+template <int N>
+struct PackedWalk {
+  Walk<N> runs;
+  Offsets<N> step;
+  int last_length;  ///< Of each row's last run.
 };
 
 /// A thread, a warp or a whole block that shares a row.
@@ -136,18 +191,32 @@ struct Sweep {
 
 template <class Kernel>
 __global__ void index_kernel(int64_t count, const __grid_constant__ Kernel kernel) {
+  await_earlier_kernel();
   for (int64_t index = thread_index(); index < count; index += thread_count()) kernel(index);
 }
 
 template <class Kernel, int N>
 __global__ void element_kernel(const __grid_constant__ Walk<N> walk, const __grid_constant__ Kernel kernel) {
+  await_earlier_kernel();
 #pragma unroll 1
   for (int64_t index = thread_index(); index < walk.count; index += thread_count()) kernel(Run<N>{walk.at(index)});
+}
+
+template <class Kernel, int N>
+__global__ void packed_element_kernel(const __grid_constant__ PackedWalk<N> walk, const __grid_constant__ Kernel kernel) {
+  constexpr int width = Kernel::run_width;
+  await_earlier_kernel();
+#pragma unroll 1
+  for (int64_t index = thread_index(); index < walk.runs.count; index += thread_count()) {
+    const bool is_short = walk.last_length < width && (index + 1) % walk.runs.sizes[0] == 0;
+    kernel(PackedRun<N, width>{walk.runs.at(index), walk.step, is_short ? walk.last_length : width});
+  }
 }
 
 template <class Kernel>
 __global__ void __launch_bounds__(block_threads)
     row_kernel(int64_t rows, int team_size, const __grid_constant__ Kernel kernel) {
+  await_earlier_kernel();
   const Team team{static_cast<int>(threadIdx.x) % team_size, team_size};
   const int teams = block_threads / team_size;
   const int64_t first = int64_t{blockIdx.x} * teams + threadIdx.x / team_size;
@@ -156,6 +225,7 @@ __global__ void __launch_bounds__(block_threads)
 
 template <class Kernel, int Width>
 __global__ void __launch_bounds__(block_threads, 2) column_kernel(Columns cut, const __grid_constant__ Kernel kernel) {
+  await_earlier_kernel();
   const int64_t column = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * Width;
   const bool inside = column < cut.columns;
   const int64_t begin = blockIdx.y * cut.part_rows;
@@ -164,25 +234,38 @@ __global__ void __launch_bounds__(block_threads, 2) column_kernel(Columns cut, c
 
 template <class Kernel>
 void for_each_index(Device device, int64_t count, const Kernel& kernel) {
-  launch(device, index_kernel<Kernel>, blocks_for(count), block_threads, count, kernel);
+  launch_early(device, index_kernel<Kernel>, blocks_for(count), block_threads, count, kernel);
 }
 
 template <class Kernel>
 void for_each_element(Device device, const Walk<Kernel::operands>& walk, const Kernel& kernel) {
-  launch(device, element_kernel<Kernel, Kernel::operands>, blocks_for(walk.count), block_threads, walk, kernel);
+  if constexpr (requires { Kernel::run_width; }) {
+    constexpr int width = Kernel::run_width;
+    if (walk.strides[0][0] == 1 && walk.sizes[0] >= width) {
+      PackedWalk<Kernel::operands> packed{walk, {}, static_cast<int>((walk.sizes[0] - 1) % width + 1)};
+      packed.runs.sizes[0] = divide_up(walk.sizes[0], width);
+      packed.runs.count = walk.count / walk.sizes[0] * packed.runs.sizes[0];
+      for (int operand = 0; operand < Kernel::operands; ++operand) {
+        packed.step.of[operand] = walk.strides[operand][0];
+        packed.runs.strides[operand][0] *= width;
+      }
+      return launch_early(device, packed_element_kernel<Kernel, Kernel::operands>, blocks_for(packed.runs.count), block_threads, packed, kernel);
+    }
+  }
+  launch_early(device, element_kernel<Kernel, Kernel::operands>, blocks_for(walk.count), block_threads, walk, kernel);
 }
 
 template <class Kernel>
 void for_each_row(Device device, Rows rows, const Kernel& kernel) {
   const int team_size = rows.adjacent || rows.width <= 4 ? 1 : rows.width <= 2048 ? 32 : block_threads;
-  launch(device, row_kernel<Kernel>, blocks_for(rows.count * team_size), block_threads, rows.count, team_size, kernel);
+  launch_early(device, row_kernel<Kernel>, blocks_for(rows.count * team_size), block_threads, rows.count, team_size, kernel);
 }
 
 template <class Kernel>
 void for_each_column(Device device, const Columns& cut, const Kernel& kernel) {
   const dim3 grid(divide_up(cut.columns, cut.lanes * (cut.packed ? pack_width : 1)), cut.parts);
   const dim3 block(cut.lanes, block_threads / cut.lanes);
-  launch(device, cut.packed ? column_kernel<Kernel, pack_width> : column_kernel<Kernel, 1>, grid, block, cut, kernel);
+  launch_early(device, cut.packed ? column_kernel<Kernel, pack_width> : column_kernel<Kernel, 1>, grid, block, cut, kernel);
 }
 
 }  // namespace tessera::kernel::on_cuda

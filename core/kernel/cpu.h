@@ -54,6 +54,11 @@ struct Run {
     }
   }
 
+  template <class T>
+  void map(T* result, const auto& value) const {
+    each([&](Offsets<N> at) { result[at[0]] = value(at); });
+  }
+
   template <size_t... Operand>
   Offsets<N> shifted(int64_t by, std::index_sequence<Operand...>) const {
     return {{(first[Operand] + by)...}};

@@ -23,4 +23,12 @@ Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializ
   return cut;
 }
 
+Columns in_short_parts(Device device, Columns cut) {
+  if (!device.is_cuda()) return cut;
+  const int64_t round = 4 * block_threads / cut.lanes;
+  cut.part_rows = std::max<int64_t>(divide_up(cut.rows, round * 65535), 1) * round;  // the most along a grid's y
+  cut.parts = std::max<int64_t>(divide_up(cut.rows, cut.part_rows), 1);
+  return cut;
+}
+
 }  // namespace tessera::kernel

@@ -35,4 +35,7 @@ struct Columns {
 /// `matrices` are the addresses that the kernel will read or write, which decide whether packs are aligned.
 Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializer_list<const void*> matrices);
 
+/// The same cut for a kernel that reduces nothing and waits for each row. On a GPU it has many short parts.
+Columns in_short_parts(Device device, Columns cut);
+
 }  // namespace tessera::kernel

@@ -6,6 +6,9 @@
 //   for_each_row      kernel(team, row)     a team shares a row: each, sum, reduce, leads, sync
 //   for_each_column   kernel(sweep)         a sweep takes a pack of columns down a range of rows: rows, reduce
 //
+// An element kernel that only calls run.map(result, f), which stores f(offsets) in the first tensor, may declare a
+// `run_width`. A GPU thread then takes so many elements at once, which is several times as fast.
+//
 // The CPU code is compiled where the kernel is launched. For the GPU, a .cu file lists the kernel in
 // TESSERA_COMPILE_KERNELS. Every reduction has a fixed order.
 #pragma once

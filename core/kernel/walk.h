@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -7,6 +8,10 @@
 #include <tessera/core/shape.h>
 
 namespace tessera::kernel {
+
+/// The `run_width` of an element kernel on these types.
+template <class... T>
+constexpr int run_width_of = 16 / std::max({size_t{2}, sizeof(T)...});
 
 /// Where one element lies in each of N tensors.
 template <int N>

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <span>
 
 #include <tessera/nn/models/resnet.h>
 #include <tessera/ops/pool/gem.h>
@@ -30,12 +31,11 @@ class Block : public Layer {
   }
 
   Tensor forward(const Tensor& x) override {
-    const Tensor shortcut = downsample_ != nullptr ? downsample_->forward(x) : x;
     Tensor y = x;
-    for (const Step& step : steps_) {
-      y = step.norm.forward(step.conv(y), {.residual = &step == &steps_.back() ? shortcut : Tensor{}, .relu = true});
-    }
-    return y;
+    for (const Step& step : std::span(steps_).first(steps_.size() - 1)) y = step.norm.forward(step.conv(y), {.relu = true});
+    // The shortcut comes late, so that the first convolution completes the gradient of x, as a strided one cannot fuse.
+    const Tensor shortcut = downsample_ != nullptr ? downsample_->forward(x) : x;
+    return steps_.back().norm.forward(steps_.back().conv(y), {.residual = shortcut, .relu = true});
   }
 
   std::string describe() const override { return steps_.size() == 2 ? "BasicBlock" : "Bottleneck"; }

@@ -1,42 +1,17 @@
-#include <tessera/core/autograd.h>
+#include <tessera/core/kernel/launch.h>
 #include <tessera/core/trace.h>
 #include <tessera/ops/channels.h>
-#include <tessera/ops/conv/conv.h>
-#include <tessera/ops/conv/kernels.h>
-#include <tessera/ops/rows.h>
+#include <tessera/ops/conv/passes.h>
+#include <tessera/ops/conv/unfold_kernels.h>
+#include <tessera/ops/elementwise/elementwise.h>
+#include <tessera/ops/shape/shape.h>
 
 namespace tessera {
 namespace {
 
-using kernel::ConvPass;
-
 constexpr int64_t tensor_core_channels = 8;
 
-/// Computes the tensor that `pass` names, of `shape`, from the other two. Its own argument is undefined.
-Tensor convolve(ConvPass pass, const Shape& shape, std::array<Tensor, 3> tensors, const ConvOptions& options) {
-  const NoGrad no_grad;
-  auto& [x, w, y] = tensors;
-  Tensor& result = pass == ConvPass::output ? y : pass == ConvPass::input_gradient ? x : w;
-  const TensorOptions given = (x.defined() ? x : w).options();
-  const DType dtype = given.device.is_cuda() ? given.dtype : wide(given.dtype);  // OpenBLAS has no bfloat16
-  for (Tensor& tensor : tensors) {
-    tensor = tensor.defined() ? aligned(tensor.to(dtype).channels_last())
-                              : empty_channels_last(shape, {dtype, given.device});
-  }
-
-  const auto sides = [](const Tensor& of) { return std::array{of.size(2), of.size(3)}; };
-  kernel::Convolution conv{pass,     dtype,          x.size(0),       x.size(1),        w.size(0), sides(x), sides(w),
-                           sides(y), options.stride, options.padding, options.dilation, x.raw(),   w.raw(),  y.raw()};
-  conv.groups = options.groups;
-  if (x.numel() == 0 || w.numel() == 0) {
-    result.fill(0);
-  } else if (!given.device.is_cuda()) {
-    conv.groups == 1 ? kernel::convolve_on_cpu(conv) : kernel::convolve_groups_on_cpu(conv);
-  } else if constexpr (TESSERA_WITH_CUDA) {
-    kernel::convolve_on_cuda(given.device, conv);
-  }
-  return result.to(given.dtype);
-}
+int64_t padded_channels(int64_t channels) { return kernel::divide_up(channels, tensor_core_channels) * tensor_core_channels; }
 
 /// Appends channels of zeros.
 Tensor pad_channels(const Tensor& x, int64_t channels) {
@@ -46,6 +21,36 @@ Tensor pad_channels(const Tensor& x, int64_t channels) {
   store({slice(y, 1, 0, own)}, x);
   record({y}, {x}, {}, [own](Backward& b) { b.give(0, slice(b.grad(0), 1, 0, own)); });
   return y;
+}
+
+/// cuDNN is several times slower on the few channels of an image than on their windows laid side by side.
+bool suits_unfolding(const Tensor& x, const Tensor& weight, const Shape& shape, const ConvOptions& options) {
+  const int64_t row = padded_channels(weight.size(1) * weight.size(2) * weight.size(3));
+  const int64_t values = shape[0] * shape[2] * shape[3] * row;
+  const bool overlaps_little = values <= 16 * x.numel();
+  return x.size(1) < tensor_core_channels && !any_requires_grad({x}) && options.dilation == std::array<int64_t, 2>{1, 1} &&
+         0 < values && values < int64_t{1} << 34 && x.numel() / x.size(0) < 1 << 30 && overlaps_little;
+}
+
+Tensor convolve_unfolded(const Tensor& x, const Tensor& weight, const Shape& shape, const ConvOptions& options) {
+  const Tensor filters = reshape(permute(weight, {0, 2, 3, 1}), {weight.size(0), -1, 1, 1});
+  const int64_t width = padded_channels(filters.size(1));
+  const Tensor images = x.detach().channels_last();
+  const Tensor rows = empty_channels_last({shape[0], width, shape[2], shape[3]}, x.options());
+  const auto pair = [](int64_t down, int64_t across) { return std::array{static_cast<int>(down), static_cast<int>(across)}; };
+  kernel::for_each_index(x.device(), rows.numel() / kernel::pack_width,
+                         kernel::Unfold{images.data<bfloat16>(), rows.data<bfloat16>(), static_cast<int>(x.size(1)), static_cast<int>(width / kernel::pack_width),
+                                        pair(x.size(2), x.size(3)), pair(weight.size(2), weight.size(3)), pair(shape[2], shape[3]),
+                                        pair(options.stride[0], options.stride[1]), pair(options.padding[0], options.padding[1])});
+  return conv2d(rows, width > filters.size(1) ? pad_channels(filters, width) : filters);
+}
+
+/// Filters that see all channels, with zeros outside their groups.
+Tensor without_groups(const Tensor& weight, int64_t groups) {
+  const Tensor group_of_filter = flatten(expand(unsqueeze(arange(groups, weight.device()), 1), {groups, weight.size(0) / groups}));
+  const Tensor own = reshape(unsqueeze(group_of_filter, 1) == arange(groups, weight.device()), {-1, 1, 1, groups, 1});
+  const Tensor spread = where(own, unsqueeze(permute(weight, {0, 2, 3, 1}), 3), 0);
+  return permute(flatten(spread, 3), {0, 3, 1, 2});
 }
 
 Shape output_shape(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
@@ -83,21 +88,24 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
           x, weight, groups > 1 ? " in a group" : "");
   const Shape shape = output_shape(x, weight, options);
 
-  if (const int64_t odd = x.size(1) % tensor_core_channels;
-      odd != 0 && groups == 1 && x.device().is_cuda() && x.dtype() == DType::bfloat16) {
-    const int64_t channels = x.size(1) - odd + tensor_core_channels;
-    return conv2d(pad_channels(x, channels), pad_channels(weight, channels), options);
+  if (x.device().is_cuda() && x.dtype() == DType::bfloat16) {
+    if (groups == 1 && x.size(1) % tensor_core_channels != 0) {
+      if (suits_unfolding(x, weight, shape, options)) return convolve_unfolded(x, weight, shape, options);
+      return conv2d(pad_channels(x, padded_channels(x.size(1))), pad_channels(weight, padded_channels(x.size(1))), options);
+    }
+    // For groups of two or three channels cuDNN pads every tensor, which takes longer than multiplying by zeros.
+    if (groups > 1 && 1 < weight.size(1) && weight.size(1) < 4 && x.size(1) <= 256)
+      return conv2d(x, without_groups(weight, groups), {options.stride, options.padding, options.dilation});
   }
 
   const Tensor images = x.channels_last();
-  const Tensor y = convolve(ConvPass::output, shape, {images, weight, {}}, options);
+  const Tensor y = conv::output(images, weight, shape, options);
   record({y}, {x, weight}, {images, weight}, [options](Backward& b) {
     const Tensor& input = b.saved(0);
-    const Tensor& filters = b.saved(1);
     const Tensor dy = b.grad(0).channels_last();
-    if (b.needs(0)) b.give(0, convolve(ConvPass::input_gradient, input.shape(), {Tensor{}, filters, dy}, options));
+    conv::give_input_gradient(b, input.shape(), b.saved(1), dy, options);
     b.beside(1, [input, dy, options](const Destination& to) {
-      store(to, convolve(ConvPass::filter_gradient, to.tensor.shape(), {input, {}, dy}, options));
+      store(to, conv::filter_gradient(input, to.tensor.shape(), dy, options));
     });
   });
   return y;

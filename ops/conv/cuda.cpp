@@ -1,5 +1,6 @@
 // A convolution takes the engine that a checkpoint recorded for it, else the one in the cache on disk, else the
-// fastest of those that cuDNN suggests. The choice goes to the table that checkpoints record.
+// fastest of those that cuDNN suggests. The choice goes to the table that checkpoints record. So does that between cuDNN
+// and a kernel of our own.
 #include <algorithm>
 #include <limits>
 #include <map>
@@ -7,6 +8,7 @@
 
 #include <tessera/core/allocator.h>
 #include <tessera/core/cuda/check.cuh>
+#include <tessera/core/driver.h>
 #include <tessera/core/stream.h>
 #include <tessera/ops/conv/cuda_engines.cuh>
 #include <tessera/ops/conv/plan_cache.h>
@@ -16,6 +18,7 @@ namespace tessera::kernel {
 namespace {
 
 constexpr size_t engines_to_time = 12;
+constexpr const char* own_kernel = "tessera";
 
 /// A small problem takes about as long as its launch, with any engine.
 bool worth_timing(const Convolution& c) {
@@ -39,6 +42,25 @@ class Context {
 
   void convolve(const Convolution& conv, cudaStream_t stream) {
     const std::scoped_lock lock(mutex_);
+    plan_for(conv, stream).run(handle_, device_, conv);
+  }
+
+  bool prefers(const Convolution& conv, const Rival& rival, cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    const std::string problem = text("{} with {}", problem_name(conv), rival.extras);
+    std::string choice = find_conv_plan(problem);
+    if (choice.empty()) {
+      choice = cache_.find(problem);
+      if (choice.empty() && !is_capturing(stream) && worth_timing(conv) && cache_.prepare())
+        choice = cache_.settle(problem, wins(conv, rival, stream) ? own_kernel : "cuDNN");
+      if (choice.empty()) choice = own_kernel;  // which launches less
+      record_conv_plan(problem, choice);
+    }
+    return choice == own_kernel;
+  }
+
+ private:
+  const Plan& plan_for(const Convolution& conv, cudaStream_t stream) {
     cudnn::check(cudnnSetStream(handle_, stream), "choosing the stream");
     const std::string problem = problem_name(conv);
     const std::string recorded = find_conv_plan(problem);
@@ -47,10 +69,28 @@ class Context {
       found = plans_.insert_or_assign(problem, choose(conv, recorded, !is_capturing(stream))).first;
       record_conv_plan(problem, found->second.engine);
     }
-    found->second.run(handle_, device_, conv);
+    return found->second;
   }
 
- private:
+  /// Both write to a spare result. Beside cuDNN's kernel, copies of that stand for the passes that ours saves.
+  bool wins(Convolution conv, const Rival& rival, cudaStream_t stream) {
+    const bool backward = conv.pass == ConvPass::input_gradient;
+    const int64_t bytes = size_of(conv.dtype) * conv.images *
+        (backward ? conv.channels * conv.input[0] * conv.input[1] : conv.filters * conv.output[0] * conv.output[1]);
+    const auto spare = allocate(device_, bytes);
+    (backward ? conv.x : conv.y) = spare.get();
+    const Plan& plan = plan_for(conv, stream);
+    const auto by_library = [&] {
+      plan.run(handle_, device_, conv);
+      for (int pass = 0; pass < rival.passes_saved; ++pass)
+        driver(device_).copy(static_cast<char*>(spare.get()) + bytes / 2, spare.get(), bytes / 2, stream);
+    };
+    const double theirs = seconds_of(by_library);
+    const double ours = seconds_of([&] { rival.run(conv); });
+    if (getenv("KV")) printf("%s %s: ours %.1f cudnn %.1f +passes %.1f\n", problem_name(conv).substr(0, 50).c_str(), rival.extras.c_str(), 1e6 * ours, 1e6 * seconds_of([&] { plan.run(handle_, device_, conv); }), 1e6 * theirs);
+    return ours < theirs;
+  }
+
   Plan choose(const Convolution& conv, const std::string& recorded, bool may_time) const {
     const auto plan_with = [&](const std::string& engine) { return make_plans(handle_, conv, engine, 1).front(); };
     if (!recorded.empty()) {
@@ -67,19 +107,20 @@ class Context {
   std::string fastest(const Convolution& conv) const {
     std::pair<double, std::string> best{std::numeric_limits<double>::infinity(), ""};
     for (const Plan& plan : make_plans(handle_, conv, "", engines_to_time)) {
-      if (plan.workspace <= available_memory(device_) / 2) best = std::min(best, {seconds_of(plan, conv), plan.engine});
+      if (plan.workspace > available_memory(device_) / 2) continue;
+      best = std::min(best, {seconds_of([&] { plan.run(handle_, device_, conv); }), plan.engine});
     }
     return best.second;
   }
 
   /// The best of a few runs, which are queued together so that the host's share stays out of it.
-  double seconds_of(const Plan& plan, const Convolution& conv) const {
+  double seconds_of(const std::function<void()>& work) const {
     const MemoryPool pool(device_);  // keeps the losers' workspaces out of the allocator's cache
     const MemoryPool::Scope scope(pool);
     const Stream stream = current_stream(device_);
     std::vector<Event> ends;
     for (int run = 0; run < 8; ++run) {
-      plan.run(handle_, device_, conv);
+      work();
       ends.push_back(stream.record());
     }
     double seconds = std::numeric_limits<double>::infinity();
@@ -102,6 +143,11 @@ Context& context_of(Device device) {
 }
 
 }  // namespace
+
+bool prefers_rival(Device device, const Convolution& conv, const Rival& rival) {
+  cudaStream_t stream = cuda::stream_on(device);
+  return context_of(device).prefers(conv, rival, stream);
+}
 
 void convolve_on_cuda(Device device, const Convolution& conv) {
   cudaStream_t stream = cuda::stream_on(device);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <string>
 
 #include <tessera/core/device.h>
 #include <tessera/core/dtype.h>
@@ -36,5 +38,15 @@ struct Convolution {
 void convolve_on_cpu(const Convolution& conv);
 void convolve_groups_on_cpu(const Convolution& conv);
 void convolve_on_cuda(Device device, const Convolution& conv);
+
+/// Our own kernel for a pass, which does more than cuDNN's.
+struct Rival {
+  std::string extras;  ///< Names what more it does.
+  int passes_saved;    ///< Over the result's memory, which those would otherwise take.
+  std::function<void(const Convolution&)> run;
+};
+
+/// Whether that is the faster. Like cuDNN's engine, the choice is timed once and then recorded. It changes no tensor of `conv`.
+bool prefers_rival(Device device, const Convolution& conv, const Rival& rival);
 
 }  // namespace tessera::kernel

@@ -248,13 +248,6 @@ int64_t post_count(const Scan<T>& scan) {
   return tile_count(scan) == 1 || Layout<T>::tile % scan.length == 0 ? 0 : tree_size(tile_count(scan));
 }
 
-/// Whether the code that this device runs was compiled with `await_clear_posts`.
-bool can_start_early(const void* kernel) {
-  cudaFuncAttributes attributes{};
-  cuda::check(cudaFuncGetAttributes(&attributes, kernel), "inspecting the scan kernel");
-  return attributes.ptxVersion >= 90;
-}
-
 }  // namespace
 
 template <class T>
@@ -274,7 +267,7 @@ void scan_on_cuda(Device device, const Scan<T>& scan, int64_t* scratch) {
                             .stream = cuda::stream_on(device),
                             .attrs = &early_start};
   if (posts != nullptr) {
-    config.numAttrs = can_start_early(reinterpret_cast<const void*>(kernel)) ? 1 : 0;
+    config.numAttrs = cuda::can_start_early(device, reinterpret_cast<const void*>(kernel)) ? 1 : 0;
     on_cuda::launch(device, clear_posts, divide_up(count, block_threads), block_threads, posts, count);
   }
   cuda::check(cudaLaunchKernelEx(&config, kernel, scan, posts), "launching the scan");

@@ -4,7 +4,7 @@
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/discounted/discounted.h>
-#include <tessera/ops/discounted/kernels.h>
+#include <tessera/ops/discounted/strided_kernels.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/reduce/reduce.h>
 #include <tessera/ops/rows.h>
@@ -29,13 +29,42 @@ struct Gamma {
 /// Contiguous, and aligned on a GPU, whose kernel alone reads packs. It may be undefined.
 Tensor readable(const Tensor& x) { return x.defined() && !x.device().is_cuda() ? x.contiguous() : aligned_rows(x); }
 
-/// The sums along the last axis, outside autograd.
-Tensor scan(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side) {
+/// Moves `axis` to the end, and back. A rotation, unlike a swap of two axes, leaves the rows in the order of their gammas.
+struct Rotation {
+  Rotation(const Shape& shape, int64_t axis) : there(every_axis(shape)), back(there), inner(element_count({shape.begin() + axis + 1, shape.end()})) {
+    std::rotate(there.begin() + axis, there.begin() + axis + 1, there.end());
+    std::rotate(back.begin() + axis, back.end() - 1, back.end());
+  }
+
+  Axes there;
+  Axes back;
+  int64_t inner;  ///< The elements after the axis.
+};
+
+template <class T>
+void scan_strided(Device device, const kernel::Scan<T>& work, int64_t inner) {
+  constexpr int64_t batch = kernel::StridedScan<T, true>::batch;
+  constexpr int64_t enough_threads = 1 << 14;
+  const int64_t wanted = work.rows >= enough_threads ? 1 : std::min<int64_t>(4 * enough_threads / work.rows, 256);
+  const int64_t chunk_length = kernel::divide_up(work.length, wanted * batch) * batch;
+  const int64_t chunks = kernel::divide_up(work.length, chunk_length);
+  const Tensor room = empty({chunks - 1, work.rows, 2}, {DType::float64, device});
+  auto* const stretches = static_cast<kernel::Stretch*>(room.raw());
+  kernel::for_each_index(device, (chunks - 1) * work.rows, kernel::StridedScan<T, true>{work, inner, chunk_length, stretches});
+  kernel::for_each_index(device, chunks * work.rows, kernel::StridedScan<T, false>{work, inner, chunk_length, stretches});
+}
+
+/// The sums along the last axis of the rotated `x`, outside autograd.
+Tensor scan(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side, const Rotation& rotation) {
   const NoGrad no_grad;
-  const Tensor y = empty(x.shape(), x.options());
-  if (y.numel() == 0) return y;
-  const Tensor terms = readable(x);
-  const Tensor cuts = readable(done);
+  if (x.numel() == 0) return empty(x.shape(), x.options());
+  const bool strided = x.device().is_cuda() && rotation.inner >= 16 && !x.is_contiguous();
+  const auto laid_out = [&](const Tensor& rotated) {
+    return strided && rotated.defined() ? permute(rotated, rotation.back).contiguous() : readable(rotated);
+  };
+  const Tensor terms = laid_out(x);
+  const Tensor cuts = laid_out(done);
+  const Tensor y = empty(terms.shape(), x.options());
   const Tensor gammas = gamma.tensor.defined() ? gamma.tensor.to(DType::float64).contiguous() : Tensor{};
   dispatch_floating(x.dtype(), [&]<class T>() {
     const kernel::Scan<T> work{.y = y.data<T>(),
@@ -49,11 +78,12 @@ Tensor scan(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side) 
                                .from_right = side == Side::right};
     if (!x.device().is_cuda()) return kernel::scan_on_cpu(work);
     if constexpr (kernel::with_cuda) {
+      if (strided) return scan_strided(x.device(), work, rotation.inner);
       const Tensor scratch = empty({kernel::scan_scratch_words(work)}, {DType::int64, x.device()});
       kernel::scan_on_cuda(x.device(), work, scratch.data<int64_t>());
     }
   });
-  return y;
+  return strided ? permute(y, rotation.there) : y;
 }
 
 /// The positions that a carry enters in a scan from `side`. Those of the opposite side are where each one comes from.
@@ -64,7 +94,7 @@ Tensor receivers(const Tensor& x, Side side) {
 /// The same cuts for the opposite scan, which meets each of them one step further on.
 Tensor mirrored_cuts(const Tensor& done, Side side) {
   if (!done.defined()) return done;
-  const Tensor shifted = zeros(done.shape(), done.options());
+  const Tensor shifted = zeros_like(done);
   receivers(shifted, opposite(side)).copy_from(receivers(done, side));
   return shifted;
 }
@@ -77,11 +107,11 @@ Tensor gamma_gradient(const Tensor& dx, const Tensor& y, const Tensor& done, Sid
   return reshape(element_count(shape) == 1 ? sum(terms) : sum(terms, {-1}), shape);
 }
 
-Tensor along_last_axis(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side) {
-  const Tensor y = scan(x, gamma, done, side);
+Tensor along_last_axis(const Tensor& x, const Gamma& gamma, const Tensor& done, Side side, const Rotation& rotation) {
+  const Tensor y = scan(x, gamma, done, side, rotation);
   const Tensor kept = gamma.tensor.requires_grad() ? y : Tensor{};
-  record({y}, {x, gamma.tensor}, {gamma.tensor, done, kept}, [number = gamma.number, side](Backward& b) {
-    const Tensor dx = scan(b.grad(0), {number, b.saved(0)}, mirrored_cuts(b.saved(1), side), opposite(side));
+  record({y}, {x, gamma.tensor}, {gamma.tensor, done, kept}, [number = gamma.number, side, rotation](Backward& b) {
+    const Tensor dx = scan(b.grad(0), {number, b.saved(0)}, mirrored_cuts(b.saved(1), side), opposite(side), rotation);
     if (b.needs(1)) b.give(1, gamma_gradient(dx, b.saved(2), b.saved(1), side, b.saved(0).shape()));
     b.give(0, dx);
   });
@@ -113,14 +143,10 @@ Tensor discounted_cumsum(const Tensor& x, const Gamma& gamma, const DiscountOpti
   const int64_t axis = resolve_axis(name, options.axis, x.shape());
   check_gamma(name, gamma, x, axis);
   const Tensor done = broadcast_done(name, options.done, x);
-  if (axis == x.rank() - 1) return along_last_axis(x, gamma, done, side);
-
-  // A rotation, unlike a swap of two axes, leaves the rows in the order of their gammas.
-  Axes there = every_axis(x.shape());
-  Axes back = there;
-  std::rotate(there.begin() + axis, there.begin() + axis + 1, there.end());
-  std::rotate(back.begin() + axis, back.end() - 1, back.end());
-  return permute(along_last_axis(permute(x, there), gamma, done.defined() ? permute(done, there) : done, side), back);
+  const Rotation rotation(x.shape(), axis);
+  if (axis == x.rank() - 1) return along_last_axis(x, gamma, done, side, rotation);
+  const Tensor cuts = done.defined() ? permute(done, rotation.there) : done;
+  return permute(along_last_axis(permute(x, rotation.there), gamma, cuts, side, rotation), rotation.back);
 }
 
 Gamma given(const Tensor& gamma, Side side) {

@@ -50,6 +50,7 @@ template <class T>
 struct ApplyUnary {
   using A = Wide<T>;
   static constexpr int operands = 2;
+  static constexpr int run_width = run_width_of<T>;
   Unary function;
   A exponent;
   T* y;
@@ -57,7 +58,7 @@ struct ApplyUnary {
 
   TESSERA_HOST_DEVICE void operator()(const auto& run) const {
     with_function(function, exponent,
-                  [&](const auto& f, const auto&) { run.each([&](Offsets<2> at) { y[at[0]] = T(f(A(x[at[1]]))); }); });
+                  [&](const auto& f, const auto&) { run.map(y, [&](Offsets<2> at) { return T(f(A(x[at[1]]))); }); });
   }
 };
 
@@ -65,6 +66,7 @@ template <class T>
 struct UnaryGradient {
   using A = Wide<T>;
   static constexpr int operands = 3;
+  static constexpr int run_width = run_width_of<T>;
   Unary function;
   A exponent;
   T* dx;  ///< Laid out like `y`.
@@ -74,7 +76,7 @@ struct UnaryGradient {
 
   TESSERA_HOST_DEVICE void operator()(const auto& run) const {
     with_function(function, exponent, [&](const auto&, const auto& df) {
-      run.each([&](Offsets<3> at) { dx[at[0]] = T(df(A(x[at[1]]), A(y[at[0]]), A(dy[at[2]]))); });
+      run.map(dx, [&](Offsets<3> at) { return T(df(A(x[at[1]]), A(y[at[0]]), A(dy[at[2]]))); });
     });
   }
 };
@@ -94,13 +96,14 @@ template <class T>
 struct ApplyBinary {
   using A = Wide<T>;
   static constexpr int operands = 3;
+  static constexpr int run_width = run_width_of<T>;
   Binary function;
   T* y;
   Source<T> a;
   Source<T> b;
 
   TESSERA_HOST_DEVICE void operator()(const auto& run) const {
-    const auto apply = [&](const auto& f) { run.each([&](Offsets<3> at) { y[at[0]] = T(f(a[at[1]], b[at[2]])); }); };
+    const auto apply = [&](const auto& f) { run.map(y, [&](Offsets<3> at) { return T(f(a[at[1]], b[at[2]])); }); };
     if (function == Binary::maximum) apply(Larger{});
     if (function == Binary::minimum) apply(Smaller{});
     if constexpr (!std::is_same_v<T, bool>) {
@@ -117,6 +120,7 @@ struct ApplyBinary {
 template <class T>
 struct Compare {
   static constexpr int operands = 3;
+  static constexpr int run_width = run_width_of<T>;
   Comparison relation;
   bool* y;
   Source<T> a;
@@ -126,10 +130,10 @@ struct Compare {
     const bool if_less = relation == Comparison::less || relation == Comparison::less_or_equal;
     const bool if_equal = relation != Comparison::less;
     const bool negate = relation == Comparison::not_equal;
-    run.each([&](Offsets<3> at) {
+    run.map(y, [&](Offsets<3> at) {
       const auto p = a[at[1]];
       const auto q = b[at[2]];
-      y[at[0]] = ((if_less && p < q) || (if_equal && p == q)) != negate;
+      return ((if_less && p < q) || (if_equal && p == q)) != negate;
     });
   }
 };
@@ -137,13 +141,14 @@ struct Compare {
 template <class T>
 struct Select {
   static constexpr int operands = 4;
+  static constexpr int run_width = run_width_of<T>;
   T* y;
   const bool* condition;
   Source<T> a;
   Source<T> b;
 
   TESSERA_HOST_DEVICE void operator()(const auto& run) const {
-    run.each([&](Offsets<4> at) { y[at[0]] = T(condition[at[1]] ? a[at[2]] : b[at[3]]); });
+    run.map(y, [&](Offsets<4> at) { return T(condition[at[1]] ? a[at[2]] : b[at[3]]); });
   }
 };
 

@@ -38,6 +38,12 @@ bool suits_tensor_cores(const Tensor& q, const Tensor& v) {
   return q.device().is_cuda() && q.dtype() == DType::bfloat16 && q.size(3) % 8 == 0 && v.size(3) % 8 == 0;
 }
 
+/// Bands stop early, but a GPU multiplies them so slowly that it pays only for very long sequences.
+bool suits_gemms(const Problem& problem) {
+  const int64_t keys = problem.k.size(2);
+  return problem.q.device().is_cuda() && !suits_tensor_cores(problem.q, problem.v) && problem.q.size(3) > 0 && 32 < keys && keys <= 1 << 14;
+}
+
 /// `x` itself if the kernels can read its rows where they are.
 Tensor with_whole_rows(const Tensor& x, bool tiled) {
   const int64_t unit = tiled ? 8 : 1;
@@ -55,7 +61,9 @@ Kept attend(const Problem& problem, const Tensor& result, bool keep) {
   if constexpr (kernel::with_cuda) {
     if (suits_tensor_cores(problem.q, problem.v)) return attend_in_tiles(problem, result, keep);
   }
-  return attend_in_bands(problem, result);
+  if (!suits_gemms(problem)) return attend_in_bands(problem, result);
+  attend_by_gemms(problem, result);
+  return {};
 }
 
 /// [B, H, M, fields of a `Carry`].
@@ -74,20 +82,28 @@ Tensor start_carries(const Problem& problem, const Kept& kept, const Tensor& d_r
   return carries;
 }
 
+/// `d_sides` begins with the gradients of `back` and `front`, along its last axis.
+void give(Backward& b, const geometric::Gradients& gradients, const Tensor& d_sides) {
+  b.give(0, gradients.q);
+  b.give(1, gradients.k);
+  b.give(2, gradients.v);
+  b.give(3, squeeze(slice(d_sides, 3, 0, 1), 3));
+  b.give(4, squeeze(slice(d_sides, 3, 1, 2), 3));
+}
+
 void differentiate(const Problem& problem, const Kept& kept, Backward& b) {
   const bool tiled = suits_tensor_cores(problem.q, problem.v);
   const Tensor d_result = with_whole_rows(b.grad(0), tiled);
+  if (suits_gemms(problem)) {
+    const Tensor d_sides = empty({d_result.size(0), d_result.size(1), d_result.size(2), 2}, wide_options(d_result));
+    return give(b, differentiate_by_gemms(problem, d_result, d_sides), d_sides);
+  }
   const Tensor carries = start_carries(problem, kept, d_result);
   auto* pass = geometric::differentiate_in_bands;
   if constexpr (kernel::with_cuda) {
     if (tiled) pass = geometric::differentiate_in_tiles;
   }
-  const geometric::Gradients gradients = pass(problem, kept.reach, d_result, carries);
-  b.give(0, gradients.q);
-  b.give(1, gradients.k);
-  b.give(2, gradients.v);
-  b.give(3, squeeze(slice(carries, 3, 0, 1), 3));
-  b.give(4, squeeze(slice(carries, 3, 1, 2), 3));
+  give(b, pass(problem, kept.reach, d_result, carries), carries);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include <tessera/core/cuda/launch.cuh>
 #include <tessera/ops/geometric/activation_kernels.h>
-#include <tessera/ops/geometric/attention_kernels.h>
+#include <tessera/ops/geometric/gemm_kernels.h>
 #include <tessera/ops/geometric/terms_kernels.h>
 
 namespace tessera::kernel {
@@ -9,8 +9,8 @@ template <class T>
 using GeometricKernels =
     Joined<IndexKernels<LogSigmoid<T>, LogSigmoidGradient<T>, BandWeights<T>, BandGradients<T>, BandSums<T>>,
            RowKernels<WindowSum<T>, GeometricActivation<T>, GeometricActivationGradient<T>, StartCarries<T>,
-                      BandProducts<T>, FinishResults<T>>>;
+                      BandProducts<T>, FinishResults<T>, MakeLogits<T>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<GeometricKernels>);
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<GeometricKernels>, RowKernels<SumSides<float>, SumSides<double>>);
 
 }  // namespace tessera::kernel

@@ -1,4 +1,4 @@
-// The two ways to compute geometric attention, between which attention.cpp chooses. No size is 0.
+// The three ways to compute geometric attention, between which attention.cpp chooses. No size is 0.
 #pragma once
 
 #include <tessera/ops/geometric/attention_kernels.h>
@@ -79,6 +79,11 @@ Gradients differentiate_in_bands(const Problem& problem, const Tensor& reach, co
 Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep);
 Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, const Tensor& d_result,
                                  const Tensor& carries);
+
+/// For every type and device, with no early stop but the activation's. It keeps nothing. If there is a `back` or a `front`,
+/// `d_sides` [B, H, M, 2] gets their gradients.
+void attend_by_gemms(const Problem& problem, const Tensor& result);
+Gradients differentiate_by_gemms(const Problem& problem, const Tensor& d_result, const Tensor& d_sides);
 
 template <class A>
 kernel::Carry<A>* carries_of(const Tensor& carries) {

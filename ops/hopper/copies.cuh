@@ -40,7 +40,7 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory");
   }
 
-  /// The same, for a thread that has written to that block's memory.
+  /// The same, for a thread that has written what that block will read.
   __device__ void deliver_to(int block) {
     asm volatile("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this))
                  : "memory");
@@ -98,7 +98,8 @@ __device__ inline void multicast_box(void* box, const CUtensorMap& map, Corner a
       : "memory");
 }
 
-/// A ring of slots that one thread fills. The blocks of a cluster, which lie along x, go round theirs together.
+/// A ring of slots that one thread fills. Unless `cluster` is 1, the blocks of a cluster, which lie along x, go round
+/// theirs together.
 template <class Slot, int Stages>
 struct Ring {
   struct Barriers {
@@ -118,12 +119,13 @@ struct Ring {
   Slots& slots;
   Barriers& barriers;
   int cluster = 1;
+  int stages = Stages;  ///< Those in use.
   int stage = 0;
   uint32_t lap = 0;
   int until_own_turn = blockIdx.x % cluster;
 
   __device__ void advance() {
-    if (++stage == Stages) stage = 0, lap ^= 1;
+    if (++stage == stages) stage = 0, lap ^= 1;
   }
 
   /// For the thread that fills the ring: waits for room, and has `load(slot, barrier)` bring `bytes` into it.
@@ -149,7 +151,7 @@ struct Ring {
 
   /// For that thread too: keeps its block alive until the others no longer signal it.
   __device__ void drain() {
-    for (int i = 0; i < Stages; ++i, advance()) barriers.released[stage].wait(lap ^ 1);
+    for (int i = 0; i < stages; ++i, advance()) barriers.released[stage].wait(lap ^ 1);
   }
 
   /// For readers: waits for the next slot, and returns its stage.
@@ -160,9 +162,16 @@ struct Ring {
     return current;
   }
 
+  /// For readers: passes over slots that others read. They must have waited for them before this thread calls `next`.
+  __device__ void skip(int count) {
+    lap ^= (stage + count) / stages % 2;
+    stage = (stage + count) % stages;
+  }
+
   /// By all threads of each reading warp.
   __device__ void release(int used) const {
-    if (threadIdx.x % 32 < cluster) barriers.released[used].arrive_in(threadIdx.x % 32);
+    if (threadIdx.x % 32 >= cluster) return;
+    cluster == 1 ? barriers.released[used].arrive() : barriers.released[used].arrive_in(threadIdx.x % 32);
   }
 };
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 
 #include <cudaTypedefs.h>
 
@@ -28,11 +29,14 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
 }  // namespace
 
 bool is_hopper(Device device) {
-  return device.is_cuda() && attribute_of(device, cudaDevAttrComputeCapabilityMajor) == 9;
+  static const bool allowed = std::getenv("TESSERA_NO_HOPPER") == nullptr;
+  return allowed && device.is_cuda() && attribute_of(device, cudaDevAttrComputeCapabilityMajor) == 9;
 }
 
+int multiprocessors(Device device) { return attribute_of(device, cudaDevAttrMultiProcessorCount); }
+
 int64_t quickest_parts(Device device, int64_t jobs, int64_t tiles, int blocks_at_once) {
-  const int64_t wave = blocks_at_once * attribute_of(device, cudaDevAttrMultiProcessorCount);
+  const int64_t wave = int64_t{blocks_at_once} * multiprocessors(device);
   const auto cost = [&](int64_t parts) {
     constexpr int64_t start = 2;  // what a block's start costs, in tiles
     return divide_up(parts * jobs, wave) * (divide_up(tiles, parts) + start);
@@ -50,10 +54,14 @@ int64_t scoring_parts(Device device, const Scoring& scoring) {
 namespace hopper {
 
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count) {
+  return tensor_map(matrices, rows, columns, box_rows, count, {columns, rows * columns});
+}
+
+CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count, MatrixStrides apart) {
   static const auto encode = find_encoder();
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows),
                               static_cast<cuuint64_t>(count)};
-  const cuuint64_t strides[] = {columns * sizeof(bfloat16), rows * columns * sizeof(bfloat16)};
+  const cuuint64_t strides[] = {apart.rows * sizeof(bfloat16), apart.matrices * sizeof(bfloat16)};
   const cuuint32_t box[] = {box_width, static_cast<cuuint32_t>(box_rows), 1};
   const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map;
@@ -65,33 +73,36 @@ CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, 
   return map;
 }
 
-ClusterLaunch::ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes)
+ClusterLaunch::ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes, bool early)
     : stream_(cuda::stream_on(device)),
       kernel_(kernel),
       cluster_(cluster),
       threads_(threads),
-      shared_bytes_(shared_bytes) {
+      shared_bytes_(shared_bytes),
+      early_(early && cuda::can_start_early(device, kernel)) {
   cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),
               "reserving shared memory");
 }
 
-cudaLaunchConfig_t ClusterLaunch::configure(dim3 blocks, cudaLaunchAttribute& attribute) const {
-  attribute.id = cudaLaunchAttributeClusterDimension;
-  attribute.val.clusterDim = {static_cast<unsigned>(cluster_), 1, 1};
-  return {blocks, dim3(threads_), shared_bytes_, stream_, &attribute, 1};
+cudaLaunchConfig_t ClusterLaunch::configure(dim3 blocks, Attributes& attributes) const {
+  attributes[0].id = cudaLaunchAttributeClusterDimension;
+  attributes[0].val.clusterDim = {static_cast<unsigned>(cluster_), 1, 1};
+  attributes[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[1].val.programmaticStreamSerializationAllowed = 1;
+  return {blocks, dim3(threads_), shared_bytes_, stream_, attributes.data(), early_ ? 2U : 1U};
 }
 
 int ClusterLaunch::resident_clusters() const {
-  cudaLaunchAttribute attribute{};
-  const cudaLaunchConfig_t config = configure(dim3(cluster_), attribute);
+  Attributes attributes{};
+  const cudaLaunchConfig_t config = configure(dim3(cluster_), attributes);
   int clusters = 0;
   cuda::check(cudaOccupancyMaxActiveClusters(&clusters, kernel_, &config), "sizing a launch");
   return clusters;
 }
 
 void ClusterLaunch::run_packed(dim3 blocks, void** arguments) const {
-  cudaLaunchAttribute attribute{};
-  const cudaLaunchConfig_t config = configure(blocks, attribute);
+  Attributes attributes{};
+  const cudaLaunchConfig_t config = configure(blocks, attributes);
   cuda::check(cudaLaunchKernelExC(&config, kernel_, arguments), "launching a kernel");
 }
 

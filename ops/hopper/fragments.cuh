@@ -29,11 +29,17 @@ struct Fragments {
   /// This warp takes the rows of `warp`.
   template <int Rows>
   __device__ static Fragments read(const Box<Rows>& box, int warp = warp_in_group()) {
+    return read_row(address(box.values[warp * warp_rows + threadIdx.x % warp_rows]), threadIdx.x % 8);
+  }
+
+  /// From any rows of boxes. Lanes i and i + 16 name row i: where it starts, and its number in its box.
+  __device__ static Fragments read_row(uint32_t row, int number) {
+    const uint32_t first = row + (lane_block() ^ number % 8U) * 16;
     Fragments found;
     each_step(found, [&](int step, auto& words) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                   : "r"(line(box, 2 * warp + lane_half(), 2 * step + lane_block()))
+                   : "r"(first ^ step * 32)
                    : "memory");
     });
     return found;

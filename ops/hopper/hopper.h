@@ -8,12 +8,14 @@
 
 namespace tessera::kernel {
 
-/// Whether `device` runs the kernels of the *.sm90.cu files.
+/// Whether `device` runs the kernels of the *.sm90.cu files. With TESSERA_NO_HOPPER in the environment none does.
 #if TESSERA_WITH_CUDA
 bool is_hopper(Device device);
 #else
 inline bool is_hopper(Device /*device*/) { return false; }
 #endif
+
+int multiprocessors(Device device);
 
 /// Into how many parts to cut each of `jobs`, which have `tiles` each, for the card to finish soonest. A block takes
 /// one part, and a multiprocessor runs `blocks_at_once`.

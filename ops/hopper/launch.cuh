@@ -1,6 +1,8 @@
 // What the host needs to start a kernel for Hopper GPUs.
 #pragma once
 
+#include <array>
+
 #include <cuda.h>
 
 #include <tessera/core/bfloat16.h>
@@ -26,10 +28,18 @@ struct alignas(1024) Box {
 /// Describes `count` contiguous matrices to TMA. Outside a matrix, loads give zeros and stores do nothing.
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count = 1);
 
+/// The same for matrices with other strides, which are multiples of 8.
+struct MatrixStrides {
+  int64_t rows;
+  int64_t matrices;
+};
+CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count, MatrixStrides apart);
+
 /// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.
 class ClusterLaunch {
  public:
-  ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes);
+  /// An `early` kernel calls `await_earlier_kernel` before it touches global memory.
+  ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes, bool early = false);
 
   /// How many clusters the card runs at once.
   int resident_clusters() const;
@@ -41,7 +51,8 @@ class ClusterLaunch {
   }
 
  private:
-  cudaLaunchConfig_t configure(dim3 blocks, cudaLaunchAttribute& attribute) const;
+  using Attributes = std::array<cudaLaunchAttribute, 2>;
+  cudaLaunchConfig_t configure(dim3 blocks, Attributes& attributes) const;
   void run_packed(dim3 blocks, void** arguments) const;
 
   cudaStream_t stream_;
@@ -49,6 +60,7 @@ class ClusterLaunch {
   int cluster_;
   int threads_;
   size_t shared_bytes_;
+  bool early_;
 };
 
 }  // namespace tessera::kernel::hopper

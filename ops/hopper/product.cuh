@@ -25,6 +25,7 @@
 
 namespace tessera::kernel::hopper {
 
+/// As the second operand of more than 64 columns, the box is followed by another.
 struct Transposed {
   const Box<64>& box;
 };
@@ -48,6 +49,17 @@ struct Product {
     return fragments;
   }
 
+  /// The 64 columns of one box.
+  __device__ Fragments<> rounded(int box) const {
+    Fragments<> fragments;
+#pragma unroll
+    for (int block = 0; block < box_width / 8; ++block) {
+      fragments.set(block, 0, values[box * box_width / 8 + block][0]);
+      fragments.set(block, 1, values[box * box_width / 8 + block][1]);
+    }
+    return fragments;
+  }
+
   /// Starts to add, or to write, a · bᵀ, as one batch of work. `a` is a box of 64 rows or fragments, and `b` a box with
   /// a row for each column. One of the two may be a `Transposed` box.
   __device__ void start(const auto& a, const auto& b, bool add) {
@@ -67,13 +79,14 @@ struct Product {
   }
 
  private:
-  /// A step's part of a box: its address, the 1,024 bytes between groups of 8 rows, and the swizzle.
+  /// A step's part of a box: its address, the 1,024 bytes between groups of 8 rows, the bytes between boxes that
+  /// are transposed, and the swizzle.
   template <int IsTransposed>
   struct Part {
     uint64_t bits;
 
     __device__ Part(const void* box, int offset) {
-      constexpr uint64_t layout = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | uint64_t{1} << 16;
+      constexpr uint64_t layout = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | uint64_t{IsTransposed ? sizeof(Box<64>) >> 4 : 1} << 16;
       bits = layout | ((address(box) & 0x3ffff) >> 4) + offset * int{sizeof(bfloat16)} / 16;
     }
   };

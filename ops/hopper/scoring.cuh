@@ -15,6 +15,7 @@
 #include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/hopper/product.cuh>
 #include <tessera/ops/hopper/warpgroup.cuh>
+#include <tessera/ops/warp_rows.cuh>
 
 namespace tessera::kernel::hopper {
 
@@ -58,18 +59,11 @@ struct ScoringMemory {
 };
 
 __device__ inline Fragments<> load_queries(const Scoring& scoring, int first_query, int box) {
-  Fragments<> found;
-#pragma unroll
-  for (int block = 0; block < box_width / 8; ++block) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int64_t query = first_query + row_of(half);
-      const int column = box * box_width + column_of(block);
-      const auto* const pair = reinterpret_cast<const tiles::Pair*>(scoring.queries + query * scoring.width + column);
-      found.pair(block, half) = query < scoring.query_count && column < scoring.width ? *pair : 0;
-    }
-  }
-  return found;
+  const int first_column = box * box_width;
+  const auto rows = tiles::WarpRows<box_width>::load(
+      {scoring.queries + first_column, scoring.width, scoring.query_count, scoring.width - first_column},
+      first_query + warp_in_group() * warp_rows);
+  return {{rows.steps[0], rows.steps[1], rows.steps[2], rows.steps[3]}};
 }
 
 __device__ inline float2 load_terms(const Scoring& scoring, int first_row) {

@@ -5,6 +5,7 @@
 
 #include <tessera/ops/margin/head.h>
 #include <tessera/ops/margin/row_kernels.h>
+#include <tessera/ops/shape/shape.h>
 
 namespace tessera {
 
@@ -14,6 +15,8 @@ struct Chunk {
   int64_t end;
 
   int64_t size() const { return end - begin; }
+  /// Its part of a tensor that has a value for each row, or is undefined.
+  Tensor of(const Tensor& rows) const { return rows.defined() ? slice(rows, 0, begin, end) : rows; }
 };
 
 std::vector<Chunk> cut_into_chunks(int64_t count, int64_t size);

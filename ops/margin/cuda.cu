@@ -6,7 +6,7 @@
 namespace tessera::kernel {
 
 template <class T>
-using OfEachType = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>, SumRows<T>>, IndexKernels<HideLabels<T>>,
+using OfEachType = Joined<ColumnKernels<Exponentiate<T, true>, Exponentiate<T, false>>, IndexKernels<HideLabels<T>>,
                           RowKernels<KeepClosestCentres<T>, ScoreLabels<T>, SampleGradients<T>>>;
 template <class A>
 using OverSamples = Joined<RowKernels<FoldChunk<A>, TotalLogits<A>, AddLabelTerms<A>, AddToRows<A>, JoinSlots<A>>,

@@ -77,7 +77,7 @@ void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
   if (const Tensor& factors = scores_->row_factors(); factors.defined()) {
     const Tensor scaled = empty_like(tile.tensor);
     multiply_into({scaled}, scores_->exponentials(chunk), others_);
-    store(tile, scaled / unsqueeze(slice(factors, 0, chunk.begin, chunk.end), 1));
+    store(tile, scaled / unsqueeze(chunk.of(factors), 1));
   } else {
     multiply_into(tile, scores_->exponentials(chunk), others_);
   }

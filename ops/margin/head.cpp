@@ -66,10 +66,6 @@ Tensor chunk_logits(const ClassRows& rows, const Tensor& x, Chunk chunk) {
   return bias.defined() ? scores + slice(bias, 0, chunk.begin / centres, chunk.end / centres) : scores * rows.scale();
 }
 
-Tensor part_of(const Tensor& of_rows, Chunk chunk) {
-  return of_rows.defined() ? slice(of_rows, 0, chunk.begin, chunk.end) : of_rows;
-}
-
 /// Offers the rows without storing their scores, if that is faster, and says whether it has. It reads them where they
 /// lie, so its pieces can be far longer than chunks.
 bool offer_screened(Shortlist& list, const ClassRows& rows, const Tensor& x, int64_t k) {
@@ -79,8 +75,8 @@ bool offer_screened(Shortlist& list, const ClassRows& rows, const Tensor& x, int
   const int64_t pieces = kernel::divide_up(rows.count(), 4 << 20);
   std::vector<Candidates> all;
   for (const Chunk piece : cut_into_chunks(rows.count(), kernel::divide_up(rows.count(), pieces))) {
-    all.push_back({factors.defined() ? rows.weights(piece) : rows.operand(piece), part_of(factors, piece),
-                   part_of(rows.shard().bias, piece)});
+    all.push_back({factors.defined() ? rows.weights(piece) : rows.operand(piece), piece.of(factors),
+                   piece.of(rows.shard().bias)});
   }
   if (!repays_screening(x, all.back(), k)) return false;
   const int64_t workspace = rows.options().workspace > 0 ? rows.options().workspace : 1 << 30;
@@ -156,7 +152,7 @@ TopK shard_topk(const Tensor& features, int64_t k, const ClassShard& shard, cons
   if (!plain || !offer_screened(list, rows, x, k)) {
     for (const Chunk chunk : rows.chunks()) {
       if (plain) {
-        const Candidates some{.rows = rows.operand(chunk), .offsets = part_of(rows.shard().bias, chunk)};
+        const Candidates some{.rows = rows.operand(chunk), .offsets = chunk.of(rows.shard().bias)};
         list.offer_products(x, some, /*workspace=*/INT64_MAX);  // the chunks are cut to fit
       } else {
         list.offer(chunk_logits(rows, x, chunk));

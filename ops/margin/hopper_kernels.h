@@ -47,7 +47,7 @@ struct GradientFactors {
   const float* terms;  ///< [any, width]
 };
 
-/// Makes `update` from that gradient, which it rounds to bfloat16 on the way.
+/// Makes `update` from that gradient.
 template <class S>
 void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches, const UpdateRows<S>& update);
 

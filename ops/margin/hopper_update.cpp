@@ -1,5 +1,6 @@
 // The factors of a step's micro-batches, laid out for the kernel that multiplies and updates at once.
 #include <algorithm>
+#include <numeric>
 
 #include <tessera/core/kernel/launch.h>
 #include <tessera/ops/margin/gradient.h>
@@ -62,6 +63,9 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
     terms.push_back(product->labels_);
     if (product->common_.defined()) common = common.defined() ? common + product->common_ : product->common_;
   }
+  // Past this the update is a small part of the product's time, and cuBLASLt's product is the faster.
+  const int64_t most_samples = getenv("KS") ? atoi(getenv("KS")) : 6144;
+  if (std::transform_reduce(scores.begin(), scores.end(), int64_t{0}, std::plus(), std::mem_fn(&Scores::samples)) > most_samples) return false;
   if (common.defined()) terms.push_back(common);
 
   const ClassRows& rows = scores.front()->rows();
@@ -80,7 +84,7 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
  .width = static_cast<int>(update.width),
         .factors = factors.data<bfloat16>(),
         .factor_columns = static_cast<int>(factors.size(1)),
-        .row_factors = row_factors.defined() ? row_factors.data<float>() + chunk.begin : nullptr,
+        .row_factors = chunk.of(row_factors).data<float>(),
         .first_term = chains.first.data<int>() + chunk.begin,
         .next_term = chains.next.data<int>(),
         .terms = all_terms.data<float>()};

@@ -8,27 +8,7 @@
 
 namespace tessera::kernel {
 
-template <class To, class From>
-__device__ To same_bits(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof(To));
-  return to;
-}
-
-/// Two values to a word, which the compiler does not find for itself.
-template <class T, int Width>
-__device__ Pack<float, Width> floats_of(const Pack<T, Width>& stored) {
-  if constexpr (std::is_same_v<T, float>) {
-    return stored;
-  } else {
-    const auto words = same_bits<Pack<tiles::Pair, Width / 2>>(stored);
-    Pack<float2, Width / 2> pairs;
-    TESSERA_EACH_LANE
-    for (int i = 0; i < Width / 2; ++i) pairs[i] = tiles::values_of(words[i]);
-    return same_bits<Pack<float, Width>>(pairs);
-  }
-}
+using tiles::same_bits;
 
 /// Returns `choose(has_second_moment, lanes)` for an update, with both as types of constants.
 template <class S>
@@ -67,12 +47,17 @@ class LaneRow {
     for (int i = 0; i < runs; ++i) weights_[i] = read(u.weight, i);
   }
 
-  /// `gradient(column)` gives a run. It is asked twice, and the moments come in batches, to spare the registers.
+  __device__ int first_column() const { return first_column_; }
+
+  /// `gradient(offset)` gives the run at that constant from `first_column()`. To spare the registers,
+  /// the gradient and the moments come in batches, and so most of the gradient is read twice.
   template <bool SecondMoment>
   __device__ void update(const Stepper<float>& step, const auto& gradient) {
     constexpr int batch = SecondMoment ? 2 : 4;
     uint4 firsts[batch];
     uint4 seconds[batch];
+    constexpr int gradient_batch = batch * 4 / run;
+    Run gradients[gradient_batch];
     const auto read_moments = [&](int from) {
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
@@ -80,18 +65,32 @@ class LaneRow {
         seconds[i] = read(SecondMoment ? u_.second : nullptr, from + i);
       }
     };
+    const auto read_gradients = [&](int from) {
+#pragma unroll
+      for (int i = 0; i < gradient_batch; ++i) gradients[i] = has(from + i) ? gradient((from + i) * Lanes * run) : Run{};
+    };
     read_moments(0);
-    const RowRounding<S> round(u_.rounding, u_.run_step, u_.first_weight_row + row_);
-    const UnitMap<float> map(u_.unit ? squared_length() : 1);
-    const float dot = u_.unit ? dot_with(gradient) : 0;
+    const RowRounding<S> round(u_.rounding, u_.run_step, u_.first_weight_row + row_, first_column_);
+    float squares = 0;
+    float dot = 0;
+#pragma unroll
+    for (int i = runs - 1; i >= 0; --i) {
+      if (i % gradient_batch == gradient_batch - 1) read_gradients(i + 1 - gradient_batch);
+      add_products(squares, weights(i), weights(i));
+      add_products(dot, weights(i), gradients[i % gradient_batch]);
+    }
+    squares = over_lanes(squares), dot = over_lanes(dot);
+    if (!u_.unit) squares = 1, dot = 0;
+    const UnitMap<float> map(squares);
 #pragma unroll
     for (int i = 0; i < runs; ++i) {
       if (i > 0 && i % batch == 0) read_moments(i);
+      if (i > 0 && i % gradient_batch == 0) read_gradients(i);
       if (!has(i)) continue;
-      const Run g = gradient(column(i));
+      const Run& g = gradients[i % gradient_batch];
       Run first = widened(firsts[i % batch]);
       Run second = widened(seconds[i % batch]);
-      Run w = widened(weights_[i]);
+      Run w = weights_anew(i);
       TESSERA_EACH_LANE
       for (int j = 0; j < run; ++j) w[j] = step(w[j], map.gradient(w[j], g[j], dot), first[j], second[j]);
       weights_[i] = write(u_.weight, i, w, round, Stored::weight);
@@ -111,54 +110,76 @@ class LaneRow {
       for (int i = 0; i < runs; ++i) {
         Pack<bfloat16, run> rounded;
         TESSERA_EACH_LANE
-        for (int j = 0; j < run; ++j) rounded[j] = bfloat16(widened(weights_[i])[j] * inverse);
-        if (has(i)) __stcs(reinterpret_cast<uint2*>(u_.copy + at(i)), same_bits<uint2>(rounded));
+        for (int j = 0; j < run; ++j) rounded[j] = bfloat16(weights(i)[j] * inverse);
+        if (has(i)) __stcs(reinterpret_cast<uint2*>(at(u_.copy, i)), same_bits<uint2>(rounded));
       }
     }
   }
 
  private:
-  __device__ int column(int i) const { return first_column_ + i * Lanes * run; }
   __device__ bool has(int i) const { return i * Lanes * run < remaining_; }
-  __device__ int64_t at(int i) const { return first_ + i * Lanes * run; }
+  /// The sum stays opaque, or the compiler would form each run's address anew.
+  template <class T>
+  __device__ T* at(T* matrix, int i) const {
+    T* own = matrix + first_;
+    asm("" : "+l"(own));
+    return own + i * Lanes * run;
+  }
 
   /// The memory is used once, and should leave the cache first. What is absent reads as 0.
   __device__ uint4 read(const S* matrix, int i) const {
-    return matrix != nullptr && has(i) ? __ldcs(reinterpret_cast<const uint4*>(matrix + at(i))) : uint4{};
+    return matrix != nullptr && has(i) ? __ldcs(reinterpret_cast<const uint4*>(at(matrix, i))) : uint4{};
   }
 
   __device__ uint4 write(S* matrix, int i, const Run& values, const RowRounding<S>& round, Stored array) const {
-    Pack<S, run> rounded;
+    Pack<uint32_t, 4> words;
     TESSERA_EACH_LANE
-    for (int j = 0; j < run; ++j) rounded[j] = round(values[j], array, column(i) + j);
-    __stcs(reinterpret_cast<uint4*>(matrix + at(i)), same_bits<uint4>(rounded));
-    return same_bits<uint4>(rounded);
+    for (int j = 0; j < 4; ++j) {
+      if constexpr (std::is_same_v<S, float>) {
+        words[j] = __float_as_uint(values[j]);
+      } else {
+        const auto dithered = [&](int k) { return round.dithered(values[k], array, i * Lanes * run + k); };
+        words[j] = __byte_perm(dithered(2 * j), dithered(2 * j + 1), 0x7632);
+      }
+    }
+    __stcs(reinterpret_cast<uint4*>(at(matrix, i)), same_bits<uint4>(words));
+    return same_bits<uint4>(words);
   }
 
-  __device__ static Run widened(uint4 words) { return floats_of(same_bits<Pack<S, run>>(words)); }
+  __device__ static Run widened(uint4 words) { return tiles::floats_of(same_bits<Pack<S, run>>(words)); }
 
-  /// `other(i)` gives run i.
-  __device__ float sum_of_products(const auto& other) const {
-    float sums[2] = {};
-#pragma unroll
-    for (int i = 0; i < runs; ++i) {
-      const Run own = widened(weights_[i]);
-      const Run values = other(i);
+  __device__ Run weights(int i) const { return widened(weights_[i]); }
+
+  /// By other instructions, or the compiler would keep the weights widened all along, in twice the registers.
+  __device__ Run weights_anew(int i) const {
+    if constexpr (std::is_same_v<S, float>) {
+      return weights(i);
+    } else {
+      const auto words = same_bits<Pack<uint32_t, 4>>(weights_[i]);
+      Run values;
       TESSERA_EACH_LANE
-      for (int j = 0; j < run; ++j) sums[j % 2] = fmaf(own[j], values[j], sums[j % 2]);
+      for (int j = 0; j < run; ++j)
+        asm("prmt.b32 %0, %1, 0, %2;" : "=r"(reinterpret_cast<uint32_t&>(values[j])) : "r"(words[j / 2]), "r"(j % 2 == 0 ? 0x1044 : 0x3244));
+      return values;
     }
-    float sum = sums[0] + sums[1];
+  }
+
+  __device__ static void add_products(float& sum, const Run& a, const Run& b) {
+    TESSERA_EACH_LANE
+    for (int j = 0; j < run; ++j) sum = fmaf(a[j], b[j], sum);
+  }
+
+  __device__ static float over_lanes(float sum) {
 #pragma unroll
     for (int distance = 1; distance < Lanes; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
     return sum;
   }
 
   __device__ float squared_length() const {
-    return sum_of_products([&](int i) { return widened(weights_[i]); });
-  }
-
-  __device__ float dot_with(const auto& gradient) const {
-    return sum_of_products([&](int i) { return has(i) ? gradient(column(i)) : Run{}; });
+    float sums[2] = {};
+#pragma unroll
+    for (int i = 0; i < runs; ++i) add_products(sums[i % 2], weights(i), weights(i));
+    return over_lanes(sums[0] + sums[1]);
   }
 
   const UpdateRows<S>& u_;

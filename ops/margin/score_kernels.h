@@ -151,28 +151,6 @@ struct CheckShifts {
   }
 };
 
-/// The sum of a chunk's rows, each times its factor if there are any.
-template <class T>
-struct SumRows {
-  using A = Wide<T>;
-  const T* rows;
-  const A* factors;
-  A* partials;  ///< [columns, parts]
-
-  template <class Sweep>
-  TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
-    constexpr int width = Sweep::width;
-    Pack<A, width> sums{};
-    const auto fetch = [&](int64_t row) { return load<width>(rows + row * sweep.columns + sweep.column); };
-    sweep.template rows<8>(fetch, [&](int64_t row, const auto& in) {
-      const A factor = factors != nullptr ? factors[row] : 1;
-      TESSERA_EACH_LANE
-      for (int i = 0; i < width; ++i) sums[i] += factor * A(in[i]);
-    });
-    sweep.reduce(sums, Add{}, partials);
-  }
-};
-
 /// The sum of a sample's logits but its label's, from the sums of the rows and of the biases.
 template <class A>
 struct TotalLogits {

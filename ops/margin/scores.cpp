@@ -4,6 +4,7 @@
 #include <tessera/ops/margin/score_kernels.h>
 #include <tessera/ops/margin/scores.h>
 #include <tessera/ops/ops.h>
+#include <tessera/ops/reduce/row_sum.h>
 
 namespace tessera {
 namespace {
@@ -25,11 +26,6 @@ bool worth_keeping(const ClassRows& rows, int64_t bytes) {
 
 kernel::SampleStatistics* as_statistics(const Tensor& tensor) {
   return static_cast<kernel::SampleStatistics*>(tensor.raw());
-}
-
-template <class T>
-const T* from_row(const Tensor& of_rows, Chunk chunk) {
-  return of_rows.defined() ? of_rows.data<T>() + chunk.begin : nullptr;
 }
 
 }  // namespace
@@ -112,20 +108,8 @@ void Scores::score_chunks(Tally tally, const Tensor& mixture) const {
     const Tensor scores = products_are_kept ? room_for(chunk) : compute(chunk, rows, tally);
     if (products_are_kept) exponentiate(chunk, scores, /*measure_only=*/false, tally);
     multiply_into({mixture, chunk.begin > 0}, transpose(scores), rows);
-    if (row_sum_.defined()) add_to_row_sum(chunk, rows);
+    if (row_sum_.defined()) store({row_sum_, true}, sum_of_rows(rows, chunk.of(row_factors_)));
   }
-}
-
-void Scores::add_to_row_sum(Chunk chunk, const Tensor& operand) const {
-  const auto cut = kernel::cut_columns(operand.device(), chunk.size(), rows_.width(), {operand.raw()});
-  const Tensor partials = empty({cut.columns, cut.parts}, rows_.wide());
-  dispatch_floating(operand.dtype(), [&]<class T>() {
-    using A = Wide<T>;
-    kernel::for_each_column(
-        operand.device(), cut,
-        kernel::SumRows<T>{operand.data<T>(), from_row<A>(row_factors_, chunk), partials.data<A>()});
-  });
-  store({row_sum_, true}, sum(partials, {1}));
 }
 
 void Scores::total_logits() const {
@@ -160,8 +144,8 @@ Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally
                                   .query_count = static_cast<int>(columns()),
                                   .count = static_cast<int>(chunk.size()),
                                   .width = static_cast<int>(rows_.width()),
-                                  .factors = from_row<float>(row_factors_, chunk),
-                                  .offsets = from_row<float>(offsets_, chunk),
+                                  .factors = chunk.of(row_factors_).data<float>(),
+                                  .offsets = chunk.of(offsets_).data<float>(),
                                   .tile_rows = kernel::scored_rows / centres * centres};
     const int64_t parts = kernel::scoring_parts(device, scoring);
     const Tensor others = empty({samples(), parts}, rows_.wide());
@@ -211,7 +195,7 @@ void Scores::exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, 
     using A = Wide<T>;
     const auto part = [&](int index) { return partials.data<A>() + index * columns() * cut.parts; };
     const auto run = [&]<bool Plain>(std::bool_constant<Plain>) {
-      const A* offsets = from_row<A>(offsets_, chunk);
+      const A* offsets = chunk.of(offsets_).data<A>();
       kernel::for_each_column(
           device, cut,
           kernel::Exponentiate<T, Plain>{scores.data<T>(), measure_only, shifts_.data<A>(), offsets, A(rows_.scale()),

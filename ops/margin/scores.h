@@ -52,7 +52,6 @@ class Scores {
   void exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, Tally tally) const;
   void find_shifts();
   void score_chunks(Tally tally, const Tensor& mixture) const;
-  void add_to_row_sum(Chunk chunk, const Tensor& operand) const;
   void total_logits() const;
 
   ClassRows rows_;

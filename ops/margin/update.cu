@@ -10,8 +10,8 @@ __global__ void __launch_bounds__(block_threads, 2) update_rows(int64_t rows, co
   const int64_t row = on_cuda::thread_index() / Lanes;
   LaneRow<S, Lanes> own(u, row < rows ? u.weight_row(row) : -1);
   if (u.gradient != nullptr) {
-    own.template update<SecondMoment>(stepper_of<SecondMoment>(u), [&](int column) {
-      return load<LaneRow<S, Lanes>::run>(u.gradient + row * u.width + column);
+    own.template update<SecondMoment>(stepper_of<SecondMoment>(u), [&](int offset) {
+      return load<LaneRow<S, Lanes>::run>(u.gradient + row * u.width + own.first_column() + offset);
     });
   }
   own.write_copy();

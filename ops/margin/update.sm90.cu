@@ -2,8 +2,8 @@
 //
 // The update is bound by memory and the product by the tensor cores, so they run side by side. A cluster takes 128
 // rows at a time, and each of its blocks multiplies out a panel of 256 columns, 64 rows in each of two warpgroups. The
-// update needs whole rows, so the groups deal theirs out to the blocks of the cluster. There seven more warps stream the
-// weight and its moments while the next tile is multiplied. The last warp fetches the operands.
+// update needs whole rows, so the rows are dealt out to the blocks. There seven more warps collect their panels, and
+// stream the weight and its moments while the next tile is multiplied. The last warp fetches the operands.
 #include <algorithm>
 #include <cstdlib>
 
@@ -24,19 +24,20 @@ constexpr int multiplying_warps = 8;
 constexpr int updating_warps = 7;
 static_assert(factor_alignment == box_width);
 
-struct Operands {
-  Box<group_rows> exponentials[2];
-  Box<panel / 2> factors[2];
-};
-using OperandRing = Ring<Operands, 3>;
+/// A step takes three boxes: the exponentials, and each half of the panel's factors.
+using OperandRing = Ring<Box<tile_rows>, 6>;
+static_assert(panel == 2 * tile_rows);
 
 struct Shared {
   OperandRing::Slots operands;
-  bfloat16 gradients[2][22 * 3 * panel];  ///< For each group: this block's rows, of which 22 of 3 panels take most room.
+  float gradients[tile_rows][panel];
   OperandRing::Barriers barriers;
   Barrier written[2];
   Barrier read[2];
 };
+
+/// Where a column lies in its row of `gradients`, so that a warp's writes meet in no bank.
+__device__ int swizzled(int row, int column) { return column ^ row % 4 * 8; }
 
 struct Sources {
   CUtensorMap exponentials[most_micro_batches];
@@ -82,66 +83,70 @@ __device__ void fetch(const Sources& sources, int columns, const Layout& layout,
     if (lead > 0 && ring.until_own_turn == 0 && ahead.row < layout.count)
       prefetch_box(sources.exponentials[ahead.batch], ahead.corner());
     ahead.advance(sources, columns, layout);
-    ring.fill([&](Operands& operands, Barrier& filled) {
-      ring.load_for_all(operands.exponentials, sources.exponentials[at.batch], at.corner(), filled);
-      load_box(operands.factors, sources.factors, {layout.own_panel() * panel, at.column}, filled);
-    });
+    ring.fetch(sources.exponentials[at.batch], at.corner());
+    for (int half = 0; half < 2; ++half) {
+      ring.fill([&](Box<tile_rows>& box, Barrier& filled) {
+        load_box(&box, sources.factors, {layout.own_panel() * panel + half * tile_rows, at.column}, filled);
+      });
+    }
   }
 }
 
-/// Adds the terms to a group's rows, and sends each to its block.
-__device__ void deal_out(const GradientFactors& pass, Product<panel / 2> (&sums)[2], int first_row, const Layout& layout, Shared& shared, int group) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int scored = min(first_row + row_of(half), layout.count - 1);
-    const int first_term = pass.first_term[scored];
-    const float length = pass.row_factors != nullptr ? reciprocal(pass.row_factors[scored]) : 1;
-    const int block = row_of(half) / layout.dealt_rows;
-    const int at = (row_of(half) % layout.dealt_rows * layout.panels + layout.own_panel()) * panel;
-    const uint32_t row = address_in(block, shared.gradients[group] + at + 4 * tiles::own_column());
-    const auto values = [&](int i) -> float2& { return sums[i / (panel / 16)].values[i % (panel / 16)][half]; };
+/// What a row of the product still lacks.
+struct RowTerms {
+  int first;
+  float factor;
+
+  __device__ RowTerms(const GradientFactors& pass, int row)
+      : first(row < pass.count ? pass.first_term[row] : -1),
+        factor(row < pass.count && pass.row_factors != nullptr ? pass.row_factors[row] : 1) {}
+};
+
+__device__ void finish_row(const GradientFactors& pass, Product<panel / 2> (&sums)[2], int half, RowTerms terms,
+                           float (&to)[panel]) {
+  const auto values = [&](int i) -> float2& { return sums[i / (panel / 16)].values[i % (panel / 16)][half]; };
+  if (pass.row_factors != nullptr) {
+    const float length = reciprocal(terms.factor);
 #pragma unroll
     for (int i = 0; i < panel / 8; ++i) values(i) = {values(i).x * length, values(i).y * length};
-    for (int term = first_term; term >= 0; term = pass.next_term[term]) {
-      const float* const from = pass.terms + int64_t{term} * pass.width + layout.own_panel() * panel + column_of(0);
-#pragma unroll
-      for (int i = 0; i < panel / 8; ++i) {
-        if (8 * i >= pass.width - layout.own_panel() * panel) break;
-        const float2 pair = *reinterpret_cast<const float2*>(from + 8 * i);
-        values(i) = {values(i).x + pair.x, values(i).y + pair.y};
-      }
-    }
-    __syncwarp();
-#pragma unroll
-    for (int first = 0; first < panel / 8; first += 4) {
-      Pack<tiles::Pair, 4> pairs;
-      TESSERA_EACH_LANE
-      for (int i = 0; i < 4; ++i) pairs[i] = tiles::pair_of(values(first + i).x, values(first + i).y);
-      pairs = tiles::as_run(pairs);
-      asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(row + 16 * first), "r"(pairs[0]),
-                   "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-                   : "memory");
-    }
-    shared.written[group].deliver_to(block);
   }
+  const int first_column = Layout::own_panel() * panel;
+  for (int term = terms.first; term >= 0; term = pass.next_term[term]) {
+    const float* const from = pass.terms + int64_t{term} * pass.width + first_column + column_of(0);
+#pragma unroll
+    for (int i = 0; i < panel / 8; ++i) {
+      const float2 pair = 8 * i < pass.width - first_column ? *reinterpret_cast<const float2*>(from + 8 * i) : float2{};
+      values(i) = {values(i).x + pair.x, values(i).y + pair.y};
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < panel / 8; ++i)
+    reinterpret_cast<float2&>(to[i / 4 * 32 + swizzled(row_of(half), column_of(i % 4))]) = values(i);
 }
 
 __device__ void multiply(const GradientFactors& pass, const Layout& layout, Shared& shared, int group) {
   OperandRing ring{shared.operands, shared.barriers, layout.panels};
   uint32_t lap = 0;
-  for (int row = layout.first_row(); row < layout.count; row += layout.tile_stride) {
+  for (int row = layout.first_row() + group * group_rows; row - group * group_rows < layout.count; row += layout.tile_stride) {
+    const RowTerms terms[] = {{pass, row + row_of(0)}, {pass, row + row_of(1)}};
     Product<panel / 2> sums[2];  // with so many threads, one instruction cannot name all these registers
     for (int column = 0; column < pass.factor_columns; column += box_width) {
       const int stage = ring.next();
-      const Operands& operands = ring.slots[stage];
-      sums[0].start(operands.exponentials[group], operands.factors[0], column > 0);
-      sums[1].start(operands.exponentials[group], operands.factors[1], column > 0);
+      const auto& exponentials = reinterpret_cast<const Box<group_rows>*>(&ring.slots[stage])[group];
+      sums[0].start(exponentials, ring.slots[ring.next()], column > 0);
+      sums[1].start(exponentials, ring.slots[ring.next()], column > 0);
+      sums[0].finish_earlier();
+      ring.release(stage + 1);
       sums[0].finish();
       sums[1].finish();
       ring.release(stage);
+      ring.release(stage + 2);
     }
     shared.read[group].wait(lap ^= 1);
-    deal_out(pass, sums, row + group * group_rows, layout, shared, group);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) finish_row(pass, sums, half, terms[half], shared.gradients[group * group_rows + row_of(half)]);
+    __syncwarp();
+    if (threadIdx.x % 32 < layout.panels) shared.written[group].deliver_to(threadIdx.x % 32);
   }
 }
 
@@ -185,9 +190,13 @@ __device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& sha
       look_at(turn, false, knob != 1);
       look_at(next, knob != 0, knob == 1);
       const int scored = turn.scored(layout);
-      const bfloat16* const gradient = shared.gradients[group] + turn.row * layout.panels * panel;
+      const int row = group * group_rows + layout.own_panel() * layout.dealt_rows + turn.row;
       LaneRow<S, Lanes> own(u, scored >= 0 ? u.weight_row(scored) : -1);
-      own.template update<SecondMoment>(step, [&](int column) { return floats_of(load<LaneRow<S, Lanes>::run>(gradient + column)); });
+      const float* const start = &shared.gradients[row][swizzled(row, own.first_column())];
+      const float* panels[widest_row_in_registers / 32 * Lanes / panel];
+#pragma unroll
+      for (int i = 0; i < std::size(panels); ++i) panels[i] = static_cast<const float*>(__cluster_map_shared_rank(start, min(i, layout.panels - 1)));
+      own.template update<SecondMoment>(step, [&](int offset) { return load<LaneRow<S, Lanes>::run>(panels[offset / panel] + offset % panel); });
       own.write_copy();
       turn = next;
     }
@@ -203,7 +212,7 @@ __global__ void __launch_bounds__(4 * group_threads, 1)
   auto& shared = shared_memory<Shared>();
   if (threadIdx.x == 0) {
     shared.barriers.prepare(multiplying_warps * layout.panels);
-    for (Barrier& barrier : shared.written) barrier.expect_arrivals(layout.own_rows() * layout.panels * 4);
+    for (Barrier& barrier : shared.written) barrier.expect_arrivals(multiplying_warps / 2 * layout.panels);
     for (Barrier& barrier : shared.read) barrier.expect_arrivals(updating_warps * layout.panels);
   }
   publish_barriers();
@@ -227,8 +236,8 @@ __global__ void __launch_bounds__(4 * group_threads, 1)
 
 template <class S>
 void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches, const UpdateRows<S>& update) {
-  Sources sources{.factors = tensor_map(pass.factors, pass.width, pass.factor_columns, panel)};
-  sources.knob = getenv("KU") ? atoi(getenv("KU")) : 42;
+  Sources sources{.factors = tensor_map(pass.factors, pass.width, pass.factor_columns, tile_rows)};
+  sources.knob = getenv("KU") ? atoi(getenv("KU")) : 2;
   for (int batch = 0, end = 0; batch < std::ssize(batches); ++batch) {
     sources.exponentials[batch] = tensor_map(batches[batch].values, pass.count, batches[batch].columns, tile_rows);
     sources.ends[batch] = end += divide_up(batches[batch].columns, box_width) * box_width;

@@ -50,13 +50,14 @@ class Plan {
           "describing a product");
     set_transposed(CUBLASLT_MATMUL_DESC_TRANSA, p.b.transposed);
     set_transposed(CUBLASLT_MATMUL_DESC_TRANSB, p.a.transposed);
+    if (p.biased) set(operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     describe(a_, p.a, p.m, p.k, p.input);
     describe(b_, p.b, p.k, p.n, p.input);
     describe(c_, p.c, p.m, p.n, p.output);
     choose_algorithm(problem.alignments);
   }
 
-  void run(Device device, const void* a, const void* b, void* c) {
+  void run(Device device, const void* a, const void* b, void* c, const void* bias) {
     static constexpr std::array<float, 2> floats{0, 1};
     static constexpr std::array<double, 2> doubles{0, 1};
     const auto scalar = [&](bool one) -> const void* {
@@ -64,15 +65,20 @@ class Plan {
       return &floats[one ? 1 : 0];
     };
     const auto workspace = allocate(device, static_cast<int64_t>(choice_.workspaceSize));
-    check(cublasLtMatmul(handle_, &operation_, scalar(true), b, &b_, a, &a_, scalar(product_.add), c, &c_, c, &c_,
+    cublasLtMatmulDescOpaque_t operation = operation_;  // other threads share the plan
+    if (product_.biased) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    check(cublasLtMatmul(handle_, &operation, scalar(true), b, &b_, a, &a_, scalar(product_.add), c, &c_, c, &c_,
                          &choice_.algo, workspace.get(), choice_.workspaceSize, cuda::stream_on(device)),
           "multiplying");
   }
 
  private:
+  static void set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t name, auto value) {
+    check(cublasLtMatmulDescSetAttribute(&operation, name, static_cast<const void*>(&value), sizeof value), "describing a product");
+  }
+
   void set_transposed(cublasLtMatmulDescAttributes_t operand, bool transposed) {
-    const int32_t value = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check(cublasLtMatmulDescSetAttribute(&operation_, operand, &value, sizeof value), "describing a product");
+    set(operation_, operand, int32_t{transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
   }
 
   void describe(cublasLtMatrixLayoutOpaque_t& matrix, const MatrixLayout& layout, int64_t rows, int64_t columns,
@@ -129,7 +135,7 @@ Plan& plan_for(const Problem& problem) {
 
 }  // namespace
 
-void multiply_on_cuda(Device device, const Product& product, const void* a, const void* b, void* c) {
+void multiply_on_cuda(Device device, const Product& product, const void* a, const void* b, void* c, const void* bias) {
   cuda::stream_on(device);
   for (int64_t first = 0; first < product.batch; first += batch_limit) {
     Product part = product;
@@ -139,7 +145,7 @@ void multiply_on_cuda(Device device, const Product& product, const void* a, cons
     void* part_c = static_cast<char*>(c) + first * part.c.batch_stride * size_of(part.output);
     const std::array alignments{alignment(part_a, part.a, part.input), alignment(part_b, part.b, part.input),
                                 alignment(part_c, part.c, part.output)};
-    plan_for({device.index(), part, alignments}).run(device, part_a, part_b, part_c);
+    plan_for({device.index(), part, alignments}).run(device, part_a, part_b, part_c, bias);
   }
 }
 

@@ -28,6 +28,7 @@ struct Product {
   int64_t batch = 1;
   DType input = DType::float32;
   DType output = DType::float32;
+  bool biased = false;  ///< On a GPU: a vector like a row of `c`, at a multiple of 16 bytes, is added to each.
 
   auto operator<=>(const Product&) const = default;
 };
@@ -37,6 +38,6 @@ template <class T>
 void multiply_serially(const Product& product, const T* a, const T* b, T* c);
 
 void multiply_on_cpu(const Product& product, const void* a, const void* b, void* c);
-void multiply_on_cuda(Device device, const Product& product, const void* a, const void* b, void* c);
+void multiply_on_cuda(Device device, const Product& product, const void* a, const void* b, void* c, const void* bias = nullptr);
 
 }  // namespace tessera::kernel

@@ -1,11 +1,13 @@
 #include <optional>
 
 #include <tessera/core/autograd.h>
+#include <tessera/core/kernel/geometry.h>
 #include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/matmul/kernels.h>
 #include <tessera/ops/matmul/matmul.h>
+#include <tessera/ops/reduce/reduce.h>
 #include <tessera/ops/shape/shape.h>
 
 namespace tessera {
@@ -43,7 +45,7 @@ Tensor readable(const Tensor& x) {
   return blas_layout(converted) ? converted : converted.contiguous();
 }
 
-void multiply_readable(const Destination& destination, const Tensor& a, const Tensor& b) {
+void multiply_readable(const Destination& destination, const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
   const Tensor& c = destination.tensor;
   const auto layout = blas_layout(c);
   if (!layout || (c.dtype() != a.dtype() && c.dtype() != wide(a.dtype()))) {
@@ -55,34 +57,43 @@ void multiply_readable(const Destination& destination, const Tensor& a, const Te
 
   const kernel::Product product{c.size(-2),      c.size(-1), a.size(-1),      *blas_layout(a),
                                 *blas_layout(b), *layout,    destination.add, element_count(leading_axes(c, 2)),
-                                a.dtype(),       c.dtype()};
+                                a.dtype(),       c.dtype(), bias.defined()};
   if (!c.device().is_cuda()) {
     kernel::multiply_on_cpu(product, a.raw(), b.raw(), c.raw());
   } else if constexpr (TESSERA_WITH_CUDA) {
-    kernel::multiply_on_cuda(c.device(), product, a.raw(), b.raw(), c.raw());
+    kernel::multiply_on_cuda(c.device(), product, a.raw(), b.raw(), c.raw(), bias.raw());
   }
   c.mark_changed();
 }
 
-/// a . b, or a . b^T, for operands with the same leading axes.
-Tensor product(const Tensor& a, const Tensor& b, bool transpose_b) {
+/// Whether cuBLASLt can add `bias` as it stores x . weight^T.
+bool fuses_bias(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const auto in_packs = [](const Tensor& rows) {
+    return rows.numel() > 0 && rows.is_contiguous() && kernel::is_aligned(rows.raw()) && rows.size(-1) % kernel::pack_width == 0;
+  };
+  return bias.defined() && x.device().is_cuda() && x.dtype() != DType::float64 && in_packs(x) && in_packs(weight) && in_packs(bias);
+}
+
+/// a . b, or a . b^T, for operands with the same leading axes. A `bias` is one that fuses.
+Tensor product(const Tensor& a, const Tensor& b, bool transpose_b, const Tensor& bias = {}) {
   const auto turned = [transpose_b](const Tensor& x) { return transpose_b && x.defined() ? transpose(x) : x; };
   const Tensor right = turned(b.detach());
   const Tensor y = empty(extended(leading_axes(a, 1), {right.size(-1)}), a.options());
-  multiply_into({y}, a, right);
-  record({y}, {a, b}, {a, right}, [turned](Backward& back) {
+  bias.defined() ? multiply_readable({y}, a, right, bias) : multiply_into({y}, a, right);
+  record({y}, {a, b, bias}, {a, right}, [turned](Backward& back) {
     multiply_into(back.destination(0), back.grad(0), transpose(back.saved(1)));
     back.beside(1, [turned, left = back.saved(0), dy = back.grad(0)](const Destination& to) {
       multiply_into({turned(to.tensor), to.add}, transpose(left), dy);
     });
+    back.beside(2, [dy = back.grad(0)](const Destination& to) { store(to, sum_to(dy, to.tensor.shape())); });
   });
   return y;
 }
 
 /// `product` for one matrix `b`: the leading axes of `a` become rows, so it is a single large product.
-Tensor product_of_rows(const Tensor& a, const Tensor& b, bool transpose_b) {
+Tensor product_of_rows(const Tensor& a, const Tensor& b, bool transpose_b, const Tensor& bias = {}) {
   const Shape rows = leading_axes(a, 1);
-  const Tensor y = product(reshape(a, {element_count(rows), a.size(-1)}), b, transpose_b);
+  const Tensor y = product(reshape(a, {element_count(rows), a.size(-1)}), b, transpose_b, bias);
   return reshape(y, extended(rows, {y.size(1)}));
 }
 
@@ -127,6 +138,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   require(x.rank() > 0 && x.size(-1) == weight.size(1), "linear: the last axis of {} must match that of the weight, {}",
           x, weight);
   if (bias.defined()) require_exactly("linear", "the bias", bias, {weight.size(0)}, x.options());
+  if (fuses_bias(x, weight, bias)) return product_of_rows(x, weight, true, bias);
   const Tensor y = product_of_rows(x, weight, true);
   return bias.defined() ? y + bias : y;
 }

@@ -29,6 +29,9 @@ struct ChannelPack {
   TESSERA_HOST_DEVICE A normalised(int lane, A x) const { return (x - mean[lane]) * scale[lane] + bias[lane]; }
 };
 
+/// What else a pass that applies the coefficients does: the activation, or the sums of the next norm along.
+enum class Ride { nothing, activation, sums };
+
 /// Sums x - origin and its square. The origin is the first row: close enough to the mean that the variance does not
 /// cancel, and common to all parts, so that their sums simply add.
 template <class T>
@@ -65,13 +68,28 @@ struct Totals {
   double second;
 };
 
-template <class A>
-TESSERA_HOST_DEVICE Totals add_parts(const auto& team, const A* first, const A* second, int64_t channel,
-                                     int64_t parts) {
-  const auto add = [](Totals a, Totals b) { return Totals{0, a.first + b.first, a.second + b.second}; };
-  const int64_t at = channel * parts;
-  return team.reduce(parts, Totals{}, add, [&](int64_t i) { return Totals{0, first[at + i], second[at + i]}; });
+/// Adds up `of_part(index)` over a channel's parts.
+TESSERA_HOST_DEVICE Totals add_parts(const auto& team, int64_t channel, int64_t parts, const auto& of_part) {
+  const auto add = [](Totals a, Totals b) { return Totals{a.count + b.count, a.first + b.first, a.second + b.second}; };
+  return team.reduce(parts, Totals{}, add, [&](int64_t i) { return of_part(channel * parts + i); });
 }
+
+/// As `leave_moments` describes them.
+template <class T>
+struct MomentSums {
+  using A = Wide<T>;
+  const T* x;
+  const A* sums;
+  const A* squares;
+  const A* origins;  ///< Optional, with the next.
+  const A* counts;
+
+  TESSERA_HOST_DEVICE Totals about(double origin, int64_t at) const {
+    const double gap = origins != nullptr ? origins[at] - origin : 0;
+    const double moved = origins != nullptr ? gap * counts[at] : 0;
+    return {0, sums[at] + moved, squares[at] + gap * (2 * double(sums[at]) + moved)};
+  }
+};
 
 /// Where a coefficient kernel gets a channel's totals. On one rank it adds up the parts. On several it runs twice:
 /// first it only writes its own totals to `local`, and then it merges `gathered`.
@@ -84,7 +102,7 @@ struct Exchange {
 template <class T>
 struct MakeTable {
   using A = Wide<T>;
-  SumMoments<T> moments;
+  MomentSums<T> moments;
   int64_t rows;
   int64_t channels;
   int64_t parts;
@@ -110,12 +128,20 @@ struct MakeTable {
       all = {all.count + one.count, all.first + gap * share, all.second + one.second + gap * gap * all.count * share};
     }
     if (exchange.ranks > 0 || rows == 0) return all;
-    const Totals sums = add_parts(team, moments.sums, moments.squares, channel, parts);
+    const double origin = A(moments.x[channel]);
+    const Totals sums = add_parts(team, channel, parts, [&](int64_t at) { return moments.about(origin, at); });
     const double offset = sums.first / rows;
-    return {double(rows), A(moments.x[channel]) + offset, Larger{}(sums.second - sums.first * offset, 0.0)};
+    return {double(rows), origin + offset, Larger{}(sums.second - sums.first * offset, 0.0)};
   }
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t channel) const {
+    // All is read first, so that the loads overlap.
+    const auto of_channel = [&](const A* values, A otherwise) { return values != nullptr ? values[channel] : otherwise; };
+    const A own_weight = of_channel(weight, 1);
+    const A own_bias = of_channel(bias, 0);
+    const A own_slope = of_channel(slope, 0);
+    const A old_mean = team.leads() ? of_channel(running_mean, 0) : 0;
+    const A old_variance = team.leads() ? of_channel(running_var, 1) : 1;
     const Totals batch = training ? batch_moments(team, channel) : Totals{};
     if (!team.leads()) return;
     if (exchange.local != nullptr) {
@@ -125,17 +151,17 @@ struct MakeTable {
     double mean = batch.first;
     double variance = batch.count > 0 ? batch.second / batch.count : 1;
     if (running_mean != nullptr && !training) {
-      mean = running_mean[channel];
-      variance = running_var[channel];
+      mean = old_mean;
+      variance = old_variance;
     } else if (running_mean != nullptr && batch.count > 1) {
-      running_mean[channel] = A((1 - momentum) * running_mean[channel] + momentum * mean);
-      running_var[channel] = A((1 - momentum) * running_var[channel] + momentum * batch.second / (batch.count - 1));
+      running_mean[channel] = A((1 - momentum) * old_mean + momentum * mean);
+      running_var[channel] = A((1 - momentum) * old_variance + momentum * batch.second / (batch.count - 1));
     }
     const double inverse_deviation = 1 / std::sqrt(variance + eps);
     table[mean_row * channels + channel] = A(mean);
-    table[scale_row * channels + channel] = A(inverse_deviation * (weight != nullptr ? weight[channel] : 1));
-    table[bias_row * channels + channel] = bias != nullptr ? bias[channel] : 0;
-    table[slope_row * channels + channel] = slope != nullptr ? slope[channel] : 0;
+    table[scale_row * channels + channel] = A(inverse_deviation * own_weight);
+    table[bias_row * channels + channel] = own_bias;
+    table[slope_row * channels + channel] = own_slope;
     table[inverse_deviation_row * channels + channel] = A(inverse_deviation);
   }
 };
@@ -147,15 +173,19 @@ struct RowPacks {
   Loaded<T, Width> residual;
   Loaded<T, Width> dy;
   Loaded<T, Width> old_dx;
+  Loaded<T, Width> x_below;
 };
 
-template <class T, bool Activated>
+template <class T, Ride Along>
 struct ApplyTable {
   using A = Wide<T>;
   const T* x;
   const T* residual;
   const A* table;
   T* y;
+  uint8_t* signs;  ///< Optional, under an activation, for packs: see `NormBelow`.
+  A* sums;         ///< Of `y`, as `SumMoments` takes them, like the next.
+  A* squares;
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
@@ -165,15 +195,38 @@ struct ApplyTable {
       const int64_t at = row * sweep.columns + sweep.column;
       return RowPacks<T, width>{load<width>(x + at), load_optional<width>(residual, at)};
     };
+    const auto before_activation = [&](const RowPacks<T, width>& in, int i) { return channel.normalised(i, in.x[i]) + A(in.residual[i]); };
+    Pack<A, width> origin{};
+    Pack<A, width> sum{};
+    Pack<A, width> square{};
+    if constexpr (Along == Ride::sums) {
+      const auto first = fetch(0);
+      TESSERA_EACH_LANE
+      for (int i = 0; i < width; ++i) origin[i] = T(before_activation(first, i));
+    }
     sweep.template rows<4>(fetch, [&](int64_t row, const RowPacks<T, width>& in) {
       Pack<T, width> out;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const A z = channel.normalised(i, in.x[i]) + A(in.residual[i]);
-        out[i] = T(choose(Activated && z <= 0, z * channel.slope[i], z));
+        const A z = before_activation(in, i);
+        out[i] = T(choose(Along == Ride::activation && z <= 0, z * channel.slope[i], z));
+        if constexpr (Along == Ride::sums) {
+          const A offset = A(out[i]) - origin[i];
+          sum[i] += offset;
+          square[i] += offset * offset;
+        }
       }
-      save(y + row * sweep.columns + sweep.column, out);
+      const int64_t at = row * sweep.columns + sweep.column;
+      save(y + at, out);
+      if (Along != Ride::activation || signs == nullptr) return;
+      unsigned bits = 0;
+      for (int i = 0; i < width; ++i) bits |= before_activation(in, i) <= 0 ? 1U << i : 0;
+      signs[static_cast<uint64_t>(at) / width] = static_cast<uint8_t>(bits);
     });
+    if constexpr (Along == Ride::sums) {
+      sweep.reduce(sum, Add{}, sums);
+      sweep.reduce(square, Add{}, squares);
+    }
   }
 };
 
@@ -230,7 +283,7 @@ template <class A>
 struct FinishGradients {
   const A* plain;
   const A* centred;
-  const A* of_slope;  ///< Null without an activation.
+  const A* of_slope;  ///< Null without a slope.
   int64_t rows;
   int64_t channels;
   int64_t parts;
@@ -249,10 +302,11 @@ struct FinishGradients {
       all = {all.count + one.count, all.first + one.first, all.second + one.second};
     }
     if (exchange.ranks == 0) {
-      all = add_parts(team, plain, centred, channel, parts);
-      all.count = double(rows);
-      const double slope = of_slope != nullptr ? add_parts(team, of_slope, of_slope, channel, parts).first : 0;
-      const double values[3] = {all.second * inverse_deviation, all.first, slope};
+      const Totals sums = add_parts(team, channel, parts, [&](int64_t at) {
+        return Totals{of_slope != nullptr ? of_slope[at] : 0, plain[at], centred[at]};
+      });
+      all = {double(rows), sums.first, sums.second};
+      const double values[3] = {sums.second * inverse_deviation, sums.first, sums.count};
       for (int i = 0; i < 3 && team.leads(); ++i) {
         if (gradients[i] != nullptr) gradients[i][channel] = A(values[i]) + (add[i] ? gradients[i][channel] : 0);
       }
@@ -266,14 +320,22 @@ struct FinishGradients {
   }
 };
 
-template <class T, bool Activated>
+template <class T, Ride Along>
 struct InputGradient {
   using A = Wide<T>;
+  static constexpr bool activated = Along == Ride::activation;
   BackwardInputs<T> in;
   const A* shift_and_tilt;
   T* dx;
   bool add;
   T* dz;  ///< Optional, under an activation: the residual's gradient.
+  /// The norm that made x, and its sums of `dx` as `SumGradients` takes them.
+  struct {
+    const T* x;
+    const A* table;
+    A* plain;
+    A* centred;
+  } below{};
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
@@ -283,23 +345,34 @@ struct InputGradient {
     const auto tilt = load<width>(shift_and_tilt + sweep.columns + sweep.column);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load<width>(in.x + at), load_optional<width>(Activated ? in.residual : nullptr, at),
-                                load<width>(in.dy + at), load_optional<width>(add ? dx : nullptr, at)};
+      return RowPacks<T, width>{load<width>(in.x + at), load_optional<width>(activated ? in.residual : nullptr, at),
+                                load<width>(in.dy + at), load_optional<width>(add ? dx : nullptr, at), load_optional<width>(Along == Ride::sums ? below.x : nullptr, at)};
     };
+    const auto mean_below = load_optional<width>(Along == Ride::sums ? below.table : nullptr, mean_row * sweep.columns + sweep.column);
+    Pack<A, width> plain_sum{};
+    Pack<A, width> centred_sum{};
     sweep.template rows<2>(fetch, [&](int64_t index, const RowPacks<T, width>& row) {
       Pack<T, width> of_x;
       Pack<T, width> of_z;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
         const A z = channel.normalised(i, row.x[i]) + A(row.residual[i]);
-        const A g = choose<A>(Activated && z <= 0, A(row.dy[i]) * channel.slope[i], row.dy[i]);
+        const A g = choose<A>(activated && z <= 0, A(row.dy[i]) * channel.slope[i], row.dy[i]);
         of_z[i] = T(g);
         of_x[i] = T(channel.scale[i] * (g - shift[i] - (A(row.x[i]) - channel.mean[i]) * tilt[i]) + A(row.old_dx[i]));
+        if constexpr (Along == Ride::sums) {
+          plain_sum[i] += A(of_x[i]);
+          centred_sum[i] += A(of_x[i]) * (A(row.x_below[i]) - mean_below[i]);
+        }
       }
       const int64_t at = index * sweep.columns + sweep.column;
       save(dx + at, of_x);
-      if (Activated && dz != nullptr) save(dz + at, of_z);
+      if (activated && dz != nullptr) save(dz + at, of_z);
     });
+    if constexpr (Along == Ride::sums) {
+      sweep.reduce(plain_sum, Add{}, below.plain);
+      sweep.reduce(centred_sum, Add{}, below.centred);
+    }
   }
 };
 

@@ -4,10 +4,11 @@
 
 namespace tessera::kernel {
 
-template <class T, bool Activated>
-using Passes = ColumnKernels<ApplyTable<T, Activated>, SumGradients<T, Activated>, InputGradient<T, Activated>>;
+template <class T, Ride Along>
+using Applying = ColumnKernels<ApplyTable<T, Along>, InputGradient<T, Along>>;
 template <class T>
-using Norms = Joined<ColumnKernels<SumMoments<T>>, Passes<T, false>, Passes<T, true>,
+using Norms = Joined<ColumnKernels<SumMoments<T>, SumGradients<T, false>, SumGradients<T, true>>, Applying<T, Ride::nothing>,
+                     Applying<T, Ride::activation>, Applying<T, Ride::sums>,
                      RowKernels<MakeTable<T>, FinishGradients<Wide<T>>, Normalize<T>, NormalizeGradient<T>>>;
 
 TESSERA_COMPILE_KERNELS(ForFloatingTypes<Norms>);

@@ -37,7 +37,7 @@ template <template <class, bool> class Kernel, bool Maximum>
 void gather(const kernel::PoolWindows& windows, const Tensor& from, const Tensor& to, const Tensor& winners) {
   const auto cut = kernel::cut_columns(to.device(), row_count(to), to.size(1), {from.raw()});
   dispatch_floating(to.dtype(), [&]<class T>() {
-    kernel::for_each_column(to.device(), cut,
+    kernel::for_each_column(to.device(), kernel::in_short_parts(to.device(), cut),
                             Kernel<T, Maximum>{windows, from.data<T>(), to.data<T>(), winners.data<int32_t>()});
   });
 }

@@ -37,6 +37,28 @@ struct Reduce {
   }
 };
 
+/// The sum of a matrix's rows, each times its factor if there are any.
+template <class T>
+struct SumRows {
+  using A = Wide<T>;
+  const T* rows;
+  const A* factors;
+  A* partials;  ///< [columns, parts]
+
+  template <class Sweep>
+  TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
+    constexpr int width = Sweep::width;
+    Pack<A, width> sums{};
+    const auto fetch = [&](int64_t row) { return load<width>(rows + row * sweep.columns + sweep.column); };
+    sweep.template rows<8>(fetch, [&](int64_t row, const auto& in) {
+      const A factor = factors != nullptr ? factors[row] : 1;
+      TESSERA_EACH_LANE
+      for (int i = 0; i < width; ++i) sums[i] += factor * A(in[i]);
+    });
+    sweep.reduce(sums, Add{}, partials);
+  }
+};
+
 template <class T>
 struct FirstLargest {
   int64_t* indices;

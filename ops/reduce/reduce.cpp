@@ -8,6 +8,7 @@
 #include <tessera/ops/elementwise/elementwise.h>
 #include <tessera/ops/reduce/kernels.h>
 #include <tessera/ops/reduce/reduce.h>
+#include <tessera/ops/reduce/row_sum.h>
 #include <tessera/ops/shape/shape.h>
 
 namespace tessera {
@@ -29,6 +30,10 @@ Tensor reduce(const Tensor& x, const Shape& kept) {
   const auto results = kernel::make_walk<2>(kept, {x.strides(), contiguous_strides(kept)});
   const auto terms = kernel::make_walk<1>(reduced, {x.strides()});
   const bool adjacent = results.count >= 8 && results.strides[0][0] < terms.strides[0][0];
+  const bool of_matrix = adjacent && results.rank == 1 && terms.rank == 1 && results.strides[0][0] == 1 &&
+                         results.strides[1][0] == 1 && terms.strides[0][0] == results.count;
+  if (std::is_same_v<Combine, kernel::Add> && of_matrix && terms.count > 64 && x.device().is_cuda() && is_floating(x.dtype()))
+    return reshape(sum_of_rows(x.as_strided({terms.count, results.count}, {results.count, 1})), kept);
   const int64_t piece = adjacent ? 64 : 8192;
   const int64_t pieces = std::max<int64_t>(kernel::divide_up(terms.count, piece), 1);
 
@@ -84,6 +89,16 @@ Tensor extreme(std::string_view name, const Tensor& x, const Axes& axes, bool ke
 }
 
 }  // namespace
+
+Tensor sum_of_rows(const Tensor& matrix, const Tensor& factors) {
+  const auto cut = kernel::cut_columns(matrix.device(), matrix.size(0), matrix.size(1), {matrix.raw()});
+  const Tensor partials = empty({cut.columns, cut.parts}, wide_options(matrix));
+  dispatch_floating(matrix.dtype(), [&]<class T>() {
+    using A = Wide<T>;
+    kernel::for_each_column(matrix.device(), cut, kernel::SumRows<T>{matrix.data<T>(), factors.data<A>(), partials.data<A>()});
+  });
+  return reshape(reduce<kernel::Add>(partials, {cut.columns, 1}), {cut.columns});
+}
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
   if (tracing())

@@ -38,9 +38,9 @@ Tensor activate(const Tensor& x, Activation activation, const Tensor& bias) {
   const Tensor shift = bias.defined() ? aligned_rows(bias) : zeros({x.size(-1)}, wide_options(x));
   const Tensor y = empty(x.shape(), x.options());
   dispatch_floating(x.dtype(), [&]<class T>() {
-    kernel::for_each_row(
-        x.device(), rows_of(x),
-        kernel::Activate<T>{activation, x.size(-1), rows.data<T>(), shift.data<Wide<T>>(), y.data<T>()});
+    const kernel::Columns cut = kernel::cut_columns(x.device(), rows_of(x).count, x.size(-1), {});
+    kernel::for_each_column(x.device(), kernel::in_short_parts(x.device(), cut),
+                            kernel::Activate<T>{activation, rows.data<T>(), shift.data<Wide<T>>(), y.data<T>()});
   });
   record({y}, {rows, shift}, {rows, shift}, [activation](Backward& b) { activate_back(b, activation); });
   return y;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <numbers>
+#include <utility>
 
 #include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
@@ -11,12 +12,22 @@ namespace tessera::kernel {
 
 TESSERA_HOST_DEVICE inline double normal_cdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 
+/// e^(-x^2 / 2).
+TESSERA_HOST_DEVICE inline double bell(double x) { return exponential(-x * x / 2); }
+TESSERA_HOST_DEVICE inline float bell(float x) {
+#ifdef __CUDA_ARCH__
+  return power_of_two(x * x * (-std::numbers::log2e_v<float> / 2));
+#else
+  return exponential(-x * x / 2);
+#endif
+}
+
 /// Abramowitz and Stegun's formula 7.1.26, which is as near as floats around 1 lie. It vectorises as `erfc` does not,
 /// and shares its exponential with the density.
 TESSERA_HOST_DEVICE inline float normal_cdf(float x) {
-  const float t = 1 / (1 + 0.231641888F * std::abs(x));
+  const float t = reciprocal(1 + 0.231641888F * std::abs(x));
   const float series = 0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)));
-  const float tail = t * series * exponential(-x * x / 2) / 2;
+  const float tail = t * series * bell(x) / 2;
   return choose(x < 0, tail, 1 - tail);
 }
 
@@ -28,11 +39,11 @@ TESSERA_HOST_DEVICE void with_activation(Activation activation, const auto& use)
   switch (activation) {
     case Activation::gelu:
       return use([](A x) { return x * normal_cdf(x); },
-                 [](A x) { return normal_cdf(x) + x * peak_density * exponential(-x * x / 2); });
+                 [](A x) { return normal_cdf(x) + x * peak_density * bell(x); });
     case Activation::quick_gelu:
-      return use([](A x) { return x / (1 + exponential(-steepness * x)); },
+      return use([](A x) { return x * reciprocal(1 + exponential(-steepness * x)); },
                  [](A x) {
-                   const A gate = 1 / (1 + exponential(-steepness * x));
+                   const A gate = reciprocal(1 + exponential(-steepness * x));
                    return gate * (1 + steepness * x * (1 - gate));
                  });
     case Activation::relu6:
@@ -45,14 +56,22 @@ template <class T>
 struct Activate {
   using A = Wide<T>;
   Activation activation;
-  int64_t width;
   const T* x;
   const A* bias;
   T* y;
 
-  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
+  template <class Sweep>
+  TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
+    constexpr int width = Sweep::width;
+    const auto shift = load<width>(bias + sweep.column);
+    const auto fetch = [&](int64_t row) { return load<width>(x + row * sweep.columns + sweep.column); };
     with_activation<A>(activation, [&](const auto& f, const auto&) {
-      team.each(width, [&](int64_t i) { y[row * width + i] = T(f(A(x[row * width + i]) + bias[i])); });
+      sweep.template rows<4>(fetch, [&](int64_t row, const auto& input) {
+        Pack<T, width> result;
+        TESSERA_EACH_LANE
+        for (int i = 0; i < width; ++i) result[i] = T(f(A(input[i]) + shift[i]));
+        save(y + row * sweep.columns + sweep.column, result);
+      });
     });
   }
 };
@@ -72,11 +91,12 @@ struct ActivateGradient {
     constexpr int width = Sweep::width;
     const auto shift = load<width>(bias + sweep.column);
     const auto offset = [&](int64_t row) { return row * sweep.columns + sweep.column; };
+    const auto fetch = [&](int64_t row) { return std::pair{load<width>(x + offset(row)), load<width>(dy + offset(row))}; };
     Pack<A, width> total{};
     with_activation<A>(activation, [&](const auto&, const auto& slope) {
-      sweep.template rows<1>(offset, [&](int64_t, int64_t at) {
-        const auto input = load<width>(x + at);
-        const auto gradient = load<width>(dy + at);
+      sweep.template rows<4>(fetch, [&](int64_t row, const auto& fetched) {
+        const auto& input = fetched.first;
+        const auto& gradient = fetched.second;
         Pack<T, width> result;
         TESSERA_EACH_LANE
         for (int i = 0; i < width; ++i) {
@@ -84,7 +104,7 @@ struct ActivateGradient {
           total[i] += passed;
           result[i] = T(passed);
         }
-        save(dx + at, result);
+        save(dx + offset(row), result);
       });
     });
     sweep.reduce(total, Add{}, bias_sums);

@@ -8,8 +8,8 @@ namespace tessera::kernel {
 
 template <class T>
 using OfBlocks =
-    Joined<RowKernels<Activate<T>, AddAndNorm<T>, ResidualRowMeans<T>, AttentionWeights<T>, AttentionScoreGradient<T>>,
-           ColumnKernels<ActivateGradient<T>, ResidualGradients<T>>>;
+    Joined<RowKernels<AddAndNorm<T>, ResidualRowMeans<T>, AttentionWeights<T>, AttentionScoreGradient<T>>,
+           ColumnKernels<Activate<T>, ActivateGradient<T>, ResidualGradients<T>>>;
 
 TESSERA_COMPILE_KERNELS(
     ForFloatingTypes<OfBlocks>,

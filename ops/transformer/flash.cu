@@ -21,9 +21,10 @@ enum Part { queries, keys, values };
 /// This block's head, and this warp's tokens in it.
 struct Place {
   const FlashAttention& pass;
+  unsigned block = blockIdx.x;
   unsigned tiles = (pass.tokens + tile_tokens - 1) / tile_tokens;
-  unsigned matrix = blockIdx.x / tiles;
-  int first = blockIdx.x % tiles * tile_tokens + threadIdx.x / 32 * warp_rows;
+  unsigned matrix = block / tiles;
+  int first = block % tiles * tile_tokens + threadIdx.x / 32 * warp_rows;
 
   /// Of a tensor [B, N, parts, heads, D].
   template <class T>
@@ -41,6 +42,21 @@ struct Place {
   /// In a tensor [B, heads, N].
   __device__ int64_t index(int token) const { return int64_t{matrix} * pass.tokens + token; }
 };
+
+/// A short sequence's block lasts only a few times the latency of device memory. So each asks the L2 cache for the
+/// tokens of one that starts about a wave later.
+__device__ void look_ahead(const FlashAttention& pass, bool gradient, bool output) {
+  const Place later{pass, blockIdx.x + pass.lead};
+  const int token = later.first + threadIdx.x % warp_rows;
+  const int column = threadIdx.x / warp_rows % 2 * 64;
+  if (pass.lead == 0 || later.block >= gridDim.x || token >= pass.tokens || column >= pass.head_size) return;
+  const auto ask = [&](const RowsIn<const bfloat16>& rows) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(rows.at(token, column)));
+  };
+  ask(later.input(queries)), ask(later.input(keys)), ask(later.input(values));
+  if (gradient) ask(later.doutput());
+  if (output) ask(later.rows<const bfloat16>(pass.output, 0, 1));
+}
 
 template <int D>
 struct Stage {
@@ -106,6 +122,7 @@ __global__ void __launch_bounds__(threads, D <= 64 ? 4 : 2) attend(const __grid_
   const Place place{pass};
   const Stream<D> stream{place, place.input(keys), place.input(values)};
   stream.fetch(0);
+  look_ahead(pass, /*gradient=*/false, /*output=*/false);
   const auto q = WarpRows<D>::load(place.input(queries), place.first);
   const float scale = pass.scale * log2e;
   float tops[] = {-infinity<float>, -infinity<float>};  // in powers of two
@@ -145,6 +162,7 @@ __global__ void __launch_bounds__(threads, D <= 64 ? 4 : 2) attend_back_to_queri
   const Place place{pass};
   const Stream<D> stream{place, place.input(keys), place.input(values)};
   stream.fetch(0);
+  look_ahead(pass, /*gradient=*/true, /*output=*/true);
   const auto q = WarpRows<D>::load(place.input(queries), place.first);
   const auto dy = WarpRows<D>::load(place.doutput(), place.first);
   const auto y = WarpRows<D>::load(place.rows<const bfloat16>(pass.output, 0, 1), place.first);
@@ -177,6 +195,7 @@ __global__ void __launch_bounds__(threads, D <= 64 ? 3 : 2) attend_back_to_keys(
   const Place place{pass};
   const Stream<D> stream{place, place.input(queries), place.doutput(), reinterpret_cast<const float2*>(pass.query_terms) + place.index(0)};
   stream.fetch(0);
+  look_ahead(pass, /*gradient=*/true, /*output=*/false);
   const auto k = WarpRows<D>::load(place.input(keys), place.first);
   const auto v = WarpRows<D>::load(place.input(values), place.first);
   const float scale = pass.scale * log2e;

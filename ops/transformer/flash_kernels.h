@@ -1,5 +1,6 @@
 // Softmax attention on the tensor cores of any GPU, in bfloat16.
 #pragma once
+#include <cstdlib>
 
 #include <tessera/core/bfloat16.h>
 #include <tessera/core/device.h>
@@ -22,6 +23,7 @@ struct FlashAttention {
   const bfloat16* doutput = nullptr;
   bfloat16* dqkv = nullptr;
   float* query_terms = nullptr;  ///< Room for [samples, heads, tokens, 2].
+  int lead = getenv("KA") ? atoi(getenv("KA")) : 400;
 };
 
 void attend_in_tiles(Device device, const FlashAttention& pass);

@@ -30,6 +30,21 @@ kernel::Residual<T> residual_of(const std::vector<Tensor>& slots, const Tensor& 
           .moments = static_cast<kernel::Pair<A>*>(slots[moments_at].raw())};
 }
 
+bool fits_registers(const Tensor& stream) {
+  const kernel::Rows rows = rows_of(stream);
+  return stream.device().is_cuda() && stream.dtype() == DType::float32 && rows.width % 4 == 0 &&
+         rows.width <= kernel::widest_held_residual && 0 < rows.count && rows.count <= INT32_MAX;
+}
+
+/// Says whether the one-pass kernel has taken it.
+template <template <class> class Pass, class T>
+bool ran_in_registers(const Tensor& stream, const Pass<T>& pass) {
+  if constexpr (kernel::with_cuda && !std::is_same_v<T, double>) {
+    if (fits_registers(stream)) kernel::run_in_registers(stream.device(), rows_of(stream).count, pass);
+  }
+  return fits_registers(stream);
+}
+
 void residual_back(Backward& b, DType dtype) {
   std::vector<Tensor> slots;
   for (size_t slot = 0; slot <= moments_at; ++slot) slots.push_back(b.saved(slot));
@@ -39,17 +54,21 @@ void residual_back(Backward& b, DType dtype) {
   const Tensor means = normed ? empty_like(slots[moments_at]) : Tensor{};
   const Tensor dstream = normed ? empty(dz.shape(), dz.options()) : Tensor{};
   const Tensor dx = b.needs(x_at) ? empty(dz.shape(), {dtype, dz.device()}) : Tensor{};
-  const kernel::Columns cut = kernel::cut_columns(dz.device(), rows_of(dz).count, dz.size(-1), {});
+  kernel::Columns cut = kernel::cut_columns(dz.device(), rows_of(dz).count, dz.size(-1), {});
+  if constexpr (kernel::with_cuda) {
+    if (fits_registers(dz)) cut.parts = kernel::held_residual_parts(cut.rows, cut.columns);
+  }
   const Tensor sums = empty({kernel::ResidualGradients<float>::sum_count, cut.columns, cut.parts}, dz.options());
   dispatch_floating(dtype, [&]<class T>() {
     using A = Wide<T>;
     const kernel::Residual<T> residual = residual_of<T>(slots, dz);
     auto* row_means = static_cast<kernel::Pair<A>*>(means.raw());
+    const kernel::ResidualGradients<T> gradients{residual, dz.data<A>(), dy.data<T>(), row_means,
+                                                 dstream.data<A>(), dx.data<T>(), sums.data<A>(), cut.parts};
+    if (ran_in_registers(dz, gradients)) return;
     if (normed)
       kernel::for_each_row(dz.device(), rows_of(dz), kernel::ResidualRowMeans<T>{residual, dy.data<T>(), row_means});
-    kernel::for_each_column(dz.device(), cut,
-                            kernel::ResidualGradients<T>{residual, dz.data<A>(), dy.data<T>(), row_means,
-                                                         dstream.data<A>(), dx.data<T>(), sums.data<A>(), cut.parts});
+    kernel::for_each_column(dz.device(), cut, gradients);
   });
   b.give(stream_at, normed ? dstream : dz);
   b.give(x_at, dx);
@@ -107,9 +126,8 @@ NormedStream advance_stream(std::string_view name, const Tensor& stream, const B
   slots.push_back(normed ? empty({rows_of(z).count, 2}, z.options()) : Tensor{});
   dispatch_floating(norm.dtype, [&]<class T>() {
     using A = Wide<T>;
-    kernel::for_each_row(z.device(), rows_of(z),
-                         kernel::AddAndNorm<T>{residual_of<T>(slots, z), slots[stream_at].data<A>(),
-                                               slots[bias_at].data<A>(), A(norm.eps), y.data<T>()});
+    const kernel::AddAndNorm<T> pass{residual_of<T>(slots, z), slots[stream_at].data<A>(), slots[bias_at].data<A>(), A(norm.eps), y.data<T>()};
+    if (!ran_in_registers(z, pass)) kernel::for_each_row(z.device(), rows_of(z), pass);
   });
 
   slots[stream_at] = {};  // the gradients need no more than is left

@@ -2,6 +2,7 @@
 // backward pass takes two means of each row, and then sweeps down the columns for every gradient.
 #pragma once
 
+#include <tessera/core/device.h>
 #include <tessera/ops/tokens/layer_norm_kernels.h>
 
 namespace tessera::kernel {
@@ -133,5 +134,15 @@ struct ResidualGradients {
     if (dx != nullptr) save(dx + at, of_x);
   }
 };
+
+/// On a GPU, the same in one pass each, for float or bfloat16 rows of a multiple of 4 values up to this. There must be
+/// from 1 to 2^31 rows. The gradients need no `means`, and have `held_residual_parts`.
+constexpr int64_t widest_held_residual = 2048;
+int64_t held_residual_parts(int64_t rows, int64_t width);
+
+template <class T>
+void run_in_registers(Device device, int64_t rows, const AddAndNorm<T>& pass);
+template <class T>
+void run_in_registers(Device device, int64_t rows, const ResidualGradients<T>& pass);
 
 }  // namespace tessera::kernel

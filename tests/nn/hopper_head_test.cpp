@@ -30,7 +30,6 @@ struct Training {
   nn::ClassifierOptions options;
   int64_t micro_batches = 1;
   bool adamw = false;
-  double feature_size = 1;
 
   /// After two steps: the loss, the features' gradient, the optimiser's moments and how far the weight has moved.
   std::map<std::string, Tensor> run(DType dtype, bool hopper_kernels, const Tensor& labels) const {
@@ -41,12 +40,12 @@ struct Training {
     const Tensor weight = head.weight().master();
     const Tensor start = weight.clone();
     std::unique_ptr<nn::Optimizer> optimizer = std::make_unique<nn::Sgd>(head, sgd);
-    if (adamw) optimizer = std::make_unique<nn::AdamW>(head, nn::AdamWOptions{.lr = 0.01, .eps = 1});
+    if (adamw) optimizer = std::make_unique<nn::AdamW>(head, nn::AdamWOptions{.lr = 0.05, .eps = 1});
     manual_seed(1);
     std::map<std::string, Tensor> results;
     for (int step = 0; step < 2; ++step) {
       for (int64_t part = 0; part < micro_batches; ++part) {
-        const Tensor x = feature_size * randn({samples - part, options.features}, {.device = Device::cuda()});
+        const Tensor x = randn({samples - part, options.features}, {.device = Device::cuda()});
         const Tensor loss = head.classify(x.set_requires_grad(), slice(labels, 0, part, samples)).loss;
         loss.backward();
         results = {{"loss", loss.detach()}, {"gradient", x.grad()}};
@@ -57,7 +56,7 @@ struct Training {
     if (dtype == DType::bfloat16 && options.head.kind == HeadKind::arcface) {
       const Tensor copy = empty_unit_rows(weight);
       write_unit_rows(copy, weight);
-      EXPECT_TRUE(same(head.weight().compute_copy(), copy));
+      EXPECT_TRUE(min(head.weight().compute_copy() == copy).item<bool>());
     }
     for (const auto& [name, state] : optimizer->state()) {
       if (state.rank() > 0) results[name] = state.to(DType::float32);
@@ -74,11 +73,12 @@ struct Training {
     const auto exact = run(DType::float32, false, labels);
     for (const auto& [name, result] : tuned) {
       const double size = std::max(max(abs(exact.at(name))).item(), 1e-20);
-      EXPECT_TRUE(close(result / size, library.at(name) / size, 0.03)) << name;
+      const auto distance = [&](const auto& other) { return max(abs(result - other.at(name))).item() / size; };
+      EXPECT_LE(distance(library), 0.03) << name;
       if (options.sub_centers == 1) {  // else rounding may choose another centre
-        EXPECT_TRUE(close(result / size, exact.at(name) / size, 0.02)) << name;
+        EXPECT_LE(distance(exact), 0.02) << name;
       }
-      EXPECT_TRUE(same(again.at(name), result)) << name;
+      EXPECT_EQ(distance(again), 0) << name;
     }
   }
 };
@@ -136,6 +136,7 @@ TEST_P(HopperHeadOptions, AgreeWithTheOtherPaths) {
     training.samples = 200;
     training.options.classes = classes;
     training.options.features = GetParam();
+    if (training.options.storage == narrow) training.options.init_std = 0.003;  // to move by many last places
     training.check(draw_labels(200, classes));
   }
 }

@@ -151,7 +151,7 @@ TEST_P(Margins, EachClassAndEachSampleCanHaveItsOwn) {
                  {.cos_margin = cos_margin});
 
   EXPECT_TRUE(throws([&] { head.classify_with_margins(batch.x, batch.labels, {slice(margin, 0, 0, 3)}); }, "margins"));
-  EXPECT_TRUE(throws([&] { head.classify(batch.x, batch.labels + 30).loss.item(); }, "is neither -1 nor in"));
+  EXPECT_TRUE(throws([&] { head.classify(batch.x, batch.labels + 30).loss.item(); }, "nor in [0, 23)"));
   const nn::DistributedClassifier fc(margin_options(device(), {.kind = HeadKind::fc}));
   EXPECT_TRUE(throws([&] { fc.classify_with_margins(batch.x, batch.labels, {margin}); }, "takes no margins"));
 }

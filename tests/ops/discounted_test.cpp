@@ -88,6 +88,28 @@ TEST_P(Discounted, CarriesCrossManyTiles) {
   }
 }
 
+TEST_P(Discounted, AnyAxisGivesWhatTheLastDoes) {
+  for (const Shape& shape : {Shape{1, 1, 16}, {2, 37, 17}, {3, 1000, 40}, {1, 9001, 16}, {1, 69, 16'400}}) {
+    const Tensor x = randn(shape, {DType::float64, device()});
+    const Tensor gamma = 2 * rand({shape[0], shape[2]}, x.options()) - 1;
+    const Tensor done = rand(shape, x.options()) < 0.003;
+    for (const bool right : {false, true}) {
+      const auto results = [&](bool moved) {
+        const auto turned = [&](const Tensor& t) { return moved ? transpose(t).contiguous() : t; };
+        const Tensor terms = x.clone().set_requires_grad();
+        const Tensor gammas = gamma.clone().set_requires_grad();
+        const DiscountOptions options{.axis = moved ? 2 : 1, .done = turned(done)};
+        const Tensor y = right ? discounted_cumsum_right(turned(terms), gammas, options) : discounted_cumsum_left(turned(terms), gammas, options);
+        y.backward(turned(sin(x)));
+        return std::vector{turned(y.detach()), terms.grad(), gammas.grad()};
+      };
+      const std::vector<Tensor> expected = results(true);
+      const std::vector<Tensor> actual = results(false);
+      for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-12)) << to_string(shape) << i;
+    }
+  }
+}
+
 TEST_P(Discounted, AHundredThousandRows) { expect_plain_results({100'000, 5}, device(), 0.9, 10); }
 
 TEST_P(Discounted, GammasOfZeroAndOne) {

@@ -220,6 +220,12 @@ TEST(GeometricOnGpu, FusedAttentionCarriesItsSumsFromWaveToWave) {
   }
 }
 
+TEST(GeometricOnGpu, Float32GoesInChunksOfQueriesAndThenInBands) {
+  TESSERA_SKIP_WITHOUT_GPU();
+  AttentionCase{.queries = 2100, .keys = 16'384, .offset = 5000, .shift = -4}.check(Device::cuda());
+  AttentionCase{.queries = 40, .keys = 16'385, .offset = 5000, .shift = -4}.check(Device::cuda());
+}
+
 TEST_P(Geometric, FusedAttentionRepeatsBitForBit) {
   const int64_t length = device().is_cuda() ? 1100 : 150;
   const AttentionCase attention{.queries = length, .keys = length, .shift = -6};

@@ -75,6 +75,15 @@ void add_product_cases(Table& table) {
                      }});
   }
 
+  table.push_back({"linear",
+                   {{{70, 16}}, {{24, 16}}, {{24}}},
+                   [](const Tensors& in) { return linear(in[0], in[1], in[2]); },
+                   [](const Arrays& in) {
+                     return tabulate({70, 24}, [&](const Index& i) {
+                       return in[2](i) + total({16}, [&](const Index& k) { return in[0]({i[0], k[0]}) * in[1]({i[1], k[0]}); });
+                     });
+                   }});
+
   const std::tuple<Shape, Shape, ConvOptions> convolutions[] = {
       {{0, 2, 5, 5}, {3, 2, 3, 3}, {}},
       {{1, 1, 1, 1}, {1, 1, 1, 1}, {}},
@@ -82,6 +91,8 @@ void add_product_cases(Table& table) {
       {{2, 3, 7, 11}, {5, 3, 3, 2}, {.stride = {2, 1}, .padding = {1, 2}, .dilation = {1, 2}}},
       {{3, 16, 7, 7}, {8, 16, 3, 3}, {.stride = {2, 2}, .padding = {1, 1}}},
       {{2, 8, 6, 6}, {16, 8, 1, 1}, {.stride = {2, 2}}},
+      {{3, 8, 7, 9}, {72, 8, 3, 3}, {.padding = {1, 1}}},
+      {{2, 72, 5, 3}, {8, 72, 1, 1}, {}},
       {{2, 11, 2, 3}, {7, 11, 5, 5}, {.padding = {2, 2}}},
       {{19, 16, 5, 6}, {16, 1, 3, 3}, {.stride = {2, 2}, .padding = {1, 1}, .groups = 16}},
       {{2, 11, 3, 4}, {11, 1, 3, 4}, {.groups = 11}},

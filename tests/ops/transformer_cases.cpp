@@ -141,7 +141,7 @@ void add_transformer_cases(Table& table) {
   add_activation(table, Activation::gelu, [](double x) { return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2; });
   add_activation(table, Activation::quick_gelu, [](double x) { return x / (1 + std::exp(-1.702 * x)); });
   add_activation(table, Activation::relu6, [](double x) { return std::fmin(std::fmax(x, 0), 6); });
-  for (const Shape& shape : {Shape{0, 2, 8}, {6, 3, 13}, {7, 11, 64}}) add_residuals(table, shape);
+  for (const Shape& shape : {Shape{0, 2, 8}, {6, 3, 13}, {7, 11, 64}, {3, 3, 132}}) add_residuals(table, shape);
 
   add_resampling(table, Resampling::bicubic, {0.7734375, 0.26171875, -0.03515625, -0.03515625, 0.26171875, 0.7734375});
   add_resampling(table, Resampling::antialiased,

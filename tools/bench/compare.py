@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from head_cases import HEAD_CASES, HeadCase
+from step_cases import STEP_CASES
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
@@ -28,9 +29,10 @@ def measure(tessera: Path, path: Path) -> None:
     with path.open("w") as file:
         for program in [str(tessera), "bench", "scan"], [sys.executable, str(HERE / "torch_baselines.py")]:
             subprocess.run([*program, "ceilings", *SHARED], check=True, stdout=file)
-        for case in HEAD_CASES:
-            subprocess.run([str(tessera), "bench", *case.words()], check=True, stdout=file)
-        subprocess.run([sys.executable, str(HERE / "torch_head.py")], check=True, stdout=file)
+        for words in [*(case.words() for case in HEAD_CASES), *(case.words() for case in STEP_CASES)]:
+            subprocess.run([str(tessera), "bench", *words], check=True, stdout=file)
+        for script in "torch_head.py", "torch_steps.py":
+            subprocess.run([sys.executable, str(HERE / script)], check=True, stdout=file)
 
 
 class Results:

@@ -1,6 +1,7 @@
 #include <tessera/core/copy.h>
 #include <tessera/core/random.h>
 #include <tessera/ops/discounted/discounted.h>
+#include <tessera/ops/elementwise/elementwise.h>
 
 #include "measure.h"
 #include "workloads.h"
@@ -25,6 +26,16 @@ void scan() {
   for (const Shape& shape : {Shape{10, 100'000}, {8192, 8192}, {262'144, 256}, {1, 1 << 26}}) {
     beside_a_copy("scan", shape, Device::cuda(), {.calls = 20});
   }
+  const Tensor x = randn({2048, 32'768}, {.device = Device::cuda()});
+  const Tensor y = empty_like(x);
+  const Tensor done = rand(x.shape(), x.options()) < 0.01;
+  const Tensor gammas = full({x.size(1)}, 0.99, x.options());
+  const auto down = [&](const std::string& variant, const std::function<void()>& work) {
+    measure("scan (2048, 32768) " + variant, x.device(), work, {.calls = 20});
+  };
+  down("copy", [&] { copy_async(y, x); });
+  down("axis 0", [&] { discounted_cumsum_right(x, 0.99, {.axis = 0}); });
+  down("axis 0 done gammas", [&] { discounted_cumsum_right(x, gammas, {.axis = 0, .done = done}); });
 }
 
 void cpu_scan() {

@@ -229,9 +229,9 @@ def attention() -> None:
     logits = torch.randn(256, 512, 512, requires_grad=True)
     for mode, function in modes(geometric_weights, ("eager", "compile")):
         report("activation 256x512x512 fp32", mode, both_passes(function, [logits]))
-    for batch, length in [(32, 512), (2, 4096)]:
-        qkv = [torch.randn(batch, 8, length, 64, dtype=torch.bfloat16, requires_grad=True) for _ in range(3)]
-        case = f"attention B={batch} H=8 N={length} d=64"
+    for batch, length, dtype in [(32, 512, torch.bfloat16), (2, 4096, torch.bfloat16), (4, 1500, torch.float32)]:
+        qkv = [torch.randn(batch, 8, length, 64, dtype=dtype, requires_grad=True) for _ in range(3)]
+        case = f"attention B={batch} H=8 N={length} d=64" + (" fp32" if dtype == torch.float32 else "")
         for mode, function in modes(geometric_attention, ("eager", "compile")):
             report(case, mode, both_passes(function, qkv))
         report(case + " softmax flash", "graph", both_passes(F.scaled_dot_product_attention, qkv))

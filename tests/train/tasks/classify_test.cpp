@@ -86,10 +86,11 @@ TEST(HeadKeysAlone, CheckCountsTheBytesOfEachStorage) {
   const Words check{"check", run.config(), "--quick", "precision=bf16", "data.train.classes=4194304", "data.eval=null"};
   const auto estimate = [&](const Words& keys) { return run_command(check + keys).output; };
   EXPECT_TRUE(contains(estimate({}), "640.00 MiB for class rows"));
-  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16"}), "256.00 MiB for class rows"));
-  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16", "optimizer.type=adamw"}), "384.00 MiB for class rows"));
+  // bfloat16 rows keep their lengths, in 16 MiB.
+  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16"}), "272.00 MiB for class rows"));
+  EXPECT_TRUE(contains(estimate({"head.storage=bfloat16", "optimizer.type=adamw"}), "400.00 MiB for class rows"));
   EXPECT_TRUE(contains(estimate({"head.storage=bfloat16", "optimizer.groups=[{match: head.*, momentum: 0}]"}),
-                       "128.00 MiB for class rows"));
+                       "144.00 MiB for class rows"));
 }
 
 TEST(HeadKeysAlone, FirstDeviationsAreAsGiven) {

@@ -1,0 +1,274 @@
+// A convolution as a GEMM of pixels with filters, in which no im2col matrix is ever made, nor fetched.
+//
+// Channels-last images are one matrix with a row for each pixel, in which a tap's neighbours lie a fixed number of rows
+// away. So a tile's 128 rows are fetched once, as a slab with a halo, and each tap reads its operand from there with
+// `ldmatrix`. That takes an address for each row, so a neighbour outside the image is simply a row of zeros.
+//
+// Two warpgroups take tiles in turn: while one multiplies, the other is in its epilogue. A block keeps to one range of
+// the result's channels, and shares the fetching of its filters with the other block of its cluster.
+#include <algorithm>
+#include <cstdlib>
+
+#include <tessera/core/cuda/launch.cuh>
+#include <tessera/ops/conv/epilogues.cuh>
+#include <tessera/ops/hopper/hopper.h>
+#include <tessera/ops/hopper/product.cuh>
+
+namespace tessera::kernel {
+namespace {
+
+using namespace hopper;
+
+constexpr int most_stages = 12;
+constexpr int row_bytes = box_width * sizeof(bfloat16);
+
+/// The boxes that the two rings share.
+constexpr int pool_boxes(int columns) { return 28 - 4 * columns / box_width; }
+
+/// How the work is cut. It depends on the sizes and the card alone.
+struct Cut {
+  int height;
+  int width;
+  int reach;  ///< Of the window, to each side: 0 or 1.
+  int depth;  ///< The boxes of channels that are summed over.
+  int columns;
+  int column_tiles;
+  int pixel_tiles;
+  int cluster;
+  int blocks;  ///< For each tile of columns.
+  int slab_boxes;
+  int slab_box_rows;
+  int slab_stages;
+  int filter_stages;
+
+  __host__ __device__ int halo() const { return reach * (width + 1); }
+  __host__ __device__ int taps() const { return 1 + 8 * reach; }
+  __host__ __device__ int slab_bytes() const { return slab_boxes * slab_box_rows * row_bytes; }
+};
+
+template <int Columns>
+struct Shared {
+  using FilterRing = Ring<Box<64>[Columns / box_width], most_stages>;
+  using SlabRing = Ring<char, most_stages>;  // which only counts: a slab's size is not a constant
+
+  TileShare<Columns>::Staged staged[2];
+  Box<64> pool[pool_boxes(Columns)];
+  bfloat16 zeros[box_width];
+  FilterRing::Barriers filter_barriers;
+  SlabRing::Barriers slab_barriers;
+
+  __device__ FilterRing filters(const Cut& cut) {
+    return {reinterpret_cast<FilterRing::Slots&>(pool), filter_barriers, cut.cluster, cut.filter_stages};
+  }
+  __device__ SlabRing slabs(const Cut& cut) { return {reinterpret_cast<SlabRing::Slots&>(pool), slab_barriers, 1, cut.slab_stages}; }
+  __device__ char* slab(const Cut& cut, int stage) {
+    return reinterpret_cast<char*>(pool + cut.filter_stages * (Columns / box_width)) + stage * cut.slab_bytes();
+  }
+};
+
+/// This block's tiles. Those of a cluster have equally many, so the last may lie past the end.
+struct Tiles {
+  int column_tile;
+  int first;
+  int count;
+  int step;
+
+  __device__ explicit Tiles(const Cut& cut) : step(cut.blocks) {
+    const int cluster = blockIdx.x / cut.cluster;
+    const int leading = cluster / cut.column_tiles * cut.cluster;
+    column_tile = cluster % cut.column_tiles;
+    first = leading + blockIdx.x % cut.cluster;
+    count = (cut.pixel_tiles - leading + step - 1) / step;
+  }
+  __device__ int first_pixel(int turn) const { return (first + turn * step) * tile_pixels; }
+};
+
+template <int Columns>
+__device__ void fetch_slabs(const Cut& cut, const CUtensorMap& pixels, Shared<Columns>& shared) {
+  const Tiles tiles(cut);
+  auto ring = shared.slabs(cut);
+  for (int turn = 0; turn < tiles.count; ++turn) {
+    for (int box = 0; box < cut.depth; ++box) {
+      const auto load = [&](char&, Barrier& filled) {
+        for (int row = 0; row < cut.slab_boxes * cut.slab_box_rows; row += cut.slab_box_rows) {
+          load_box(shared.slab(cut, ring.stage) + row * row_bytes, pixels, {tiles.first_pixel(turn) - cut.halo() + row, box * box_width}, filled);
+        }
+      };
+      ring.fill(load, cut.slab_bytes());
+    }
+  }
+}
+
+/// A gradient reads the same filters transposed, and with their taps reversed.
+template <int Columns, bool Backward>
+__device__ void fetch_filters(const Cut& cut, const CUtensorMap& filters, Shared<Columns>& shared) {
+  const Tiles tiles(cut);
+  auto ring = shared.filters(cut);
+  for (int turn = 0; turn < tiles.count; ++turn) {
+    for (int inner = 0; inner < cut.depth * box_width; inner += box_width) {
+      for (int tap = 0; tap < cut.taps(); ++tap) {
+        ring.fill([&](auto& boxes, Barrier& filled) {
+#pragma unroll
+          for (int box = 0; box < Columns / box_width; ++box) {
+            const int outer = tiles.column_tile * Columns + box * box_width;
+            ring.load_for_all(&boxes[box], filters, Backward ? Corner{inner, outer, cut.taps() - 1 - tap} : Corner{outer, inner, tap}, filled);
+          }
+        });
+      }
+    }
+  }
+  ring.drain();
+}
+
+/// A bit for each tap that lies inside the pixel's image.
+__device__ unsigned taps_inside(const Cut& cut, unsigned pixel) {
+  if (cut.reach == 0) return 1;
+  const unsigned line = pixel / cut.width;
+  const unsigned x = pixel - line * cut.width;
+  const unsigned y = line % cut.height;
+  const unsigned across = (x > 0 ? 1 : 0) | 2 | (x + 1 < cut.width ? 4 : 0);
+  return (y > 0 ? across : 0) | across << 3 | (y + 1 < cut.height ? across << 6 : 0);
+}
+
+template <int Columns, bool Backward>
+__device__ void multiply(const Cut& cut, const ConvResult& result, Shared<Columns>& shared, int group) {
+  constexpr int turn_barrier = 1;  // each followed by the second group's
+  constexpr int group_barrier = 3;
+  const Tiles tiles(cut);
+  auto filters = shared.filters(cut);
+  auto slabs = shared.slabs(cut);
+  const auto skip_tile = [&] { filters.skip(cut.depth * cut.taps()), slabs.skip(cut.depth); };
+  std::conditional_t<Backward, GradientEpilogue<Columns>, OutputEpilogue<Columns>> epilogue{
+      {result, shared.staged[group], group_barrier + group, tiles.column_tile * Columns, 2 * tiles.first + group, 2 * cut.blocks}};
+  const int own_row = warp_in_group() * warp_rows + threadIdx.x % warp_rows;
+
+  if (group == 1) skip_tile();
+  for (int turn = group; turn < tiles.count; turn += 2, skip_tile()) {
+    const int first_pixel = tiles.first_pixel(turn);
+    const unsigned inside[] = {taps_inside(cut, first_pixel + own_row), taps_inside(cut, first_pixel + own_row + 64)};
+    Product<Columns> sums[2] = {};  // or the compiler would hold the last tile's through its epilogue
+    if (turn > 0) meet(turn_barrier + group, 2 * group_threads);
+    epilogue.look_ahead(first_pixel);
+
+    int earlier = -1;
+    for (int box = 0; box < cut.depth; ++box) {
+      const int slab = slabs.next();
+      const uint32_t first_row = address(shared.slab(cut, slab));
+      int row = own_row;
+#pragma unroll 1
+      for (int tap = 0; tap < cut.taps(); row += ++tap % 3 == 0 ? cut.width - 2 : 1) {
+        const auto pixels = [&](int half) {
+          return Fragments<>::read_row(inside[half] >> tap & 1 ? first_row + (row + 64 * half) * row_bytes : address(shared.zeros), row);
+        };
+        const auto start = [&](int half, const Fragments<>& operand, const Box<64>& box_of_filters) {
+          if constexpr (Backward) {
+            sums[half].start(operand, Transposed{box_of_filters}, true);
+          } else {
+            sums[half].start(operand, box_of_filters, true);
+          }
+          sums[half].finish_earlier();
+        };
+        const Fragments<> upper = pixels(0);
+        const int stage = filters.next();
+        start(0, upper, filters.slots[stage][0]);
+        const Fragments<> lower = pixels(1);
+        if (earlier >= 0) filters.release(earlier);
+        start(1, lower, filters.slots[stage][0]);
+        earlier = stage;
+      }
+      slabs.release(slab);
+    }
+    if (turn + 1 < tiles.count) pass(turn_barrier + 1 - group, 2 * group_threads);
+    sums[0].finish();
+    sums[1].finish();
+    filters.release(earlier);
+
+#pragma unroll
+    for (int box = 0; box < 2 * Columns / box_width; ++box) sums[box % 2].rounded(box / 2).write(shared.staged[group][box % 2][box / 2]);
+    epilogue.own.meet();
+    epilogue.take(first_pixel);
+  }
+  epilogue.finish();
+}
+
+template <int Columns, bool Backward>
+__global__ void __launch_bounds__(3 * group_threads, 1)
+    convolve(const __grid_constant__ Cut cut, const __grid_constant__ ConvResult result,
+             const __grid_constant__ CUtensorMap pixels, const __grid_constant__ CUtensorMap filters) {
+  auto& shared = shared_memory<Shared<Columns>>();
+  if (threadIdx.x == 0) shared.filter_barriers.prepare(/*reading_warps=*/4 * cut.cluster);
+  if (threadIdx.x == 32) shared.slab_barriers.prepare(/*reading_warps=*/4);
+  if (threadIdx.x < box_width) shared.zeros[threadIdx.x] = bfloat16(0);
+  publish_barriers();
+  on_cuda::await_earlier_kernel();
+  if (const int group = warpgroup(); group < 2) {
+    grow_registers<232>();
+    multiply<Columns, Backward>(cut, result, shared, group);
+  } else {
+    shrink_registers<40>();
+    if (threadIdx.x == 2 * group_threads) fetch_slabs(cut, pixels, shared);
+    if (threadIdx.x == 2 * group_threads + 32) fetch_filters<Columns, Backward>(cut, filters, shared);
+  }
+}
+
+bool is_backward(const Convolution& conv) { return conv.pass == ConvPass::input_gradient; }
+int64_t result_channels(const Convolution& conv) { return is_backward(conv) ? conv.channels : conv.filters; }
+int64_t summed_channels(const Convolution& conv) { return is_backward(conv) ? conv.filters : conv.channels; }
+int64_t pixel_count(const Convolution& conv) { return conv.images * conv.input[0] * conv.input[1]; }
+
+Cut cut_of(Device device, const Convolution& conv) {
+  Cut cut{.height = static_cast<int>(conv.input[0]),
+          .width = static_cast<int>(conv.input[1]),
+          .reach = static_cast<int>(conv.padding[0]),
+          .depth = static_cast<int>(divide_up(summed_channels(conv), box_width)),
+          .columns = result_channels(conv) <= box_width ? box_width : 2 * box_width,
+          .pixel_tiles = static_cast<int>(divide_up(pixel_count(conv), tile_pixels)),
+          .cluster = getenv("KC") ? atoi(getenv("KC")) : 2};
+  cut.column_tiles = divide_up(result_channels(conv), cut.columns);
+  cut.blocks = cut.cluster * std::min<int>(multiprocessors(device) / cut.cluster / cut.column_tiles, divide_up(cut.pixel_tiles, cut.cluster));
+
+  constexpr int tallest_box = 256;
+  const int slab_rows = tile_pixels + 2 * cut.halo();
+  cut.slab_boxes = divide_up(slab_rows, tallest_box);
+  cut.slab_box_rows = divide_up(slab_rows, 8 * cut.slab_boxes) * 8;
+  const int room = pool_boxes(cut.columns) * sizeof(Box<64>);
+  const int filter_bytes = cut.columns * row_bytes;
+  cut.slab_stages = cut.reach == 0 ? room / (cut.slab_bytes() + filter_bytes) : std::clamp((room - 6 * filter_bytes) / cut.slab_bytes(), 2, 4);
+  cut.filter_stages = std::min((room - cut.slab_stages * cut.slab_bytes()) / filter_bytes, int{most_stages});
+  return cut;
+}
+
+}  // namespace
+
+bool suits_hopper(Device device, const Convolution& conv) {
+  const Convolution::Pair ones{1, 1};
+  const int64_t reach = conv.padding[0];
+  const bool keeps_size = reach <= 1 && conv.padding[1] == reach && conv.stride == ones && conv.dilation == ones &&
+                          conv.window == Convolution::Pair{2 * reach + 1, 2 * reach + 1};
+  const bool in_packs = conv.groups == 1 && conv.channels % 8 == 0 && conv.filters % 8 == 0;
+  const bool countable = pixel_count(conv) < 1 << 30 && reach * conv.input[1] < 1 << 10 && std::max(conv.channels, conv.filters) < 1 << 20;
+  if (conv.pass == ConvPass::filter_gradient || conv.dtype != DType::bfloat16 || !keeps_size || !in_packs || !countable || !is_hopper(device))
+    return false;
+  const Cut cut = cut_of(device, conv);
+  return cut.blocks > 0 && cut.filter_stages >= 3;
+}
+
+int64_t hopper_conv_parts(Device device, const Convolution& conv) { return 2 * cut_of(device, conv).blocks; }
+
+void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilogue& epilogue) {
+  const Cut cut = cut_of(device, conv);
+  const bool backward = is_backward(conv);
+  const ConvResult result{static_cast<bfloat16*>(backward ? conv.x : conv.y), static_cast<int>(pixel_count(conv)),
+                          static_cast<int>(result_channels(conv)), epilogue};
+  const CUtensorMap pixels = tensor_map(static_cast<bfloat16*>(backward ? conv.y : conv.x), result.pixels, summed_channels(conv), cut.slab_box_rows);
+  const CUtensorMap filters = tensor_map(static_cast<bfloat16*>(conv.w), conv.filters, conv.channels, box_width, cut.taps(),
+                                         {.rows = cut.taps() * conv.channels, .matrices = conv.channels});
+  const auto run = [&]<int Columns>(std::integral_constant<int, Columns>) {
+    const auto function = backward ? convolve<Columns, true> : convolve<Columns, false>;
+    ClusterLaunch(device, reinterpret_cast<const void*>(function), cut.cluster, 3 * group_threads, sizeof(Shared<Columns>), /*early=*/true)
+        .run(dim3(cut.blocks * cut.column_tiles), cut, result, pixels, filters);
+  };
+  cut.columns == 64 ? run(std::integral_constant<int, 64>{}) : run(std::integral_constant<int, 128>{});
+}
+
+}  // namespace tessera::kernel

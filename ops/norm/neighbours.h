@@ -1,0 +1,32 @@
+// Of batch norm's four passes over memory, two only take sums. The kernel before each can take them on its way, with
+// no change to the model: going forward it leaves them on its result, and going backward it hands them to the norm
+// whose gradient it completes.
+#pragma once
+
+#include <optional>
+
+#include <tessera/core/autograd.h>
+
+namespace tessera {
+
+/// `sums` is [2 or 4, channels, parts], over parts of the rows of the channels-last `x`: the sum of x - origin, and of
+/// its square; then the origin and the number of rows. Without those two, the origin is the first row of `x`.
+void leave_moments(const Tensor& x, const Tensor& sums);
+/// The `sums` that were left on the channels-last `x`; undefined if there are none.
+Tensor find_moments(const Tensor& x);
+
+/// What a batch norm's gradient needs for its sums. The tensors are channels-last.
+struct NormBelow {
+  Tensor x;
+  Tensor table;
+  bool activated;
+  /// Under ReLU with a residual: a byte for each 8 channels, with a bit where the activation's input is not positive.
+  Tensor signs;
+  /// To be given the sums [3, channels, parts] of `SumGradients`. The gradient must then be the one before the activation.
+  Tensor* sums;
+};
+
+/// The norm that made an input, if that input's gradient is about to be complete.
+std::optional<NormBelow> norm_below(const Backward& backward, size_t input);
+
+}  // namespace tessera

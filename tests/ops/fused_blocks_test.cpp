@@ -1,0 +1,213 @@
+// Convolutions and batch norms that do some of each other's work, against the same blocks with each kernel by itself.
+#include <tessera/core/checkpoint.h>
+#include <tessera/ops/conv/plans.h>
+#include <tessera/ops/hopper/hopper.h>
+#include <tessera/ops/norm/neighbours.h>
+#include <tessera/ops/ops.h>
+
+#include "support/support.h"
+
+namespace tessera::test {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+/// Sets every choice that has been made between cuDNN and our own kernel, and says how many there are.
+int choose_kernels(const std::string& choice) {
+  ConvPlans plans = conv_plans();
+  std::erase_if(plans, [](const auto& plan) { return plan.first.find(" with ") == std::string::npos; });
+  for (auto& [problem, engine] : plans) engine = choice;
+  restore_conv_plans(plans);
+  return static_cast<int>(plans.size());
+}
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  const Tensor error = actual.to(DType::float64) - expected;
+  return std::sqrt(sum(error * error).item() / std::max(sum(expected * expected).item(), 1e-30));
+}
+
+/// A bottleneck of ResNet's and two blocks of iResNet's, which between them have every kind of neighbour.
+struct Blocks {
+  Shape images;
+  int64_t inner;
+  bool training = true;
+  bool checkpointed = false;
+
+  /// The output, and then the gradient of the input and of every parameter.
+  Tensors run(DType dtype, Device device) const {
+    manual_seed(1);
+    const int64_t outer = images[1];
+    Tensors leaves;
+    const auto leaf = [&](const Tensor& values, DType type) {
+      return leaves.emplace_back(values.to(DType::bfloat16).to(type).detach().set_requires_grad());
+    };
+    const auto draw = [&](const Shape& shape) { return randn(shape, {.device = device}); };
+    const auto conv = [&](int64_t inputs, int64_t outputs, int64_t window) {
+      const Tensor filters = draw({outputs, inputs, window, window}) / std::sqrt(inputs * window * window);
+      return [weight = leaf(filters.channels_last(), dtype), window](const Tensor& x) {
+        return conv2d(x, weight, {.padding = {window / 2, window / 2}});
+      };
+    };
+    const auto norm = [&](int64_t channels) {
+      const Tensor weight = leaf(1 + 0.2 * draw({channels}), wide(dtype));
+      const Tensor bias = leaf(0.2 * draw({channels}), wide(dtype));
+      return [=, this](const Tensor& x, const Epilogue& then = {}) {
+        const Tensor mean = zeros_like(weight);
+        return batch_norm(x, {weight, bias, mean, mean + 1}, {.training = training, .then = then});
+      };
+    };
+    const auto through = [&](const std::function<Tensor(const Tensor&)>& block, const Tensor& x) {
+      return checkpointed ? checkpoint(block, x) : block(x);
+    };
+
+    Tensor y = leaf(draw(images).channels_last(), dtype);
+    y = norm(outer)(y, {.residual = y, .relu = true});
+    y = through([narrow = conv(outer, inner, 1), first = norm(inner), spatial = conv(inner, inner, 3), second = norm(inner),
+                 widen = conv(inner, outer, 1), last = norm(outer)](const Tensor& x) {
+      const Tensor main = second(spatial(first(narrow(x), {.relu = true})), {.relu = true});
+      return last(widen(main), {.residual = x, .relu = true});
+    }, y);
+    for (int block = 0; block < 2; ++block) {
+      y = through([before = norm(outer), in = conv(outer, inner, 3), between = norm(inner), slope = leaf(0.3 * draw({inner}), wide(dtype)),
+                   out = conv(inner, outer, 3), after = norm(outer)](const Tensor& x) {
+        return after(out(between(in(before(x)), {.slope = slope})), {.residual = x});
+      }, y);
+    }
+    y.backward(draw(images).to(DType::bfloat16).to(dtype).channels_last());
+    Tensors results{y.detach()};
+    for (const Tensor& one : leaves) results.push_back(one.grad());
+    return results;
+  }
+};
+
+TESSERA_DEVICE_SUITE(Neighbours);
+
+TEST_P(Neighbours, CheckpointsChangeNoBit) {
+  const Tensors plain = Blocks{{3, 16, 5, 9}, 8}.run(DType::bfloat16, device());
+  const Tensors again = Blocks{.images = {3, 16, 5, 9}, .inner = 8, .checkpointed = true}.run(DType::bfloat16, device());
+  for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(same(again[i], plain[i])) << i;
+}
+
+TEST_P(Neighbours, ANormTakesTheNextOnesSumsWithTheSameBits) {
+  const Tensor start = (randn({5, 24, 9, 7}, {.device = device()}) + 30).channels_last();
+  const auto run = [&](bool apart) {
+    const Tensor x = start.clone().set_requires_grad();
+    const Tensor first = batch_norm(x, {}, {.then = {.residual = start}});
+    EXPECT_TRUE(find_moments(first).defined());
+    const Tensor y = batch_norm(apart ? first.clone() : first, {});
+    y.backward(sin(start));
+    return Tensors{y.detach(), x.grad()};
+  };
+  const Tensors apart = run(true);
+  const Tensors together = run(false);
+  EXPECT_TRUE(same(together[0], apart[0]));
+  EXPECT_TRUE(same(together[1], apart[1]));
+}
+
+TEST_P(Neighbours, MomentsLapseWithAChangeAndHoldForNoOtherView) {
+  const Tensor x = randn({4, 8, 3, 3}, {.device = device()}).channels_last();
+  const Tensor y = batch_norm(x, {}, {.then = {.residual = x}});
+  EXPECT_TRUE(find_moments(y.detach()).defined());
+  EXPECT_FALSE(find_moments(slice(y, 0, 0, 2)).defined());
+  slice(y, 0, 3, 4).fill(1);
+  EXPECT_FALSE(find_moments(y).defined());
+}
+
+class OwnConvolutions : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    TESSERA_SKIP_WITHOUT_GPU();
+    if (!kernel::is_hopper(gpu)) GTEST_SKIP() << "only Hopper has them";
+  }
+
+  const Device gpu = Device::cuda();
+};
+
+class OwnConvolutionSizes : public OwnConvolutions, public ::testing::WithParamInterface<Blocks> {};
+
+TEST_P(OwnConvolutionSizes, AreAsAccurateAsThePlainOnes) {
+  const Blocks& blocks = GetParam();
+  const Tensors exact = blocks.run(DType::float64, gpu);
+  blocks.run(DType::bfloat16, gpu);
+  ASSERT_GT(choose_kernels("cuDNN"), 0);
+  const Tensors plain = blocks.run(DType::bfloat16, gpu);
+  choose_kernels("tessera");
+  const Tensors fused = blocks.run(DType::bfloat16, gpu);
+  const Tensors again = blocks.run(DType::bfloat16, gpu);
+  for (size_t i = 0; i < exact.size(); ++i) {
+    // Both are mostly off by the few activations that rounding has moved across 0, and those differ between them.
+    EXPECT_LT(relative_error(fused[i], exact[i]), 2 * relative_error(plain[i], exact[i]) + 0.02) << "result " << i;
+    EXPECT_TRUE(min(again[i] == fused[i]).item<bool>()) << "result " << i;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(AroundTileEdges, OwnConvolutionSizes,
+                         ::testing::Values(Blocks{{127, 56, 1, 1}, 64}, Blocks{{2, 64, 8, 8}, 72}, Blocks{{3, 128, 1, 43}, 120},
+                                           Blocks{{5, 136, 77, 1}, 264}, Blocks{{2, 32, 3, 63}, 32}, Blocks{{1, 72, 5, 150}, 40},
+                                           Blocks{{90, 64, 28, 28}, 136}, Blocks{{7, 64, 14, 14}, 128, /*training=*/false}));
+
+TEST_F(OwnConvolutions, GiveExactSumsOfWholeNumbers) {
+  const auto whole_numbers = [&](const Shape& shape) {
+    return (0.7 * randn(shape, {.device = gpu})).to(DType::int32).to(DType::float32).channels_last();
+  };
+  for (const Shape& sizes : {Shape{1, 8, 1, 1, 8}, {3, 72, 11, 13, 136}, {2, 64, 9, 112, 64}, {70, 136, 30, 29, 24}}) {
+    for (const int64_t window : {1, 3}) {
+      const Tensor images = whole_numbers({sizes[0], sizes[1], sizes[2], sizes[3]});
+      const Tensor filters = whole_numbers({sizes[4], sizes[1], window, window});
+      const Tensor dy = whole_numbers({sizes[0], sizes[4], sizes[2], sizes[3]});
+      const auto run = [&](DType dtype) {
+        const Tensor x = images.to(dtype).detach().set_requires_grad();
+        const auto convolved = [&] { return conv2d(x, filters.to(dtype), {.padding = {window / 2, window / 2}}); };
+        for (int use = 0; use < 2; ++use) convolved().backward(dy.to(dtype));
+        return Tensors{convolved().detach().to(DType::float64), x.grad().to(DType::float64)};
+      };
+      run(DType::bfloat16);
+      choose_kernels("tessera");
+      const Tensors own = run(DType::bfloat16);
+      const Tensors exact = run(DType::float64);
+      for (const int i : {0, 1}) EXPECT_LT(max(abs(own[i] - exact[i])).item(), 1e-9) << to_string(sizes) << window << i;
+    }
+  }
+}
+
+TEST_F(OwnConvolutions, TakeTheMomentsOfChannelsFarFromZero) {
+  const Tensor x = (randn({33, 64, 30, 31}, {.device = gpu}) + 10).to(DType::bfloat16).channels_last();
+  const Tensor filters = rand({136, 64, 1, 1}, {.device = gpu}).to(DType::bfloat16);
+  conv2d(x, filters);
+  choose_kernels("tessera");
+  const Tensor y = conv2d(x, filters);
+  ASSERT_TRUE(find_moments(y).defined());
+  const auto moments = [](const Tensor& of) {
+    const Tensor mean = zeros({of.size(1)}, {wide(of.dtype()), of.device()});
+    const Tensor variance = zeros_like(mean);
+    batch_norm(of, {.running_mean = mean, .running_var = variance}, {.momentum = 1});
+    return Tensors{mean.to(DType::float64), variance.to(DType::float64)};
+  };
+  const Tensors exact = moments(y.to(DType::float64));
+  const Tensors own = moments(y);
+  EXPECT_TRUE(close(own[0], exact[0], 1e-7));
+  EXPECT_TRUE(close(own[1], exact[1], 1e-6));
+}
+
+TEST(UnfoldedConvolutions, MatchFloat64OnImagesThatNeedNoGradient) {
+  TESSERA_SKIP_WITHOUT_GPU();
+  const std::tuple<Shape, Shape, ConvOptions> cases[] = {{{3, 3, 21, 18}, {16, 3, 7, 7}, {.stride = {2, 2}, .padding = {3, 3}}},
+                                                         {{2, 1, 9, 11}, {32, 1, 3, 3}, {.padding = {1, 1}}},
+                                                         {{2, 3, 30, 20}, {5, 3, 9, 4}, {.stride = {9, 4}}}};
+  for (const auto& [images, filters, chosen] : cases) {
+    const Tensor x = randn(images, {DType::bfloat16, Device::cuda()});
+    const Tensor start = randn(filters, x.options());
+    const auto run = [&, options = chosen](DType dtype) {
+      const Tensor weight = start.to(dtype).detach().set_requires_grad();
+      const Tensor y = conv2d(x.to(dtype), weight, options);
+      y.backward(ones(y.shape(), y.options()));
+      return Tensors{y.detach().to(DType::float64), weight.grad().to(DType::float64)};
+    };
+    const Tensors exact = run(DType::float64);
+    const Tensors narrow = run(DType::bfloat16);
+    for (const int i : {0, 1}) EXPECT_TRUE(close(narrow[i], exact[i], 0.004)) << to_string(filters) << i;
+  }
+}
+
+}  // namespace
+}  // namespace tessera::test
