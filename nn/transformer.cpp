@@ -54,6 +54,12 @@ TransformerBlock::TransformerBlock(const TransformerBlockOptions& options) : opt
 }
 
 Tensor TransformerBlock::forward(const Tensor& stream) {
+  const OpenSum output = continue_from({stream});
+  return add_branch(output.stream, output.branch);
+}
+
+TransformerBlock::OpenSum TransformerBlock::continue_from(const OpenSum& input) {
+  const Tensor& stream = input.stream;
   const DType dtype = compute_options().dtype;
   DropoutMasks masks = training() && options_.stochastic_depth > 0 ? DropoutMasks(stream.device()) : DropoutMasks();
   const auto norm_of = [&](const Half& half) {
@@ -64,14 +70,14 @@ Tensor TransformerBlock::forward(const Tensor& stream) {
                   masks.next(options_.stochastic_depth)};
   };
 
-  const NormedStream first = add_branch_and_norm(stream, {}, norm_of(attention_));
+  const NormedStream first = add_branch_and_norm(stream, input.branch, norm_of(attention_));
   const Tensor qkv = linear(first.normed, attention_.inner_weight.value(),
                             options_.qkv_bias ? attention_.inner_bias.value().to(dtype) : Tensor{});
   const NormedStream second =
       add_branch_and_norm(first.stream, branch_of(attention_, softmax_attention(qkv, options_.heads)), norm_of(mlp_));
   const Tensor hidden =
       activate(linear(second.normed, mlp_.inner_weight.value()), options_.activation, mlp_.inner_bias.value());
-  return add_branch(second.stream, branch_of(mlp_, hidden));
+  return {second.stream, branch_of(mlp_, hidden)};
 }
 
 std::string TransformerBlock::describe() const {

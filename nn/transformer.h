@@ -3,6 +3,7 @@
 
 #include <tessera/nn/token_layers.h>
 #include <tessera/ops/transformer/activation.h>
+#include <tessera/ops/transformer/residual.h>
 
 namespace tessera::nn {
 
@@ -24,6 +25,14 @@ class TransformerBlock : public Layer {
   explicit TransformerBlock(const TransformerBlockOptions& options);
   Tensor forward(const Tensor& stream) override;
   std::string describe() const override;
+
+  /// A stream, and a branch that is still to be added to it.
+  struct OpenSum {
+    Tensor stream;
+    Branch branch;
+  };
+  /// The same as `forward`, bit for bit, but the last sum is left for the next block to make in the pass of its norm.
+  OpenSum continue_from(const OpenSum& input);
 
  private:
   /// A layer norm, two linear layers with something between them, and LayerScale.

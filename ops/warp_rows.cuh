@@ -21,16 +21,10 @@ struct RowsIn {
   __device__ T* at(int row, int column) const { return first + row * stride + column; }
 };
 
-/// Starts to copy `Bytes` to shared memory, or zeros if they are not `present`.
-template <int Bytes>
-__device__ void copy_later(void* to, const void* from, bool present) {
+/// Starts to copy 16 bytes to shared memory, or zeros if they are not `present`.
+__device__ inline void copy_later(void* to, const void* from, bool present) {
   const auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(from), "r"(present ? 16 : 0));
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared), "l"(from), "n"(Bytes),
-                 "r"(present ? Bytes : 0));
-  }
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(from), "r"(present ? 16 : 0));
 }
 
 /// Until the copies of all the block's threads have landed.
@@ -53,7 +47,7 @@ struct alignas(16) SharedRows {
       const int row = Threads % runs == 0 ? first / runs + threadIdx.x / runs : (first + threadIdx.x) / runs;
       const int column = (Threads % runs == 0 ? threadIdx.x : first + threadIdx.x) % runs * 8;
       const bool present = matrix.has(first_row + row, column);
-      copy_later<16>(&values[row][column], present ? matrix.at(first_row + row, column) : matrix.first, present);
+      copy_later(&values[row][column], present ? matrix.at(first_row + row, column) : matrix.first, present);
     }
   }
 
@@ -187,11 +181,11 @@ __device__ Layout& block_memory() {
 }
 
 /// Launches a kernel whose `block_memory` has `bytes`.
-template <class Pass>
-void launch_with_memory(Device device, void (*function)(Pass), int64_t blocks, int threads, int bytes, const Pass& pass) {
+template <class... Parameters>
+void launch_with_memory(Device device, void (*function)(Parameters...), int64_t blocks, int threads, int bytes, const auto&... arguments) {
   const cudaStream_t stream = cuda::stream_on(device);
   cuda::check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "reserving shared memory");
-  function<<<blocks, threads, bytes, stream>>>(pass);
+  function<<<blocks, threads, bytes, stream>>>(arguments...);
   cuda::check(cudaGetLastError(), "launching a kernel");
 }
 

@@ -2,6 +2,7 @@
 
 #include <tessera/core/checkpoint.h>
 #include <tessera/nn/models/backbone.h>
+#include <tessera/nn/transformer.h>
 
 namespace tessera::nn {
 
@@ -22,9 +23,16 @@ void Backbone::end_backbone() {
 }
 
 Tensor Backbone::through_blocks(const Tensor& x) {
-  Tensor y = x;
-  for (Layer* block : blocks_) y = checkpoints_ ? checkpoint(std::ref(*block), y) : block->forward(y);
-  return y;
+  TransformerBlock::OpenSum y{x};
+  const auto closed = [&] { return y.branch.x.defined() ? add_branch(y.stream, y.branch) : y.stream; };
+  for (Layer* block : blocks_) {
+    if (auto* transformer = dynamic_cast<TransformerBlock*>(block); transformer != nullptr && !checkpoints_) {
+      y = transformer->continue_from(y);
+    } else {
+      y = {checkpoints_ ? checkpoint(std::ref(*block), closed()) : block->forward(closed())};
+    }
+  }
+  return closed();
 }
 
 void Backbone::add_neck(int64_t inputs, int64_t embedding) {

@@ -7,7 +7,6 @@
 // Two warpgroups take tiles in turn: while one multiplies, the other is in its epilogue. A block keeps to one range of
 // the result's channels, and shares the fetching of its filters with the other block of its cluster.
 #include <algorithm>
-#include <cstdlib>
 
 #include <tessera/core/cuda/launch.cuh>
 #include <tessera/ops/conv/epilogues.cuh>
@@ -19,6 +18,7 @@ namespace {
 
 using namespace hopper;
 
+constexpr int cluster = 2;
 constexpr int most_stages = 12;
 constexpr int row_bytes = box_width * sizeof(bfloat16);
 
@@ -34,16 +34,19 @@ struct Cut {
   int columns;
   int column_tiles;
   int pixel_tiles;
-  int cluster;
   int blocks;  ///< For each tile of columns.
   int slab_boxes;
   int slab_box_rows;
   int slab_stages;
   int filter_stages;
-
-  __host__ __device__ int halo() const { return reach * (width + 1); }
-  __host__ __device__ int taps() const { return 1 + 8 * reach; }
-  __host__ __device__ int slab_bytes() const { return slab_boxes * slab_box_rows * row_bytes; }
+  // These follow from the others, but the main loop has no time to work them out.
+  int halo;
+  int taps;
+  unsigned last_tap;  ///< As a bit.
+  int to_next_line;   ///< The bytes from the last tap of a line to the first of the next.
+  int steps;
+  int slab_bytes;
+  bool keeps_filters;  ///< The ring holds them all, so they are fetched only once.
 };
 
 template <int Columns>
@@ -58,11 +61,11 @@ struct Shared {
   SlabRing::Barriers slab_barriers;
 
   __device__ FilterRing filters(const Cut& cut) {
-    return {reinterpret_cast<FilterRing::Slots&>(pool), filter_barriers, cut.cluster, cut.filter_stages};
+    return {reinterpret_cast<FilterRing::Slots&>(pool), filter_barriers, cluster, cut.filter_stages};
   }
   __device__ SlabRing slabs(const Cut& cut) { return {reinterpret_cast<SlabRing::Slots&>(pool), slab_barriers, 1, cut.slab_stages}; }
   __device__ char* slab(const Cut& cut, int stage) {
-    return reinterpret_cast<char*>(pool + cut.filter_stages * (Columns / box_width)) + stage * cut.slab_bytes();
+    return reinterpret_cast<char*>(pool + cut.filter_stages * (Columns / box_width)) + stage * cut.slab_bytes;
   }
 };
 
@@ -74,10 +77,10 @@ struct Tiles {
   int step;
 
   __device__ explicit Tiles(const Cut& cut) : step(cut.blocks) {
-    const int cluster = blockIdx.x / cut.cluster;
-    const int leading = cluster / cut.column_tiles * cut.cluster;
-    column_tile = cluster % cut.column_tiles;
-    first = leading + blockIdx.x % cut.cluster;
+    const int pair = blockIdx.x / cluster;
+    const int leading = pair / cut.column_tiles * cluster;
+    column_tile = pair % cut.column_tiles;
+    first = leading + blockIdx.x % cluster;
     count = (cut.pixel_tiles - leading + step - 1) / step;
   }
   __device__ int first_pixel(int turn) const { return (first + turn * step) * tile_pixels; }
@@ -91,10 +94,10 @@ __device__ void fetch_slabs(const Cut& cut, const CUtensorMap& pixels, Shared<Co
     for (int box = 0; box < cut.depth; ++box) {
       const auto load = [&](char&, Barrier& filled) {
         for (int row = 0; row < cut.slab_boxes * cut.slab_box_rows; row += cut.slab_box_rows) {
-          load_box(shared.slab(cut, ring.stage) + row * row_bytes, pixels, {tiles.first_pixel(turn) - cut.halo() + row, box * box_width}, filled);
+          load_box(shared.slab(cut, ring.stage) + row * row_bytes, pixels, {tiles.first_pixel(turn) - cut.halo + row, box * box_width}, filled);
         }
       };
-      ring.fill(load, cut.slab_bytes());
+      ring.fill(load, cut.slab_bytes);
     }
   }
 }
@@ -104,20 +107,20 @@ template <int Columns, bool Backward>
 __device__ void fetch_filters(const Cut& cut, const CUtensorMap& filters, Shared<Columns>& shared) {
   const Tiles tiles(cut);
   auto ring = shared.filters(cut);
-  for (int turn = 0; turn < tiles.count; ++turn) {
+  for (int turn = 0; turn < (cut.keeps_filters ? 1 : tiles.count); ++turn) {
     for (int inner = 0; inner < cut.depth * box_width; inner += box_width) {
-      for (int tap = 0; tap < cut.taps(); ++tap) {
+      for (int tap = 0; tap < cut.taps; ++tap) {
         ring.fill([&](auto& boxes, Barrier& filled) {
 #pragma unroll
           for (int box = 0; box < Columns / box_width; ++box) {
             const int outer = tiles.column_tile * Columns + box * box_width;
-            ring.load_for_all(&boxes[box], filters, Backward ? Corner{inner, outer, cut.taps() - 1 - tap} : Corner{outer, inner, tap}, filled);
+            ring.load_for_all(&boxes[box], filters, Backward ? Corner{inner, outer, cut.taps - 1 - tap} : Corner{outer, inner, tap}, filled);
           }
         });
       }
     }
   }
-  ring.drain();
+  if (!cut.keeps_filters) ring.drain();
 }
 
 /// A bit for each tap that lies inside the pixel's image.
@@ -130,58 +133,102 @@ __device__ unsigned taps_inside(const Cut& cut, unsigned pixel) {
   return (y > 0 ? across : 0) | across << 3 | (y + 1 < cut.height ? across << 6 : 0);
 }
 
+/// The products of one tile. A warp cannot issue an instruction with operands in registers until the one before it has
+/// begun, so all else must fit in the gaps: the pixels are read two instructions ahead, and the rest is spread out.
+template <int Columns, bool Backward>
+struct TileProduct {
+  const Cut& cut;
+  Shared<Columns>& shared;
+  Shared<Columns>::FilterRing filters = shared.filters(cut);
+  Shared<Columns>::SlabRing slabs = shared.slabs(cut);
+
+  __device__ void skip_tile() {
+    if (!cut.keeps_filters) filters.skip(cut.steps);
+    slabs.skip(cut.depth);
+  }
+
+  /// Calls `pass_turn()` once it will wait for nothing more that the next tile's group waits for too.
+  __device__ void run(Product<Columns> (&sums)[2], int own_row, const unsigned (&inside)[2], const auto& pass_turn) {
+    const bool keeps_filters = cut.keeps_filters;
+    if (keeps_filters) filters.stage = 0, filters.lap = 0;
+    int slab = slabs.next();
+    if (keeps_filters && cut.depth == 1) pass_turn();
+    const uint32_t zeros = address(shared.zeros);
+    const uint32_t first_row = address(shared.slab(cut, 0)) + own_row * row_bytes;
+    uint32_t row = first_row + slab * cut.slab_bytes;
+    unsigned tap = 1;  // as a bit
+    const auto reader = [&](int half) { return RowReader((inside[half] & tap) != 0 ? row + 64 * half * row_bytes : zeros, row / row_bytes); };
+    RowReader readers[] = {reader(0), reader(1)};
+    Pack<tiles::Pair, 4> pixels[4][2];
+    const auto read = [&](int step) { pixels[step][0] = readers[0].read(step), pixels[step][1] = readers[1].read(step); };
+    int stage = filters.next();
+    const auto start = [&](int step) {
+      open_batch();
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Box<64>& box = filters.slots[stage][0];
+        Backward ? sums[half].start_step(pixels[step][half], Transposed{box}, step, true)
+                 : sums[half].start_step(pixels[step][half], box, step, true);
+      }
+      close_batch();
+      sums[0].finish_earlier();
+    };
+    read(0), read(1);
+    int earlier = -1;
+#pragma unroll 1
+    for (int left = cut.steps - 1;; --left) {
+      read(2);
+      start(0);
+      read(3);
+      constexpr unsigned ends_of_lines = 0b100'100;
+      const bool ends_slab = tap == cut.last_tap;
+      row = ends_slab ? first_row + slabs.stage * cut.slab_bytes : row + ((tap & ends_of_lines) != 0 ? cut.to_next_line : row_bytes);
+      tap = left == 0 ? 0 : ends_slab ? 1 : 2 * tap;
+      start(1);
+      readers[0] = reader(0), readers[1] = reader(1);
+      const int finished_slab = slab;
+      if (ends_slab && left > 0) {
+        slab = slabs.next();
+        if (keeps_filters && left == cut.taps) pass_turn();
+      }
+      read(0);
+      start(2);
+      read(1);
+      if (earlier >= 0 && !keeps_filters) filters.release(earlier);
+      start(3);
+      if (ends_slab) slabs.release(finished_slab);
+      earlier = stage;
+      if (left == 0) break;
+      stage = filters.next();
+    }
+    if (!keeps_filters) pass_turn();
+    sums[0].finish();
+    sums[1].finish();
+    if (!keeps_filters) filters.release(earlier);
+  }
+};
+
 template <int Columns, bool Backward>
 __device__ void multiply(const Cut& cut, const ConvResult& result, Shared<Columns>& shared, int group) {
   constexpr int turn_barrier = 1;  // each followed by the second group's
   constexpr int group_barrier = 3;
   const Tiles tiles(cut);
-  auto filters = shared.filters(cut);
-  auto slabs = shared.slabs(cut);
-  const auto skip_tile = [&] { filters.skip(cut.depth * cut.taps()), slabs.skip(cut.depth); };
+  TileProduct<Columns, Backward> product{cut, shared};
   std::conditional_t<Backward, GradientEpilogue<Columns>, OutputEpilogue<Columns>> epilogue{
       {result, shared.staged[group], group_barrier + group, tiles.column_tile * Columns, 2 * tiles.first + group, 2 * cut.blocks}};
   const int own_row = warp_in_group() * warp_rows + threadIdx.x % warp_rows;
 
-  if (group == 1) skip_tile();
-  for (int turn = group; turn < tiles.count; turn += 2, skip_tile()) {
+  if (group == 1) product.skip_tile();
+  for (int turn = group; turn < tiles.count; turn += 2, product.skip_tile()) {
     const int first_pixel = tiles.first_pixel(turn);
     const unsigned inside[] = {taps_inside(cut, first_pixel + own_row), taps_inside(cut, first_pixel + own_row + 64)};
     Product<Columns> sums[2] = {};  // or the compiler would hold the last tile's through its epilogue
     if (turn > 0) meet(turn_barrier + group, 2 * group_threads);
     epilogue.look_ahead(first_pixel);
 
-    int earlier = -1;
-    for (int box = 0; box < cut.depth; ++box) {
-      const int slab = slabs.next();
-      const uint32_t first_row = address(shared.slab(cut, slab));
-      int row = own_row;
-#pragma unroll 1
-      for (int tap = 0; tap < cut.taps(); row += ++tap % 3 == 0 ? cut.width - 2 : 1) {
-        const auto pixels = [&](int half) {
-          return Fragments<>::read_row(inside[half] >> tap & 1 ? first_row + (row + 64 * half) * row_bytes : address(shared.zeros), row);
-        };
-        const auto start = [&](int half, const Fragments<>& operand, const Box<64>& box_of_filters) {
-          if constexpr (Backward) {
-            sums[half].start(operand, Transposed{box_of_filters}, true);
-          } else {
-            sums[half].start(operand, box_of_filters, true);
-          }
-          sums[half].finish_earlier();
-        };
-        const Fragments<> upper = pixels(0);
-        const int stage = filters.next();
-        start(0, upper, filters.slots[stage][0]);
-        const Fragments<> lower = pixels(1);
-        if (earlier >= 0) filters.release(earlier);
-        start(1, lower, filters.slots[stage][0]);
-        earlier = stage;
-      }
-      slabs.release(slab);
-    }
-    if (turn + 1 < tiles.count) pass(turn_barrier + 1 - group, 2 * group_threads);
-    sums[0].finish();
-    sums[1].finish();
-    filters.release(earlier);
+    product.run(sums, own_row, inside, [&] {
+      if (turn + 1 < tiles.count) pass(turn_barrier + 1 - group, 2 * group_threads);
+    });
 
 #pragma unroll
     for (int box = 0; box < 2 * Columns / box_width; ++box) sums[box % 2].rounded(box / 2).write(shared.staged[group][box % 2][box / 2]);
@@ -196,7 +243,7 @@ __global__ void __launch_bounds__(3 * group_threads, 1)
     convolve(const __grid_constant__ Cut cut, const __grid_constant__ ConvResult result,
              const __grid_constant__ CUtensorMap pixels, const __grid_constant__ CUtensorMap filters) {
   auto& shared = shared_memory<Shared<Columns>>();
-  if (threadIdx.x == 0) shared.filter_barriers.prepare(/*reading_warps=*/4 * cut.cluster);
+  if (threadIdx.x == 0) shared.filter_barriers.prepare(/*reading_warps=*/4 * cluster);
   if (threadIdx.x == 32) shared.slab_barriers.prepare(/*reading_warps=*/4);
   if (threadIdx.x < box_width) shared.zeros[threadIdx.x] = bfloat16(0);
   publish_barriers();
@@ -222,19 +269,33 @@ Cut cut_of(Device device, const Convolution& conv) {
           .reach = static_cast<int>(conv.padding[0]),
           .depth = static_cast<int>(divide_up(summed_channels(conv), box_width)),
           .columns = result_channels(conv) <= box_width ? box_width : 2 * box_width,
-          .pixel_tiles = static_cast<int>(divide_up(pixel_count(conv), tile_pixels)),
-          .cluster = getenv("KC") ? atoi(getenv("KC")) : 2};
+          .pixel_tiles = static_cast<int>(divide_up(pixel_count(conv), tile_pixels))};
   cut.column_tiles = divide_up(result_channels(conv), cut.columns);
-  cut.blocks = cut.cluster * std::min<int>(multiprocessors(device) / cut.cluster / cut.column_tiles, divide_up(cut.pixel_tiles, cut.cluster));
+  cut.blocks = cluster * std::min<int>(multiprocessors(device) / cluster / cut.column_tiles, divide_up(cut.pixel_tiles, cluster));
+
+  cut.halo = cut.reach * (cut.width + 1);
+  cut.taps = 1 + 8 * cut.reach;
+  cut.last_tap = 1U << (cut.taps - 1);
+  cut.to_next_line = (cut.width - 2) * row_bytes;
+  cut.steps = cut.depth * cut.taps;
 
   constexpr int tallest_box = 256;
-  const int slab_rows = tile_pixels + 2 * cut.halo();
+  const int slab_rows = tile_pixels + 2 * cut.halo;
   cut.slab_boxes = divide_up(slab_rows, tallest_box);
   cut.slab_box_rows = divide_up(slab_rows, 8 * cut.slab_boxes) * 8;
+  cut.slab_bytes = cut.slab_boxes * cut.slab_box_rows * row_bytes;
   const int room = pool_boxes(cut.columns) * sizeof(Box<64>);
   const int filter_bytes = cut.columns * row_bytes;
-  cut.slab_stages = cut.reach == 0 ? room / (cut.slab_bytes() + filter_bytes) : std::clamp((room - 6 * filter_bytes) / cut.slab_bytes(), 2, 4);
-  cut.filter_stages = std::min((room - cut.slab_stages * cut.slab_bytes()) / filter_bytes, int{most_stages});
+  const int beside_all_filters = (room - cut.steps * filter_bytes) / cut.slab_bytes;
+  if (cut.steps <= most_stages && beside_all_filters >= (cut.reach == 0 ? 4 : 2)) {
+    cut.slab_stages = std::min(beside_all_filters, int{most_stages});
+  } else if (cut.reach == 0) {
+    cut.slab_stages = room / (cut.slab_bytes + filter_bytes);
+  } else {
+    cut.slab_stages = std::clamp((room - 6 * filter_bytes) / cut.slab_bytes, 2, 4);
+  }
+  cut.filter_stages = std::min((room - cut.slab_stages * cut.slab_bytes) / filter_bytes, int{most_stages});
+  cut.keeps_filters = cut.steps <= cut.filter_stages;
   return cut;
 }
 
@@ -250,7 +311,7 @@ bool suits_hopper(Device device, const Convolution& conv) {
   if (conv.pass == ConvPass::filter_gradient || conv.dtype != DType::bfloat16 || !keeps_size || !in_packs || !countable || !is_hopper(device))
     return false;
   const Cut cut = cut_of(device, conv);
-  return cut.blocks > 0 && cut.filter_stages >= 3;
+  return cut.blocks > 0 && cut.filter_stages >= std::min(cut.steps, 3);
 }
 
 int64_t hopper_conv_parts(Device device, const Convolution& conv) { return 2 * cut_of(device, conv).blocks; }
@@ -261,11 +322,11 @@ void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilog
   const ConvResult result{static_cast<bfloat16*>(backward ? conv.x : conv.y), static_cast<int>(pixel_count(conv)),
                           static_cast<int>(result_channels(conv)), epilogue};
   const CUtensorMap pixels = tensor_map(static_cast<bfloat16*>(backward ? conv.y : conv.x), result.pixels, summed_channels(conv), cut.slab_box_rows);
-  const CUtensorMap filters = tensor_map(static_cast<bfloat16*>(conv.w), conv.filters, conv.channels, box_width, cut.taps(),
-                                         {.rows = cut.taps() * conv.channels, .matrices = conv.channels});
+  const CUtensorMap filters = tensor_map(static_cast<bfloat16*>(conv.w), conv.filters, conv.channels, box_width, cut.taps,
+                                         {.rows = cut.taps * conv.channels, .matrices = conv.channels});
   const auto run = [&]<int Columns>(std::integral_constant<int, Columns>) {
     const auto function = backward ? convolve<Columns, true> : convolve<Columns, false>;
-    ClusterLaunch(device, reinterpret_cast<const void*>(function), cut.cluster, 3 * group_threads, sizeof(Shared<Columns>), /*early=*/true)
+    ClusterLaunch(device, reinterpret_cast<const void*>(function), cluster, 3 * group_threads, sizeof(Shared<Columns>), /*early=*/true)
         .run(dim3(cut.blocks * cut.column_tiles), cut, result, pixels, filters);
   };
   cut.columns == 64 ? run(std::integral_constant<int, 64>{}) : run(std::integral_constant<int, 128>{});

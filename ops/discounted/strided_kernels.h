@@ -17,6 +17,20 @@ struct StridedScan {
   int64_t chunk_length;
   Stretch* stretches;  ///< [all chunks but the last, rows]
 
+  struct Batch {
+    T terms[batch];
+    uint8_t cuts[batch];  // as they are stored, since a comparison would wait for its load
+  };
+
+  TESSERA_HOST_DEVICE Batch fetch(int64_t at, int64_t step, int64_t left) const {
+    const auto count = static_cast<int>(Smaller{}(left, int64_t{batch}));
+    const auto* const done = reinterpret_cast<const uint8_t*>(scan.done);
+    Batch found;
+    for (int i = 0; i < batch; ++i) found.terms[i] = i < count ? scan.x[at + i * step] : T{};
+    for (int i = 0; i < batch; ++i) found.cuts[i] = i < count && done != nullptr ? done[at + i * step] : 0;
+    return found;
+  }
+
   TESSERA_HOST_DEVICE void operator()(int64_t index) const {
     const int64_t row = index % scan.rows;
     const int64_t chunk = index / scan.rows;
@@ -29,24 +43,20 @@ struct StridedScan {
 
     double factor = 1;
     bool was_cut = false;
-    const auto take = [&]<int Count>(std::integral_constant<int, Count>, bool starts) {
-      T terms[Count];
-      bool cuts[Count];
-      for (int i = 0; i < Count; ++i) terms[i] = scan.x[at + i * step];
-      for (int i = 0; i < Count; ++i) cuts[i] = (i == 0 && starts) || (scan.done != nullptr && scan.done[at + i * step]);
-      for (int i = 0; i < Count; ++i) {
-        const double term = Wide<T>(terms[i]);
-        carry = cuts[i] ? term : term + gamma * carry;
-        if (Summarise) factor *= gamma, was_cut |= cuts[i];
-        if (!Summarise) scan.y[at + i * step] = T(Wide<T>(carry));
+    const int64_t length = Smaller{}(scan.length - begin, chunk_length);
+    Batch next = fetch(at, step, length);
+    if (begin == 0) next.cuts[0] = 1;
+    for (int64_t left = length; left > 0; left -= batch, at += batch * step) {
+      const Batch own = next;
+      const auto count = static_cast<int>(Smaller{}(left, int64_t{batch}));
+      next = fetch(at + batch * step, step, left - batch);  // on its way while these are scanned
+      for (int i = 0; i < batch; ++i) {
+        const double term = Wide<T>(own.terms[i]);
+        carry = own.cuts[i] != 0 ? term : term + gamma * carry;
+        if (Summarise) factor *= gamma, was_cut |= own.cuts[i] != 0;
+        if (!Summarise && i < count) scan.y[at + i * step] = T(Wide<T>(carry));
       }
-      at += Count * step;
-    };
-    const int64_t end = Smaller{}(begin + chunk_length, scan.length);
-    int64_t position = begin;
-    for (; position + batch <= end; position += batch) take(std::integral_constant<int, batch>{}, position == 0);
-    for (; position + 4 <= end; position += 4) take(std::integral_constant<int, 4>{}, position == 0);
-    for (; position < end; ++position) take(std::integral_constant<int, 1>{}, position == 0);
+    }
     if (Summarise) stretches[index] = was_cut ? Stretch::ending_in(carry) : Stretch{factor, carry};
   }
 };

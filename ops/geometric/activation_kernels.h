@@ -41,6 +41,16 @@ struct Scanners {
   }
 };
 
+/// How one row's values become its logits.
+template <class A>
+struct RowTerms {
+  A scale = 1;
+  A back = 0;
+  A front = 0;
+  const bool* padding = nullptr;  ///< In place of the mask.
+  bool hides_diagonal = false;
+};
+
 /// Rows of logits, [..., queries, keys].
 template <class T>
 struct Logits {
@@ -66,9 +76,9 @@ class Outward {
     A gradient;
   };
 
-  TESSERA_HOST_DEVICE Outward(const Logits<T>& logits, int64_t row)
-      : values_(logits.values + row * logits.keys),
-        mask_(logits.mask != nullptr ? logits.mask + row * logits.keys : nullptr),
+  TESSERA_HOST_DEVICE Outward(const Logits<T>& logits, int64_t row, const RowTerms<A>& terms)
+      : terms_(terms), values_(logits.values + row * logits.keys),
+        mask_(logits.mask != nullptr ? logits.mask + row * logits.keys : terms.padding),
         keys_(static_cast<int>(logits.keys)),
         place_(static_cast<int>(row % logits.queries + logits.offset)),
         paired_(2 * (place_ < keys_ - 1 - place_ ? place_ : keys_ - 1 - place_)) {}
@@ -85,8 +95,8 @@ class Outward {
     for (auto next = fetch_two(0); taken < keys_ && !is_spent<A>(unmatched); taken += stride) {
       const auto keys = next;
       next = fetch_two(taken + stride);  // on its way while these are scanned
-      const Match<A> first(keys[0].logit());
-      const Match<A> second(keys[1].logit());
+      const Match<A> first(logit_of(keys[0]));
+      const Match<A> second(logit_of(keys[1]));
       const double both_miss = first.exact_miss() * second.exact_miss();
       const A before = A(lanes.scan(unmatched, both_miss, [](double a, double b) { return a * b; }));
       visit(Turn{keys[0].key, first.hit, before * first.hit, keys[0].gradient},
@@ -106,6 +116,8 @@ class Outward {
     for (int key = begin + taken + lanes.lane; key < keys_; key += Scanners::count) row[key] = T(0);
   }
 
+  TESSERA_HOST_DEVICE bool is_in_front(int key) const { return key > place_; }
+
   Scanners lanes;
 
  private:
@@ -120,9 +132,12 @@ class Outward {
     bool hidden = true;
     T value{};
     T gradient{};
-
-    TESSERA_HOST_DEVICE A logit() const { return hidden ? -infinity<A> : A(value); }
   };
+
+  TESSERA_HOST_DEVICE A logit_of(const Fetched& own) const {
+    const bool hidden = own.hidden || (terms_.hides_diagonal && own.key == place_);
+    return hidden ? -infinity<A> : terms_.scale * A(own.value) + (own.key > place_ ? terms_.front : terms_.back);
+  }
 
   TESSERA_HOST_DEVICE Fetched fetch(int turn, const T* gradients) const {
     if (turn >= keys_) return {};
@@ -130,6 +145,7 @@ class Outward {
     return {key, mask_ != nullptr && mask_[key], values_[key], gradients != nullptr ? gradients[key] : T{}};
   }
 
+  RowTerms<A> terms_;
   const T* values_;
   const bool* mask_;
   int keys_;
@@ -142,9 +158,9 @@ struct GeometricActivation {
   Logits<T> logits;
   T* weights;
 
-  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
+  TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row, const RowTerms<Wide<T>>& terms = {}) const {
     using A = Wide<T>;
-    const Outward<T> keys(logits, row);
+    const Outward<T> keys(logits, row, terms);
     T* const out = weights + row * logits.keys;
     const auto write = [&](A factor) {
       double total = 0;
@@ -174,10 +190,13 @@ struct GeometricActivationGradient {
   Logits<T> logits;
   const T* d_weights;
   T* d_logits;
+  /// Optional, like the next. They may lie in place of the logits, and `d_logits` in place of `d_weights`.
+  T* weights = nullptr;
+  T* side_sums = nullptr;  ///< [rows, 2]: of `d_logits`, over the keys up to the query and over those after it.
 
-  TESSERA_HOST_DEVICE void operator()(const auto& /*team*/, int64_t row) const {
+  TESSERA_HOST_DEVICE void operator()(const auto& /*team*/, int64_t row, const RowTerms<Wide<T>>& terms = {}) const {
     using A = Wide<T>;
-    const Outward<T> keys(logits, row);
+    const Outward<T> keys(logits, row, terms);
     const T* const in = d_weights + row * logits.keys;
     T* const out = d_logits + row * logits.keys;
 
@@ -187,19 +206,36 @@ struct GeometricActivationGradient {
       total += first.weight + second.weight;
       product += first.weight * first.gradient + second.weight * second.gradient;
     });
-    const Normalizer<A> normalizer(A(keys.lanes.sum(total)), logits.normalize);
-    product = keys.lanes.sum(product) * normalizer.inverse;
-    const A shift = normalizer.divides ? A(product) : A(0);
+    total = keys.lanes.sum(total);
+    product = keys.lanes.sum(product);
+    const Normalizer<A> normalizer(A(total), logits.normalize);
+    const A shift = normalizer.divides ? A(product / total) : A(0);
 
-    double remaining = normalizer.divides ? 0 : product;
+    double remaining = (product - shift * total) * normalizer.inverse;
+    A back = 0;
+    A front = 0;
+    const auto give = [&](const auto& turn, A term, A onward) {
+      if (turn.key < 0) return;
+      // Once so little is unmatched, `onward` is all rounding error, which would reach every farther key.
+      const bool faded = turn.weight < turn.hit * std::numeric_limits<A>::epsilon();
+      const A d_logit = term - turn.hit * (faded ? term : onward);
+      out[turn.key] = T(d_logit);
+      if (weights != nullptr) weights[row * logits.keys + turn.key] = T(turn.weight * normalizer.inverse);
+      front += keys.is_in_front(turn.key) ? d_logit : 0;
+      back += keys.is_in_front(turn.key) ? 0 : d_logit;
+    };
     const int taken = keys.scan(in, [&](const auto& first, const auto& second) {
       const A first_term = first.weight * normalizer.inverse * (first.gradient - shift);
       const A second_term = second.weight * normalizer.inverse * (second.gradient - shift);
       const A onward = A(keys.lanes.scan(remaining, -(first_term + second_term), Add{}));
-      if (first.key >= 0) out[first.key] = T(first_term - first.hit * onward);
-      if (second.key >= 0) out[second.key] = T(second_term - second.hit * (onward - first_term));
+      give(first, first_term, onward);
+      give(second, second_term, onward - first_term);
     });
+    if (weights != nullptr) keys.clear_from(taken, weights + row * logits.keys);
     keys.clear_from(taken, out);
+    if (side_sums == nullptr) return;
+    const double sums[] = {keys.lanes.sum(back), keys.lanes.sum(front)};
+    if (keys.lanes.lane == 0) side_sums[2 * row] = T(A(sums[0])), side_sums[2 * row + 1] = T(A(sums[1]));
   }
 };
 

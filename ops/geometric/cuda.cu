@@ -9,8 +9,8 @@ template <class T>
 using GeometricKernels =
     Joined<IndexKernels<LogSigmoid<T>, LogSigmoidGradient<T>, BandWeights<T>, BandGradients<T>, BandSums<T>>,
            RowKernels<WindowSum<T>, GeometricActivation<T>, GeometricActivationGradient<T>, StartCarries<T>,
-                      BandProducts<T>, FinishResults<T>, MakeLogits<T>>>;
+                      BandProducts<T>, FinishResults<T>, OnProducts<T, GeometricActivation>, OnProducts<T, GeometricActivationGradient>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<GeometricKernels>, RowKernels<SumSides<float>, SumSides<double>>);
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<GeometricKernels>);
 
 }  // namespace tessera::kernel

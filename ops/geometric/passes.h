@@ -80,8 +80,8 @@ Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep);
 Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, const Tensor& d_result,
                                  const Tensor& carries);
 
-/// For every type and device, with no early stop but the activation's. It keeps nothing. If there is a `back` or a `front`,
-/// `d_sides` [B, H, M, 2] gets their gradients.
+/// For every type and device, with no early stop but the activation's. It keeps nothing. The contiguous
+/// `d_sides` [B, H, M, 2] gets the gradients of `back` and `front`.
 void attend_by_gemms(const Problem& problem, const Tensor& result);
 Gradients differentiate_by_gemms(const Problem& problem, const Tensor& d_result, const Tensor& d_sides);
 

@@ -87,6 +87,14 @@ __device__ inline void load_box(void* box, const CUtensorMap& map, Corner at, Ba
       : "memory");
 }
 
+/// All three are multiples of 16.
+__device__ inline void load_bytes(void* to, const void* from, uint32_t bytes, Barrier& filled) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :
+               : "r"(address(to)), "l"(from), "r"(bytes), "r"(address(&filled))
+               : "memory");
+}
+
 /// To the same box and barrier in each of a cluster's `blocks`.
 __device__ inline void multicast_box(void* box, const CUtensorMap& map, Corner at, Barrier& filled, int blocks) {
   asm volatile(

@@ -17,6 +17,25 @@ __device__ inline int column_of(int block) { return 8 * block + tiles::own_colum
 
 using tiles::over_row;
 
+/// Reads a warp's 16 rows, which may lie anywhere in boxes, a step at a time.
+class RowReader {
+ public:
+  /// Lanes i and i + 16 name row i: where it starts, and its number in its box.
+  __device__ RowReader(uint32_t row, unsigned number) : first_(row + (threadIdx.x / warp_rows % 2 ^ number % 8) * 16) {}
+
+  __device__ Pack<tiles::Pair, 4> read(int step) const {
+    Pack<tiles::Pair, 4> words;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(first_ ^ step * 32)
+                 : "memory");
+    return words;
+  }
+
+ private:
+  uint32_t first_;
+};
+
 /// Such a matrix in bfloat16. The writers leave a box as TMA and the tensor cores expect it.
 template <int Columns = box_width>
 struct Fragments {
@@ -29,19 +48,9 @@ struct Fragments {
   /// This warp takes the rows of `warp`.
   template <int Rows>
   __device__ static Fragments read(const Box<Rows>& box, int warp = warp_in_group()) {
-    return read_row(address(box.values[warp * warp_rows + threadIdx.x % warp_rows]), threadIdx.x % 8);
-  }
-
-  /// From any rows of boxes. Lanes i and i + 16 name row i: where it starts, and its number in its box.
-  __device__ static Fragments read_row(uint32_t row, int number) {
-    const uint32_t first = row + (lane_block() ^ number % 8U) * 16;
+    const RowReader reader(address(box.values[warp * warp_rows + threadIdx.x % warp_rows]), threadIdx.x);
     Fragments found;
-    each_step(found, [&](int step, auto& words) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                   : "r"(first ^ step * 32)
-                   : "memory");
-    });
+    each_step(found, [&](int step, auto& words) { words = reader.read(step); });
     return found;
   }
 

@@ -4,7 +4,8 @@
 #include <tessera/ops/hopper/fragments.cuh>
 
 // An instruction names every register, so each width has its own text. The numbers are those of the later operands.
-#define TESSERA_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define TESSERA_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define TESSERA_NAMES_32 TESSERA_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TESSERA_NAMES_64 \
   TESSERA_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define TESSERA_NAMES_128                                                            \
@@ -13,6 +14,7 @@
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TESSERA_BLOCK(at) "+f"(values[at][0].x), "+f"(values[at][0].y), "+f"(values[at][1].x), "+f"(values[at][1].y)
 #define TESSERA_BLOCKS(at) TESSERA_BLOCK(at), TESSERA_BLOCK(at + 1), TESSERA_BLOCK(at + 2), TESSERA_BLOCK(at + 3)
+#define TESSERA_VALUES_16 TESSERA_BLOCK(0), TESSERA_BLOCK(1)
 #define TESSERA_VALUES_32 TESSERA_BLOCKS(0)
 #define TESSERA_VALUES_64 TESSERA_VALUES_32, TESSERA_BLOCKS(4)
 #define TESSERA_VALUES_128 TESSERA_VALUES_64, TESSERA_BLOCKS(8), TESSERA_BLOCKS(12)
@@ -30,10 +32,13 @@ struct Transposed {
   const Box<64>& box;
 };
 
+__device__ inline void open_batch() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void close_batch() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
 /// A warpgroup's 64 rows of sums, which lie in its registers as fragments do.
 template <int Columns>
 struct Product {
-  static_assert(Columns == 32 || Columns == 64 || Columns == 128);
+  static_assert(Columns == 16 || Columns == 32 || Columns == 64 || Columns == 128);
   float2 values[Columns / 8][2];
 
   /// Calls `visit(block, half, pair)`.
@@ -63,11 +68,14 @@ struct Product {
   /// Starts to add, or to write, a · bᵀ, as one batch of work. `a` is a box of 64 rows or fragments, and `b` a box with
   /// a row for each column. One of the two may be a `Transposed` box.
   __device__ void start(const auto& a, const auto& b, bool add) {
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    open_batch();
 #pragma unroll
-    for (int step = 0; step < box_width / step_width; ++step) multiply(part(a, step), part(b, step), add || step > 0);
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    for (int step = 0; step < box_width / step_width; ++step) start_step(part(a, step), b, step, add || step > 0);
+    close_batch();
   }
+
+  /// One instruction of that, in a batch of the caller's. `a` is that step's part.
+  __device__ void start_step(const auto& a, const auto& b, int step, bool add) { multiply(a, part(b, step), add); }
 
   /// Until every batch but the latest has read its operands.
   __device__ static void finish_earlier() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
@@ -110,6 +118,7 @@ struct Product {
   template <int IsTransposed>
   __device__ void multiply(const Pack<tiles::Pair, 4>& a, Part<IsTransposed> b, bool add) {
 #define TESSERA_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "n"(IsTransposed)
+    TESSERA_WGMMA(16, "%8", "{%9, %10, %11, %12}, %13, add, 1, 1, %14", TESSERA_INPUTS);
     TESSERA_WGMMA(32, "%16", "{%17, %18, %19, %20}, %21, add, 1, 1, %22", TESSERA_INPUTS);
     TESSERA_WGMMA(64, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38", TESSERA_INPUTS);
     TESSERA_WGMMA(128, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, %70", TESSERA_INPUTS);
@@ -123,8 +132,10 @@ struct Product {
 #undef TESSERA_VALUES_128
 #undef TESSERA_VALUES_64
 #undef TESSERA_VALUES_32
+#undef TESSERA_VALUES_16
 #undef TESSERA_BLOCKS
 #undef TESSERA_BLOCK
 #undef TESSERA_NAMES_128
 #undef TESSERA_NAMES_64
 #undef TESSERA_NAMES_32
+#undef TESSERA_NAMES_16

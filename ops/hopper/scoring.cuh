@@ -113,18 +113,25 @@ __device__ void score_tiles(const Scoring& scoring, const typename Epilogue::Arg
       if (take_turns && box == Boxes - 1) pass(turn_barrier + 1 - group, 2 * group_threads);
       if (box == 0) continue;
       scores.finish_earlier();
-      ring.release(earlier);
+      if (!Epilogue::reads_rows) ring.release(earlier);
     }
     scores.finish();
-    ring.release(stage);
-    epilogue.take(scores, first_row);
+    if constexpr (Epilogue::reads_rows) {
+      static_assert(Memory::stages % Boxes == 0);  // so that a tile's boxes are adjacent
+      epilogue.take(scores, first_row, &ring.slots[stage + 1 - Boxes]);
+      for (int box = 0; box < Boxes; ++box) ring.release(stage - box);
+    } else {
+      ring.release(stage);
+      epilogue.take(scores, first_row);
+    }
   }
   if (take_turns && group == 0) meet(turn_barrier, 2 * group_threads);  // the turn that the other group passed last
   epilogue.finish();
 }
 
 /// Each thread of a group makes an `Epilogue(scoring, arguments, group)`, and calls its `take(scores, first_row)` for
-/// each tile and then its `finish()`. If `take` reads the terms, it has the group meet afterwards.
+/// each tile and then its `finish()`. If `take` reads the terms, it has the group meet afterwards. One that
+/// `reads_rows` is also given the tile's boxes, and serves only the narrowest rows.
 template <int Boxes, class Epilogue>
 __global__ void __launch_bounds__(3 * group_threads, 1)
     scoring_kernel(const __grid_constant__ Scoring scoring, const __grid_constant__ CUtensorMap rows,
@@ -150,7 +157,7 @@ __global__ void __launch_bounds__(3 * group_threads, 1)
 
 template <class Epilogue, int Boxes = 2>
 void launch_scoring(Device device, const Scoring& scoring, const typename Epilogue::Arguments& arguments) {
-  if constexpr (Boxes * box_width < widest_scored_row) {
+  if constexpr (Boxes * box_width < widest_scored_row && !Epilogue::reads_rows) {
     constexpr int wider = Boxes + (Boxes < 8 ? 2 : 4);
     if (scoring.width > Boxes * box_width) return launch_scoring<Epilogue, wider>(device, scoring, arguments);
   }

@@ -22,12 +22,17 @@ __device__ uint32_t where_equal(tiles::Pair a, tiles::Pair b) {
   return mask;
 }
 
+struct ExponentialArguments {
+  CUtensorMap results;
+  Exponentials pass;
+};
+
+/// With `Mixes` it also multiplies the exponentials with their rows, as flash attention does with its values.
+template <bool Mixes>
 class Exponentiation {
  public:
-  struct Arguments {
-    CUtensorMap results;
-    Exponentials pass;
-  };
+  using Arguments = ExponentialArguments;
+  static constexpr bool reads_rows = Mixes;
 
   __device__ static bool is_needless(const Scoring&, const Arguments& arguments) {
     const Exponentials& pass = arguments.pass;
@@ -48,20 +53,24 @@ class Exponentiation {
     }
   }
 
-  __device__ void take(ScoreTile& scores, int first_row) {
+  __device__ void take(ScoreTile& scores, int first_row, const Box<scored_rows>* rows = nullptr) {
     hide_labels(scores, first_row);
     has_terms(scoring_, first_row) ? exponentiate<true>(scores) : exponentiate<false>(scores);
+    const Fragments<scored_rows> exponentials = scores.rounded();
+    if constexpr (Mixes) start_to_mix(exponentials, rows);
     if (stores()) wait_for_stores();
     own_.meet();
-    scores.rounded().write_transposed(own_.scratch);
-    if (pass_.centres > 1) keep_closest_centres(first_row);
+    exponentials.write_transposed(own_.scratch);
+    if (!Mixes && pass_.centres > 1) keep_closest_centres(first_row);
     publish_writes();
     own_.meet();
     if (stores()) store_box(&own_.scratch, results_, {first_row, own_.first_query});
+    if constexpr (Mixes) mixture_[0].finish(), mixture_[1].finish();
   }
 
   __device__ void finish() {
     if (stores()) wait_for_stores();
+    if constexpr (Mixes) write_mixture();
     if (pass_.centres > 1) join_closest_sums();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -76,6 +85,29 @@ class Exponentiation {
 
  private:
   __device__ static bool stores() { return threadIdx.x % group_threads == 0; }
+
+  __device__ void start_to_mix(const Fragments<scored_rows>& exponentials, const Box<scored_rows>* rows) {
+    open_batch();
+#pragma unroll
+    for (int step = 0; step < scored_rows / step_width; ++step) {
+#pragma unroll
+      for (int box = 0; box < 2; ++box)
+        mixture_[box].start_step(exponentials.steps[step], Transposed{reinterpret_cast<const Box<64>&>(rows[box])}, step, true);
+    }
+    close_batch();
+  }
+
+  __device__ void write_mixture() {
+#pragma unroll
+    for (int box = 0; box < 2; ++box) {
+      mixture_[box].each([&](int block, int half, float2 pair) {
+        const int sample = own_.first_query + row_of(half);
+        const int column = box * box_width + column_of(block);
+        const int64_t at = (int64_t{blockIdx.y} * scoring_.query_count + sample) * scoring_.width + column;
+        if (sample < scoring_.query_count && column < scoring_.width) *reinterpret_cast<float2*>(pass_.mixtures + at) = pair;
+      });
+    }
+  }
 
   /// Few tiles have any.
   __device__ void hide_labels(ScoreTile& scores, int first_row) const {
@@ -168,13 +200,16 @@ class Exponentiation {
   float others_[2] = {0, 0};
   float best_[2] = {-infinity<float>, -infinity<float>};
   float closest_sums_[8] = {};
+  Product<box_width> mixture_[2] = {};
 };
 
 }  // namespace
 
 void launch_on_hopper(Device device, const Scoring& scoring, const Exponentials& pass) {
-  launch_scoring<Exponentiation>(
-      device, scoring, {tensor_map(pass.exponentials, scoring.count, scoring.query_count, scoring.tile_rows), pass});
+  static_assert(widest_mixed_row == 2 * box_width);
+  const ExponentialArguments arguments{tensor_map(pass.exponentials, scoring.count, scoring.query_count, scoring.tile_rows), pass};
+  pass.mixtures != nullptr ? launch_scoring<Exponentiation<true>>(device, scoring, arguments)
+                           : launch_scoring<Exponentiation<false>>(device, scoring, arguments);
 }
 
 }  // namespace tessera::kernel

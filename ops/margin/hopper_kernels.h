@@ -21,7 +21,11 @@ struct Exponentials {
   bfloat16* exponentials;  ///< [count, query_count]
   float* others;           ///< [samples, scoring_parts], like the next.
   float* best;
+  /// [scoring_parts, query_count, width]; optional, for one centre and narrow rows: exponentialsᵀ . rows.
+  float* mixtures;
 };
+
+constexpr int widest_mixed_row = 128;
 
 void launch_on_hopper(Device device, const Scoring& scoring, const Exponentials& pass);
 

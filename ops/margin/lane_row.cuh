@@ -21,10 +21,13 @@ auto choose_variant(const UpdateRows<S>& u, const auto& choose) {
   return with(std::integral_constant<int, 8>{});
 }
 
-/// The update's rule, in a form from which the compiler drops AdamW's code where there is no second moment.
+using RowStepper = Stepper<float, /*Quick=*/true>;
+
+/// The update's rule, in a form from which the compiler drops either AdamW's code or SGD's.
 template <bool SecondMoment, class S>
-__device__ Stepper<float> stepper_of(const UpdateRows<S>& u) {
+__device__ RowStepper stepper_of(const UpdateRows<S>& u) {
   UpdateRule rule = u.rule;
+  if (SecondMoment) rule.kind = UpdateRule::Kind::adamw;
   if (!SecondMoment && rule.kind != UpdateRule::Kind::nesterov) rule.kind = UpdateRule::Kind::sgd;
   return {rule, *u.lr, u.steps};
 }
@@ -50,9 +53,10 @@ class LaneRow {
   __device__ int first_column() const { return first_column_; }
 
   /// `gradient(offset)` gives the run at that constant from `first_column()`. To spare the registers,
-  /// the gradient and the moments come in batches, and so most of the gradient is read twice.
+  /// the gradient and the moments come in batches, and so most of the gradient is read twice. `near_the_end()` is
+  /// called once, some microseconds before that.
   template <bool SecondMoment>
-  __device__ void update(const Stepper<float>& step, const auto& gradient) {
+  __device__ void update(const RowStepper& step, const auto& gradient, const auto& near_the_end) {
     constexpr int batch = SecondMoment ? 2 : 4;
     uint4 firsts[batch];
     uint4 seconds[batch];
@@ -80,19 +84,21 @@ class LaneRow {
       add_products(dot, weights(i), gradients[i % gradient_batch]);
     }
     squares = over_lanes(squares), dot = over_lanes(dot);
-    if (!u_.unit) squares = 1, dot = 0;
-    const UnitMap<float> map(squares);
+    const bool is_radial_kept = !u_.unit || squares < shortest_squared_length;
+    const float inverse = u_.unit ? inverse_length(squares) : 1;
+    const float along = is_radial_kept ? 0 : dot * inverse * inverse;
 #pragma unroll
     for (int i = 0; i < runs; ++i) {
       if (i > 0 && i % batch == 0) read_moments(i);
       if (i > 0 && i % gradient_batch == 0) read_gradients(i);
+      if (i == runs - batch) near_the_end();
       if (!has(i)) continue;
       const Run& g = gradients[i % gradient_batch];
       Run first = widened(firsts[i % batch]);
       Run second = widened(seconds[i % batch]);
       Run w = weights_anew(i);
       TESSERA_EACH_LANE
-      for (int j = 0; j < run; ++j) w[j] = step(w[j], map.gradient(w[j], g[j], dot), first[j], second[j]);
+      for (int j = 0; j < run; ++j) w[j] = step(w[j], inverse * fmaf(-along, w[j], g[j]), first[j], second[j]);
       weights_[i] = write(u_.weight, i, w, round, Stored::weight);
       if (u_.first != nullptr) write(u_.first, i, first, round, Stored::first);
       if (SecondMoment) write(u_.second, i, second, round, Stored::second);
@@ -102,10 +108,10 @@ class LaneRow {
   __device__ void write_copy() const {
     if constexpr (std::is_same_v<S, bfloat16>) {
       if (u_.inverse_lengths == nullptr) return;
-      const float inverse = UnitMap<float>(squared_length()).inverse;
+      const float inverse = inverse_length(squared_length());
       if (first_column_ == 0 && row_ >= 0) u_.inverse_lengths[row_] = inverse;
     } else if (u_.copy != nullptr) {
-      const float inverse = u_.unit_copy ? UnitMap<float>(squared_length()).inverse : 1;
+      const float inverse = u_.unit_copy ? inverse_length(squared_length()) : 1;
 #pragma unroll
       for (int i = 0; i < runs; ++i) {
         Pack<bfloat16, run> rounded;
@@ -163,6 +169,10 @@ class LaneRow {
       return values;
     }
   }
+
+  /// `UnitMap`'s, with a shorter chain of instructions.
+  static constexpr float shortest_squared_length = 1e-24F;
+  __device__ static float inverse_length(float squares) { return squares < shortest_squared_length ? 1e12F : rsqrtf(squares); }
 
   __device__ static void add_products(float& sum, const Run& a, const Run& b) {
     TESSERA_EACH_LANE

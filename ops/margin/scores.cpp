@@ -103,11 +103,17 @@ Tensor Scores::operand(Chunk chunk) const {
 
 void Scores::score_chunks(Tally tally, const Tensor& mixture) const {
   const bool products_are_kept = tally == Tally::all && needs_shift(rows_) && are_kept();
+  const bool kernel_mixes = on_hopper_ && tally == Tally::all && rows_.centres() == 1 && rows_.width() <= kernel::widest_mixed_row;
   for (const Chunk chunk : rows_.chunks()) {
     const Tensor rows = operand(chunk);
-    const Tensor scores = products_are_kept ? room_for(chunk) : compute(chunk, rows, tally);
-    if (products_are_kept) exponentiate(chunk, scores, /*measure_only=*/false, tally);
-    multiply_into({mixture, chunk.begin > 0}, transpose(scores), rows);
+    const Destination sums{mixture, chunk.begin > 0};
+    if (kernel_mixes) {
+      compute_on_hopper(chunk, rows, tally, sums);
+    } else {
+      const Tensor scores = products_are_kept ? room_for(chunk) : compute(chunk, rows, tally);
+      if (products_are_kept) exponentiate(chunk, scores, /*measure_only=*/false, tally);
+      multiply_into(sums, transpose(scores), rows);
+    }
     if (row_sum_.defined()) store({row_sum_, true}, sum_of_rows(rows, chunk.of(row_factors_)));
   }
 }
@@ -134,7 +140,7 @@ Tensor Scores::compute(Chunk chunk, const Tensor& operand, Tally tally) const {
   return scores;
 }
 
-Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally) const {
+Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally, const Destination& mixture) const {
   const Tensor scores = room_for(chunk);
   if constexpr (kernel::with_cuda) {
     const Device device = scores.device();
@@ -150,6 +156,7 @@ Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally
     const int64_t parts = kernel::scoring_parts(device, scoring);
     const Tensor others = empty({samples(), parts}, rows_.wide());
     const Tensor best = empty_like(others);
+    const Tensor mixtures = mixture.wanted() ? empty({parts, columns(), rows_.width()}, rows_.wide()) : Tensor{};
     const bool* stale = tally == Tally::stale ? stale_.data<bool>() : nullptr;
     kernel::launch_on_hopper(device, scoring,
                              {.samples = static_cast<int>(samples()),
@@ -161,7 +168,9 @@ Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally
                               .stale = are_kept() ? stale : nullptr,
                               .exponentials = scores.data<bfloat16>(),
                               .others = others.data<float>(),
-                              .best = best.data<float>()});
+                              .best = best.data<float>(),
+ .mixtures = mixtures.data<float>()});
+    if (mixture.wanted()) store(mixture, sum(mixtures, {0}));
     kernel::for_each_row(device, {tally != Tally::none ? samples() : 0, parts},
                          kernel::FoldChunk<float>{others.data<float>(), best.data<float>(), nullptr, parts, false,
                                                   as_statistics(statistics_), shifts_.data<float>(), stale});

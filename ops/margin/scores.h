@@ -47,7 +47,7 @@ class Scores {
   Tensor operand(Chunk chunk) const;
   /// The exponentials, from a chunk's operand.
   Tensor compute(Chunk chunk, const Tensor& operand, Tally tally) const;
-  Tensor compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally) const;
+  Tensor compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally, const Destination& mixture = {}) const;
   Tensor products(Chunk chunk, const Tensor& operand) const;
   void exponentiate(Chunk chunk, const Tensor& scores, bool measure_only, Tally tally) const;
   void find_shifts();

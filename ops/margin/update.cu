@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(block_threads, 2) update_rows(int64_t rows, co
   if (u.gradient != nullptr) {
     own.template update<SecondMoment>(stepper_of<SecondMoment>(u), [&](int offset) {
       return load<LaneRow<S, Lanes>::run>(u.gradient + row * u.width + own.first_column() + offset);
-    });
+    }, [] {});
   }
   own.write_copy();
 }

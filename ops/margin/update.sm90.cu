@@ -164,7 +164,7 @@ struct Turn {
 
 template <class S, bool SecondMoment, int Lanes>
 __device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& shared, int knob) {
-  const Stepper<float> step = stepper_of<SecondMoment>(u);
+  const RowStepper step = stepper_of<SecondMoment>(u);
   const auto after = [&](Turn turn) {
     turn.row += updating_warps * 32 / Lanes;
     if (turn.row < layout.dealt_rows) return turn;
@@ -187,8 +187,8 @@ __device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& sha
     shared.written[group].receive(share / 2 % 2);
     while (turn.group() == group) {
       const Turn next = after(turn);
-      look_at(turn, false, knob != 1);
-      look_at(next, knob != 0, knob == 1);
+      if (knob != 1 && knob != 4) look_at(turn, false, true);
+      if (knob == 1 || knob == 2) look_at(next, true, knob == 1);
       const int scored = turn.scored(layout);
       const int row = group * group_rows + layout.own_panel() * layout.dealt_rows + turn.row;
       LaneRow<S, Lanes> own(u, scored >= 0 ? u.weight_row(scored) : -1);
@@ -196,7 +196,7 @@ __device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& sha
       const float* panels[widest_row_in_registers / 32 * Lanes / panel];
 #pragma unroll
       for (int i = 0; i < std::size(panels); ++i) panels[i] = static_cast<const float*>(__cluster_map_shared_rank(start, min(i, layout.panels - 1)));
-      own.template update<SecondMoment>(step, [&](int offset) { return load<LaneRow<S, Lanes>::run>(panels[offset / panel] + offset % panel); });
+      own.template update<SecondMoment>(step, [&](int offset) { return load<LaneRow<S, Lanes>::run>(panels[offset / panel] + offset % panel); }, [&] { if (knob >= 3) look_at(next, true, knob == 4); });
       own.write_copy();
       turn = next;
     }
@@ -237,7 +237,7 @@ __global__ void __launch_bounds__(4 * group_threads, 1)
 template <class S>
 void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches, const UpdateRows<S>& update) {
   Sources sources{.factors = tensor_map(pass.factors, pass.width, pass.factor_columns, tile_rows)};
-  sources.knob = getenv("KU") ? atoi(getenv("KU")) : 2;
+  sources.knob = getenv("KU") ? atoi(getenv("KU")) : 4;
   for (int batch = 0, end = 0; batch < std::ssize(batches); ++batch) {
     sources.exponentials[batch] = tensor_map(batches[batch].values, pass.count, batches[batch].columns, tile_rows);
     sources.ends[batch] = end += divide_up(batches[batch].columns, box_width) * box_width;

@@ -98,7 +98,9 @@ class Plan {
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
       check(cublasLtMatmulPreferenceSetAttribute(&preference, name, &value, sizeof value), "choosing an algorithm");
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
+    // A large result needs no split sum, and without a workspace its kernel needs no memset before it.
+    const bool is_large = getenv("KW") == nullptr && product_.m * product_.n * product_.batch >= 1 << 23;
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, is_large ? 0 : workspace_limit);
     // The parts of a split sum are added in the compute type, in a pass of their own: exact and repeatable.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments[1]);

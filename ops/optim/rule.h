@@ -23,8 +23,9 @@ struct UpdateRule {
 
 namespace kernel {
 
-/// A rule, with the constants of one step worked out.
-template <class A>
+/// A rule, with the constants of one step worked out. A `Quick` one, for floats on a GPU, takes AdamW's root and quotient
+/// within two units in the last place, in a tenth of the instructions.
+template <class A, bool Quick = false>
 class Stepper {
  public:
   /// `steps` counts the parameter's earlier steps. Only AdamW reads it.
@@ -45,6 +46,13 @@ class Stepper {
     if (kind_ == UpdateRule::Kind::adamw) {
       first += momentum_ * (gradient - first);
       second += second_share_ * (gradient * gradient - second);
+#ifdef __CUDA_ARCH__
+      if constexpr (Quick) {
+        float root;
+        asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(second));
+        return weight * decay_ - __fdividef(lr_ * first, root * second_correction_ + eps_);
+      }
+#endif
       return weight * decay_ - lr_ * first / (std::sqrt(second) * second_correction_ + eps_);
     }
     gradient += decay_ * weight;

@@ -26,6 +26,8 @@ struct Maxima {
     int64_t groups;
   };
 
+  static constexpr bool reads_rows = false;
+
   const Scoring& scoring;
   const Arguments& arguments;
   const ScoringGroup& own;

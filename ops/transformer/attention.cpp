@@ -5,6 +5,7 @@
 #include <tessera/core/trace.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/elementwise/elementwise.h>
+#include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/loss/loss.h>
 #include <tessera/ops/matmul/matmul.h>
 #include <tessera/ops/rows.h>
@@ -35,7 +36,8 @@ void run_pass(const kernel::SoftmaxAttention& attention, const Tensor& doutput =
   if (!suits_flash(qkv))
     return doutput.defined() ? kernel::attend_back_by_gemms(attention, doutput, dqkv) : kernel::attend_by_gemms(attention);
   if constexpr (kernel::with_cuda) {
-    const Tensor terms = doutput.defined() ? empty({attention.logsumexp.numel(), 2}, wide_options(qkv)) : Tensor{};
+    const int64_t padded = kernel::divide_up(qkv.size(1), kernel::flash_tile) * kernel::flash_tile;
+    const Tensor terms = doutput.defined() ? empty({qkv.size(0), qkv.size(3), padded, 2}, wide_options(qkv)) : Tensor{};
     const kernel::FlashAttention pass{.samples = qkv.size(0),
                                       .tokens = static_cast<int>(qkv.size(1)),
                                       .heads = static_cast<int>(qkv.size(3)),
@@ -47,7 +49,8 @@ void run_pass(const kernel::SoftmaxAttention& attention, const Tensor& doutput =
                                       .doutput = doutput.data<bfloat16>(),
                                       .dqkv = dqkv.data<bfloat16>(),
                                       .query_terms = terms.data<float>()};
-    doutput.defined() ? kernel::attend_back_in_tiles(qkv.device(), pass) : kernel::attend_in_tiles(qkv.device(), pass);
+    const bool on_hopper = pass.head_size == kernel::hopper_flash_head && kernel::is_hopper(qkv.device());
+    (on_hopper ? kernel::attend_on_hopper : kernel::attend_by_warps)(qkv.device(), pass);
   }
 }
 

@@ -9,6 +9,8 @@ namespace tessera::kernel {
 
 /// The head size is a multiple of 8, up to this.
 constexpr int widest_flash_head = 128;
+constexpr int hopper_flash_head = 64;
+constexpr int flash_tile = 64;
 
 /// The tensors of `SoftmaxAttention`, and for the backward pass their gradients.
 struct FlashAttention {
@@ -22,11 +24,12 @@ struct FlashAttention {
   float* logsumexp;
   const bfloat16* doutput = nullptr;
   bfloat16* dqkv = nullptr;
-  float* query_terms = nullptr;  ///< Room for [samples, heads, tokens, 2].
+  float* query_terms = nullptr;  ///< Room for [samples, heads, tokens in whole tiles, 2].
   int lead = getenv("KA") ? atoi(getenv("KA")) : 400;
 };
 
-void attend_in_tiles(Device device, const FlashAttention& pass);
-void attend_back_in_tiles(Device device, const FlashAttention& pass);
+/// Forward, or with a `doutput` backward.
+void attend_by_warps(Device device, const FlashAttention& pass);
+void attend_on_hopper(Device device, const FlashAttention& pass);
 
 }  // namespace tessera::kernel

@@ -47,6 +47,13 @@ struct Share {
     if (matrix != nullptr && has(row)) save(matrix + row * width + column, stored_as<T>(values));
   }
 
+  /// Into the L2 cache.
+  template <class T>
+  __device__ void ask_for(const T* matrix, int64_t first_row) const {
+    const int64_t row = first_row + threadIdx.x % held_rows;  // neighbouring threads share a line
+    if (matrix != nullptr && has(row)) asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix + row * width + column));
+  }
+
   __device__ Quad read_scale(const float* scale) const { return scale != nullptr ? read(scale) : Quad{{1, 1, 1, 1}}; }
 };
 
@@ -128,6 +135,8 @@ __global__ void __launch_bounds__(most_threads) differentiate(int64_t rows, cons
       dy[k] = own.read(pass.dy, first + k), x[k] = own.read(r.x, first + k);
       moments[k] = pass.dy != nullptr && first + k < rows ? r.moments[first + k] : Pair<float>{};
     }
+    const int64_t next = first + int64_t{gridDim.x} * held_rows;
+    own.ask_for(pass.dz, next), own.ask_for(r.z, next), own.ask_for(pass.dy, next), own.ask_for(r.x, next);
     Pack<float, 2 * held_rows> sums{};
     if (pass.dy != nullptr) {
       TESSERA_EACH_LANE

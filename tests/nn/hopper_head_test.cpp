@@ -141,7 +141,7 @@ TEST_P(HopperHeadOptions, AgreeWithTheOtherPaths) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(AtWidth, HopperHeadOptions, ::testing::Values(200, 512, 768));
+INSTANTIATE_TEST_SUITE_P(AtWidth, HopperHeadOptions, ::testing::Values(120, 512, 768));
 
 TEST_F(HopperHead, MendsAShiftThatWasGuessedWrong) {
   if (!kernel::is_hopper(Device::cuda())) GTEST_SKIP() << "other cards guess none";

@@ -133,7 +133,8 @@ void add_transformer_cases(Table& table) {
   add_attention(table, 2, 40, 2, 32);
   add_attention(table, 1, 9, 1, 128);
   for (const int64_t tokens : {63, 64, 65}) add_attention(table, 1, tokens, 2, 8);  // around a GPU's tile
-  add_attention(table, 2, 145, 1, 64);
+  for (const int64_t tokens : {3, 64, 145}) add_attention(table, 2, tokens, 2, 64);
+  add_attention(table, 1, 300, 1, 64);
   add_attention(table, 1, 81, 2, 80);
   add_attention(table, 1, 130, 1, 120);
   add_attention(table, 1, 601, 3, 2);  // more than one chunk on a CPU

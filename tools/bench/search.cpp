@@ -16,7 +16,7 @@ void time_retrieval(const std::string& workload, int64_t count, int64_t width, i
   const LabelledEmbeddings set{reshape(randn({classes, width}, noise.options()) + 2 * noise, {count, width}),
                                flatten(expand(arange(classes), {class_size, classes}))};
   const std::string sizes = text("N={} D={} classes of {}", count, width, class_size);
-  const MeasureOptions options{.repeats = 3, .on_host = true};
+  const MeasureOptions options{.repeats = device.is_cuda() ? 1 : 3, .on_host = true};
   measure(text("{} recall@1 {}", workload, sizes), device, [&] { measure_retrieval(set); }, options);
   measure(text("{} mAP {}", workload, sizes), device, [&] { measure_retrieval(set, {.map = true}); }, options);
 }
