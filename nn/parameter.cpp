@@ -109,8 +109,8 @@ void place(std::span<const Parameter> parameters, TensorOptions compute) {
   const TensorOptions full{wide(compute.dtype), compute.device};
   const auto has_copy = [&](const Parameter& parameter) {
     const ParameterOptions& options = parameter.options();
-    const bool differs = options.copy == ComputeCopy::unit_rows ||
- (options.copy == ComputeCopy::rounded && !options.stored_in_bfloat16);
+    const bool differs =
+        options.copy == ComputeCopy::unit_rows || (options.copy == ComputeCopy::rounded && !options.stored_in_bfloat16);
     return compute.dtype == DType::bfloat16 && differs;
   };
   int64_t elements = 0;
@@ -132,7 +132,8 @@ void place(std::span<const Parameter> parameters, TensorOptions compute) {
     own.leaf = own.copy = {};  // first, so that a large shard's copy is never held twice
     if (own.options.sharded) {
       own.master = own.master.to(full.device).to(master_type(own.options, compute.dtype));
-      if (has_copy(parameter)) own.copy = own.options.stored_in_bfloat16 ? empty_unit_rows(own.master) : empty_like(own.master, compute.dtype);
+      if (has_copy(parameter))
+        own.copy = own.options.stored_in_bfloat16 ? empty_unit_rows(own.master) : empty_like(own.master, compute.dtype);
     } else {
       const Tensor values = std::exchange(own.master, masters.take_like(own.master));
       store({own.master}, values);

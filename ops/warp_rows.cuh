@@ -85,7 +85,8 @@ struct WarpRows {
     Pack<Pair, 4> runs[Columns / 32][2];
     each_run([&](int group, int half, int row, int column) {
       const bool present = matrix.has(first_row + row, column);
-      runs[group][half] = present ? *reinterpret_cast<const Pack<Pair, 4>*>(matrix.at(first_row + row, column)) : Pack<Pair, 4>{};
+      runs[group][half] =
+          present ? *reinterpret_cast<const Pack<Pair, 4>*>(matrix.at(first_row + row, column)) : Pack<Pair, 4>{};
     });
     WarpRows found;
     each_run([&](int group, int half, int, int) {
@@ -99,8 +100,10 @@ struct WarpRows {
   __device__ void save(const RowsIn<bfloat16>& matrix, int first_row) const {
     each_run([&](int group, int half, int row, int column) {
       const int block = 4 * group;
-      const Pack<Pair, 4> run = as_run({{pair(block, half), pair(block + 1, half), pair(block + 2, half), pair(block + 3, half)}});
-      if (matrix.has(first_row + row, column)) kernel::save(reinterpret_cast<Pair*>(matrix.at(first_row + row, column)), run);
+      const Pack<Pair, 4> run =
+          as_run({{pair(block, half), pair(block + 1, half), pair(block + 2, half), pair(block + 3, half)}});
+      if (matrix.has(first_row + row, column))
+        kernel::save(reinterpret_cast<Pair*>(matrix.at(first_row + row, column)), run);
     });
   }
 
@@ -182,9 +185,11 @@ __device__ Layout& block_memory() {
 
 /// Launches a kernel whose `block_memory` has `bytes`.
 template <class... Parameters>
-void launch_with_memory(Device device, void (*function)(Parameters...), int64_t blocks, int threads, int bytes, const auto&... arguments) {
+void launch_with_memory(Device device, void (*function)(Parameters...), int64_t blocks, int threads, int bytes,
+                        const auto&... arguments) {
   const cudaStream_t stream = cuda::stream_on(device);
-  cuda::check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "reserving shared memory");
+  cuda::check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+              "reserving shared memory");
   function<<<blocks, threads, bytes, stream>>>(arguments...);
   cuda::check(cudaGetLastError(), "launching a kernel");
 }

@@ -1,4 +1,5 @@
 #include <map>
+
 #include <tessera/core/cuda/check.cuh>
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
@@ -17,8 +18,6 @@ void cuda::check(cudaError_t status, const char* call) {
 }
 
 bool cuda::can_start_early(Device device, const void* kernel) {
-  static const bool off = getenv("NOPDL") != nullptr;
-  if (off) return false;
   thread_local std::map<std::pair<int, const void*>, bool> known;
   const std::pair key{device.index(), kernel};
   if (const auto found = known.find(key); found != known.end()) return found->second;

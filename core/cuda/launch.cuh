@@ -34,7 +34,8 @@ __device__ inline void await_earlier_kernel() {
 
 /// Has the launch overlap with the kernel before it, where the code that the device runs can wait for that one.
 template <class... Parameters, class... Arguments>
-void launch_early(Device device, void (*function)(Parameters...), dim3 grid, dim3 block, const Arguments&... arguments) {
+void launch_early(Device device, void (*function)(Parameters...), dim3 grid, dim3 block,
+                  const Arguments&... arguments) {
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config{.gridDim = grid, .blockDim = block, .stream = cuda::stream_on(device), .attrs = &early};
@@ -66,7 +67,9 @@ struct Run {
   __device__ void each(const auto& visit) const { visit(at); }
 
   template <class T>
-  __device__ void map(T* result, const auto& value) const { result[at[0]] = value(at); }
+  __device__ void map(T* result, const auto& value) const {
+    result[at[0]] = value(at);
+  }
 };
 
 /// Up to `Width` elements along the innermost axis, which are adjacent in the result. All are read before any is
@@ -203,7 +206,8 @@ __global__ void element_kernel(const __grid_constant__ Walk<N> walk, const __gri
 }
 
 template <class Kernel, int N>
-__global__ void packed_element_kernel(const __grid_constant__ PackedWalk<N> walk, const __grid_constant__ Kernel kernel) {
+__global__ void packed_element_kernel(const __grid_constant__ PackedWalk<N> walk,
+                                      const __grid_constant__ Kernel kernel) {
   constexpr int width = Kernel::run_width;
   await_earlier_kernel();
 #pragma unroll 1
@@ -249,7 +253,8 @@ void for_each_element(Device device, const Walk<Kernel::operands>& walk, const K
         packed.step.of[operand] = walk.strides[operand][0];
         packed.runs.strides[operand][0] *= width;
       }
-      return launch_early(device, packed_element_kernel<Kernel, Kernel::operands>, blocks_for(packed.runs.count), block_threads, packed, kernel);
+      return launch_early(device, packed_element_kernel<Kernel, Kernel::operands>, blocks_for(packed.runs.count),
+                          block_threads, packed, kernel);
     }
   }
   launch_early(device, element_kernel<Kernel, Kernel::operands>, blocks_for(walk.count), block_threads, walk, kernel);
@@ -258,14 +263,16 @@ void for_each_element(Device device, const Walk<Kernel::operands>& walk, const K
 template <class Kernel>
 void for_each_row(Device device, Rows rows, const Kernel& kernel) {
   const int team_size = rows.adjacent || rows.width <= 4 ? 1 : rows.width <= 2048 ? 32 : block_threads;
-  launch_early(device, row_kernel<Kernel>, blocks_for(rows.count * team_size), block_threads, rows.count, team_size, kernel);
+  launch_early(device, row_kernel<Kernel>, blocks_for(rows.count * team_size), block_threads, rows.count, team_size,
+               kernel);
 }
 
 template <class Kernel>
 void for_each_column(Device device, const Columns& cut, const Kernel& kernel) {
   const dim3 grid(divide_up(cut.columns, cut.lanes * (cut.packed ? pack_width : 1)), cut.parts);
   const dim3 block(cut.lanes, block_threads / cut.lanes);
-  launch_early(device, cut.packed ? column_kernel<Kernel, pack_width> : column_kernel<Kernel, 1>, grid, block, cut, kernel);
+  launch_early(device, cut.packed ? column_kernel<Kernel, pack_width> : column_kernel<Kernel, 1>, grid, block, cut,
+               kernel);
 }
 
 }  // namespace tessera::kernel::on_cuda

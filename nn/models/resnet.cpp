@@ -32,7 +32,8 @@ class Block : public Layer {
 
   Tensor forward(const Tensor& x) override {
     Tensor y = x;
-    for (const Step& step : std::span(steps_).first(steps_.size() - 1)) y = step.norm.forward(step.conv(y), {.relu = true});
+    for (const Step& step : std::span(steps_).first(steps_.size() - 1))
+      y = step.norm.forward(step.conv(y), {.relu = true});
     // The shortcut comes late, so that the first convolution completes the gradient of x, as a strided one cannot fuse.
     const Tensor shortcut = downsample_ != nullptr ? downsample_->forward(x) : x;
     return steps_.back().norm.forward(steps_.back().conv(y), {.residual = shortcut, .relu = true});

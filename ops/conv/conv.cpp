@@ -11,7 +11,9 @@ namespace {
 
 constexpr int64_t tensor_core_channels = 8;
 
-int64_t padded_channels(int64_t channels) { return kernel::divide_up(channels, tensor_core_channels) * tensor_core_channels; }
+int64_t padded_channels(int64_t channels) {
+  return kernel::divide_up(channels, tensor_core_channels) * tensor_core_channels;
+}
 
 /// Appends channels of zeros.
 Tensor pad_channels(const Tensor& x, int64_t channels) {
@@ -28,8 +30,9 @@ bool suits_unfolding(const Tensor& x, const Tensor& weight, const Shape& shape, 
   const int64_t row = padded_channels(weight.size(1) * weight.size(2) * weight.size(3));
   const int64_t values = shape[0] * shape[2] * shape[3] * row;
   const bool overlaps_little = values <= 16 * x.numel();
-  return x.size(1) < tensor_core_channels && !any_requires_grad({x}) && options.dilation == std::array<int64_t, 2>{1, 1} &&
-         0 < values && values < int64_t{1} << 34 && x.numel() / x.size(0) < 1 << 30 && overlaps_little;
+  return x.size(1) < tensor_core_channels && !any_requires_grad({x}) &&
+         options.dilation == std::array<int64_t, 2>{1, 1} && 0 < values && values < int64_t{1} << 34 &&
+         x.numel() / x.size(0) < 1 << 30 && overlaps_little;
 }
 
 Tensor convolve_unfolded(const Tensor& x, const Tensor& weight, const Shape& shape, const ConvOptions& options) {
@@ -37,17 +40,22 @@ Tensor convolve_unfolded(const Tensor& x, const Tensor& weight, const Shape& sha
   const int64_t width = padded_channels(filters.size(1));
   const Tensor images = x.detach().channels_last();
   const Tensor rows = empty_channels_last({shape[0], width, shape[2], shape[3]}, x.options());
-  const auto pair = [](int64_t down, int64_t across) { return std::array{static_cast<int>(down), static_cast<int>(across)}; };
-  kernel::for_each_index(x.device(), rows.numel() / kernel::pack_width,
-                         kernel::Unfold{images.data<bfloat16>(), rows.data<bfloat16>(), static_cast<int>(x.size(1)), static_cast<int>(width / kernel::pack_width),
-                                        pair(x.size(2), x.size(3)), pair(weight.size(2), weight.size(3)), pair(shape[2], shape[3]),
-                                        pair(options.stride[0], options.stride[1]), pair(options.padding[0], options.padding[1])});
+  const auto pair = [](int64_t down, int64_t across) {
+    return std::array{static_cast<int>(down), static_cast<int>(across)};
+  };
+  kernel::for_each_index(
+      x.device(), rows.numel() / kernel::pack_width,
+      kernel::Unfold{images.data<bfloat16>(), rows.data<bfloat16>(), static_cast<int>(x.size(1)),
+                     static_cast<int>(width / kernel::pack_width), pair(x.size(2), x.size(3)),
+                     pair(weight.size(2), weight.size(3)), pair(shape[2], shape[3]),
+                     pair(options.stride[0], options.stride[1]), pair(options.padding[0], options.padding[1])});
   return conv2d(rows, width > filters.size(1) ? pad_channels(filters, width) : filters);
 }
 
 /// Filters that see all channels, with zeros outside their groups.
 Tensor without_groups(const Tensor& weight, int64_t groups) {
-  const Tensor group_of_filter = flatten(expand(unsqueeze(arange(groups, weight.device()), 1), {groups, weight.size(0) / groups}));
+  const Tensor group_of_filter =
+      flatten(expand(unsqueeze(arange(groups, weight.device()), 1), {groups, weight.size(0) / groups}));
   const Tensor own = reshape(unsqueeze(group_of_filter, 1) == arange(groups, weight.device()), {-1, 1, 1, groups, 1});
   const Tensor spread = where(own, unsqueeze(permute(weight, {0, 2, 3, 1}), 3), 0);
   return permute(flatten(spread, 3), {0, 3, 1, 2});
@@ -91,7 +99,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
   if (x.device().is_cuda() && x.dtype() == DType::bfloat16) {
     if (groups == 1 && x.size(1) % tensor_core_channels != 0) {
       if (suits_unfolding(x, weight, shape, options)) return convolve_unfolded(x, weight, shape, options);
-      return conv2d(pad_channels(x, padded_channels(x.size(1))), pad_channels(weight, padded_channels(x.size(1))), options);
+      return conv2d(pad_channels(x, padded_channels(x.size(1))), pad_channels(weight, padded_channels(x.size(1))),
+                    options);
     }
     // For groups of two or three channels cuDNN pads every tensor, which takes longer than multiplying by zeros.
     if (groups > 1 && 1 < weight.size(1) && weight.size(1) < 4 && x.size(1) <= 256)

@@ -1,6 +1,6 @@
 // A convolution takes the engine that a checkpoint recorded for it, else the one in the cache on disk, else the
-// fastest of those that cuDNN suggests. The choice goes to the table that checkpoints record. So does that between cuDNN
-// and a kernel of our own.
+// fastest of those that cuDNN suggests. The choice goes to the table that checkpoints record. So does that between
+// cuDNN and a kernel of our own.
 #include <algorithm>
 #include <limits>
 #include <map>
@@ -75,7 +75,8 @@ class Context {
   /// Both write to a spare result. Beside cuDNN's kernel, copies of that stand for the passes that ours saves.
   bool wins(Convolution conv, const Rival& rival, cudaStream_t stream) {
     const bool backward = conv.pass == ConvPass::input_gradient;
-    const int64_t bytes = size_of(conv.dtype) * conv.images *
+    const int64_t bytes =
+        size_of(conv.dtype) * conv.images *
         (backward ? conv.channels * conv.input[0] * conv.input[1] : conv.filters * conv.output[0] * conv.output[1]);
     const auto spare = allocate(device_, bytes);
     (backward ? conv.x : conv.y) = spare.get();
@@ -86,9 +87,7 @@ class Context {
         driver(device_).copy(static_cast<char*>(spare.get()) + bytes / 2, spare.get(), bytes / 2, stream);
     };
     const double theirs = seconds_of(by_library);
-    const double ours = seconds_of([&] { rival.run(conv); });
-    if (getenv("KV")) printf("%s %s: ours %.1f cudnn %.1f +passes %.1f\n", problem_name(conv).substr(0, 50).c_str(), rival.extras.c_str(), 1e6 * ours, 1e6 * seconds_of([&] { plan.run(handle_, device_, conv); }), 1e6 * theirs);
-    return ours < theirs;
+    return seconds_of([&] { rival.run(conv); }) < theirs;
   }
 
   Plan choose(const Convolution& conv, const std::string& recorded, bool may_time) const {

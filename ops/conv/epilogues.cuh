@@ -39,9 +39,13 @@ struct TileShare {
   __device__ static int own_row() { return threadIdx.x % group_threads / lanes; }
   __device__ static int own_column() { return threadIdx.x % lanes * 8; }
   __device__ int channel() const { return first_channel + own_column(); }
-  __device__ int64_t offset(int first_pixel) const { return int64_t{first_pixel + own_row()} * result.channels + channel(); }
+  __device__ int64_t offset(int first_pixel) const {
+    return int64_t{first_pixel + own_row()} * result.channels + channel();
+  }
   /// How many rows there are from this thread's first on.
-  __device__ int rows_left(int first_pixel) const { return channel() < result.channels ? result.pixels - first_pixel - own_row() : 0; }
+  __device__ int rows_left(int first_pixel) const {
+    return channel() < result.channels ? result.pixels - first_pixel - own_row() : 0;
+  }
   __device__ void meet() const { hopper::meet(barrier, group_threads); }
 
   /// `skipped` is a multiple of 8.
@@ -58,10 +62,11 @@ struct TileShare {
   /// Adds up the threads' sums, in a fixed order, as the first planes.
   template <int Planes>
   __device__ void write_sums(const Sums (&sums)[Planes]) const {
-    auto& all = reinterpret_cast<float (&)[Planes][row_step][Columns]>(staged);
+    auto& all = reinterpret_cast<float(&)[Planes][row_step][Columns]>(staged);
     meet();
 #pragma unroll
-    for (int plane = 0; plane < Planes; ++plane) reinterpret_cast<Sums&>(all[plane][own_row()][own_column()]) = sums[plane];
+    for (int plane = 0; plane < Planes; ++plane)
+      reinterpret_cast<Sums&>(all[plane][own_row()][own_column()]) = sums[plane];
     meet();
     const int column = threadIdx.x % group_threads;
     if (column >= Columns) return;
@@ -140,7 +145,8 @@ struct GradientEpilogue {
       const int64_t at = int64_t{pixel} * result.channels + own.first_channel + column;
       if (pixel >= result.pixels || own.first_channel + column >= result.channels) return;
       if (result.epilogue.add) asm volatile("prefetch.global.L2 [%0];" ::"l"(result.values + at));
-      if (result.epilogue.sums != nullptr) asm volatile("prefetch.global.L2 [%0];" ::"l"(result.epilogue.norm_input + at));
+      if (result.epilogue.sums != nullptr)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(result.epilogue.norm_input + at));
     }
   }
 
@@ -148,7 +154,9 @@ struct GradientEpilogue {
     const ConvEpilogue& e = own.result.epilogue;
     const int channels = own.result.channels;
     const int left = own.rows_left(first_pixel);
-    const auto of_channels = [&](TableRow row) { return load_optional<8>(left > 0 ? e.table : nullptr, row * channels + own.channel()); };
+    const auto of_channels = [&](TableRow row) {
+      return load_optional<8>(left > 0 ? e.table : nullptr, row * channels + own.channel());
+    };
     const auto mean = of_channels(mean_row);
     const auto scale = of_channels(scale_row);
     const auto bias = of_channels(bias_row);
@@ -174,7 +182,9 @@ struct GradientEpilogue {
         const auto x = tiles::floats_of(inputs[i]);
         if (e.add) each_lane([&](int j) { g[j] += tiles::floats_of(earlier[i])[j]; });
         if (e.signs != nullptr) {
-          each_lane([&](int j) { if (signs[i] >> j & 1) g[j] *= 0; });
+          each_lane([&](int j) {
+            if (signs[i] >> j & 1) g[j] *= 0;
+          });
         } else if (e.activated) {
           each_lane([&](int j) {
             const float z = fmaf(x[j] - mean[j], scale[j], bias[j]);

@@ -63,7 +63,9 @@ struct Shared {
   __device__ FilterRing filters(const Cut& cut) {
     return {reinterpret_cast<FilterRing::Slots&>(pool), filter_barriers, cluster, cut.filter_stages};
   }
-  __device__ SlabRing slabs(const Cut& cut) { return {reinterpret_cast<SlabRing::Slots&>(pool), slab_barriers, 1, cut.slab_stages}; }
+  __device__ SlabRing slabs(const Cut& cut) {
+    return {reinterpret_cast<SlabRing::Slots&>(pool), slab_barriers, 1, cut.slab_stages};
+  }
   __device__ char* slab(const Cut& cut, int stage) {
     return reinterpret_cast<char*>(pool + cut.filter_stages * (Columns / box_width)) + stage * cut.slab_bytes;
   }
@@ -94,7 +96,8 @@ __device__ void fetch_slabs(const Cut& cut, const CUtensorMap& pixels, Shared<Co
     for (int box = 0; box < cut.depth; ++box) {
       const auto load = [&](char&, Barrier& filled) {
         for (int row = 0; row < cut.slab_boxes * cut.slab_box_rows; row += cut.slab_box_rows) {
-          load_box(shared.slab(cut, ring.stage) + row * row_bytes, pixels, {tiles.first_pixel(turn) - cut.halo + row, box * box_width}, filled);
+          load_box(shared.slab(cut, ring.stage) + row * row_bytes, pixels,
+                   {tiles.first_pixel(turn) - cut.halo + row, box * box_width}, filled);
         }
       };
       ring.fill(load, cut.slab_bytes);
@@ -114,7 +117,8 @@ __device__ void fetch_filters(const Cut& cut, const CUtensorMap& filters, Shared
 #pragma unroll
           for (int box = 0; box < Columns / box_width; ++box) {
             const int outer = tiles.column_tile * Columns + box * box_width;
-            ring.load_for_all(&boxes[box], filters, Backward ? Corner{inner, outer, cut.taps - 1 - tap} : Corner{outer, inner, tap}, filled);
+            ring.load_for_all(&boxes[box], filters,
+                              Backward ? Corner{inner, outer, cut.taps - 1 - tap} : Corner{outer, inner, tap}, filled);
           }
         });
       }
@@ -157,10 +161,14 @@ struct TileProduct {
     const uint32_t first_row = address(shared.slab(cut, 0)) + own_row * row_bytes;
     uint32_t row = first_row + slab * cut.slab_bytes;
     unsigned tap = 1;  // as a bit
-    const auto reader = [&](int half) { return RowReader((inside[half] & tap) != 0 ? row + 64 * half * row_bytes : zeros, row / row_bytes); };
+    const auto reader = [&](int half) {
+      return RowReader((inside[half] & tap) != 0 ? row + 64 * half * row_bytes : zeros, row / row_bytes);
+    };
     RowReader readers[] = {reader(0), reader(1)};
     Pack<tiles::Pair, 4> pixels[4][2];
-    const auto read = [&](int step) { pixels[step][0] = readers[0].read(step), pixels[step][1] = readers[1].read(step); };
+    const auto read = [&](int step) {
+      pixels[step][0] = readers[0].read(step), pixels[step][1] = readers[1].read(step);
+    };
     int stage = filters.next();
     const auto start = [&](int step) {
       open_batch();
@@ -182,7 +190,8 @@ struct TileProduct {
       read(3);
       constexpr unsigned ends_of_lines = 0b100'100;
       const bool ends_slab = tap == cut.last_tap;
-      row = ends_slab ? first_row + slabs.stage * cut.slab_bytes : row + ((tap & ends_of_lines) != 0 ? cut.to_next_line : row_bytes);
+      row = ends_slab ? first_row + slabs.stage * cut.slab_bytes
+                      : row + ((tap & ends_of_lines) != 0 ? cut.to_next_line : row_bytes);
       tap = left == 0 ? 0 : ends_slab ? 1 : 2 * tap;
       start(1);
       readers[0] = reader(0), readers[1] = reader(1);
@@ -215,7 +224,8 @@ __device__ void multiply(const Cut& cut, const ConvResult& result, Shared<Column
   const Tiles tiles(cut);
   TileProduct<Columns, Backward> product{cut, shared};
   std::conditional_t<Backward, GradientEpilogue<Columns>, OutputEpilogue<Columns>> epilogue{
-      {result, shared.staged[group], group_barrier + group, tiles.column_tile * Columns, 2 * tiles.first + group, 2 * cut.blocks}};
+      {result, shared.staged[group], group_barrier + group, tiles.column_tile * Columns, 2 * tiles.first + group,
+       2 * cut.blocks}};
   const int own_row = warp_in_group() * warp_rows + threadIdx.x % warp_rows;
 
   if (group == 1) product.skip_tile();
@@ -231,7 +241,8 @@ __device__ void multiply(const Cut& cut, const ConvResult& result, Shared<Column
     });
 
 #pragma unroll
-    for (int box = 0; box < 2 * Columns / box_width; ++box) sums[box % 2].rounded(box / 2).write(shared.staged[group][box % 2][box / 2]);
+    for (int box = 0; box < 2 * Columns / box_width; ++box)
+      sums[box % 2].rounded(box / 2).write(shared.staged[group][box % 2][box / 2]);
     epilogue.own.meet();
     epilogue.take(first_pixel);
   }
@@ -271,7 +282,8 @@ Cut cut_of(Device device, const Convolution& conv) {
           .columns = result_channels(conv) <= box_width ? box_width : 2 * box_width,
           .pixel_tiles = static_cast<int>(divide_up(pixel_count(conv), tile_pixels))};
   cut.column_tiles = divide_up(result_channels(conv), cut.columns);
-  cut.blocks = cluster * std::min<int>(multiprocessors(device) / cluster / cut.column_tiles, divide_up(cut.pixel_tiles, cluster));
+  cut.blocks = cluster *
+               std::min<int>(multiprocessors(device) / cluster / cut.column_tiles, divide_up(cut.pixel_tiles, cluster));
 
   cut.halo = cut.reach * (cut.width + 1);
   cut.taps = 1 + 8 * cut.reach;
@@ -307,8 +319,10 @@ bool suits_hopper(Device device, const Convolution& conv) {
   const bool keeps_size = reach <= 1 && conv.padding[1] == reach && conv.stride == ones && conv.dilation == ones &&
                           conv.window == Convolution::Pair{2 * reach + 1, 2 * reach + 1};
   const bool in_packs = conv.groups == 1 && conv.channels % 8 == 0 && conv.filters % 8 == 0;
-  const bool countable = pixel_count(conv) < 1 << 30 && reach * conv.input[1] < 1 << 10 && std::max(conv.channels, conv.filters) < 1 << 20;
-  if (conv.pass == ConvPass::filter_gradient || conv.dtype != DType::bfloat16 || !keeps_size || !in_packs || !countable || !is_hopper(device))
+  const bool countable =
+      pixel_count(conv) < 1 << 30 && reach * conv.input[1] < 1 << 10 && std::max(conv.channels, conv.filters) < 1 << 20;
+  if (conv.pass == ConvPass::filter_gradient || conv.dtype != DType::bfloat16 || !keeps_size || !in_packs ||
+      !countable || !is_hopper(device))
     return false;
   const Cut cut = cut_of(device, conv);
   return cut.blocks > 0 && cut.filter_stages >= std::min(cut.steps, 3);
@@ -321,12 +335,14 @@ void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilog
   const bool backward = is_backward(conv);
   const ConvResult result{static_cast<bfloat16*>(backward ? conv.x : conv.y), static_cast<int>(pixel_count(conv)),
                           static_cast<int>(result_channels(conv)), epilogue};
-  const CUtensorMap pixels = tensor_map(static_cast<bfloat16*>(backward ? conv.y : conv.x), result.pixels, summed_channels(conv), cut.slab_box_rows);
-  const CUtensorMap filters = tensor_map(static_cast<bfloat16*>(conv.w), conv.filters, conv.channels, box_width, cut.taps,
-                                         {.rows = cut.taps * conv.channels, .matrices = conv.channels});
+  const CUtensorMap pixels = tensor_map(static_cast<bfloat16*>(backward ? conv.y : conv.x), result.pixels,
+                                        summed_channels(conv), cut.slab_box_rows);
+  const CUtensorMap filters = tensor_map(static_cast<bfloat16*>(conv.w), conv.filters, conv.channels, box_width,
+                                         cut.taps, {.rows = cut.taps * conv.channels, .matrices = conv.channels});
   const auto run = [&]<int Columns>(std::integral_constant<int, Columns>) {
     const auto function = backward ? convolve<Columns, true> : convolve<Columns, false>;
-    ClusterLaunch(device, reinterpret_cast<const void*>(function), cluster, 3 * group_threads, sizeof(Shared<Columns>), /*early=*/true)
+    ClusterLaunch(device, reinterpret_cast<const void*>(function), cluster, 3 * group_threads, sizeof(Shared<Columns>),
+                  /*early=*/true)
         .run(dim3(cut.blocks * cut.column_tiles), cut, result, pixels, filters);
   };
   cut.columns == 64 ? run(std::integral_constant<int, 64>{}) : run(std::integral_constant<int, 128>{});

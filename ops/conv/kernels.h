@@ -46,7 +46,8 @@ struct Rival {
   std::function<void(const Convolution&)> run;
 };
 
-/// Whether that is the faster. Like cuDNN's engine, the choice is timed once and then recorded. It changes no tensor of `conv`.
+/// Whether that is the faster. Like cuDNN's engine, the choice is timed once and then recorded. It changes no tensor of
+/// `conv`.
 bool prefers_rival(Device device, const Convolution& conv, const Rival& rival);
 
 }  // namespace tessera::kernel

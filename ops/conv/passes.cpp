@@ -19,14 +19,17 @@ class Pass {
     const NoGrad no_grad;
     const DType dtype = given_.device.is_cuda() ? given_.dtype : wide(given_.dtype);  // OpenBLAS has no bfloat16
     for (Tensor& tensor : tensors_)
-      tensor = tensor.defined() ? aligned(tensor.to(dtype).channels_last()) : empty_channels_last(shape, {dtype, given_.device});
+      tensor = tensor.defined() ? aligned(tensor.to(dtype).channels_last())
+                                : empty_channels_last(shape, {dtype, given_.device});
     const auto& [x, w, y] = tensors_;
     const auto sides = [](const Tensor& of) { return std::array{of.size(2), of.size(3)}; };
-    conv_ = {pass, dtype, x.size(0), x.size(1), w.size(0), sides(x), sides(w), sides(y), options.stride, options.padding,
-             options.dilation, x.raw(), w.raw(), y.raw(), options.groups};
+    conv_ = {pass,           dtype,           x.size(0),        x.size(1), w.size(0), sides(x), sides(w),      sides(y),
+             options.stride, options.padding, options.dilation, x.raw(),   w.raw(),   y.raw(),  options.groups};
   }
 
-  const Tensor& result() const { return tensors_[conv_.pass == ConvPass::output ? 2 : conv_.pass == ConvPass::input_gradient ? 0 : 1]; }
+  const Tensor& result() const {
+    return tensors_[conv_.pass == ConvPass::output ? 2 : conv_.pass == ConvPass::input_gradient ? 0 : 1];
+  }
 
   Tensor run() const {
     if (is_empty()) {
@@ -45,14 +48,17 @@ class Pass {
   }
 
   /// Runs our own kernel if that is the faster, and then returns its `planes` of sums.
-  std::optional<Tensor> try_on_hopper(kernel::ConvEpilogue epilogue, int64_t planes, std::string extras, int passes_saved) const {
+  std::optional<Tensor> try_on_hopper(kernel::ConvEpilogue epilogue, int64_t planes, std::string extras,
+                                      int passes_saved) const {
     if constexpr (kernel::with_cuda) {
       const Device device = given_.device;
       Tensor sums;
-      if (planes > 0) sums = empty({planes, result().size(1), kernel::hopper_conv_parts(device, conv_)}, wide_options(result()));
+      if (planes > 0)
+        sums = empty({planes, result().size(1), kernel::hopper_conv_parts(device, conv_)}, wide_options(result()));
       epilogue.sums = sums.data<float>();
-      const kernel::Rival rival{std::move(extras), passes_saved,
-                                [&](const kernel::Convolution& conv) { kernel::convolve_on_hopper(device, conv, epilogue); }};
+      const kernel::Rival rival{std::move(extras), passes_saved, [&](const kernel::Convolution& conv) {
+                                  kernel::convolve_on_hopper(device, conv, epilogue);
+                                }};
       if (!kernel::prefers_rival(device, conv_, rival)) return std::nullopt;
       rival.run(conv_);
       return sums;
@@ -100,15 +106,19 @@ Tensor output(const Tensor& x, const Tensor& weight, const Shape& shape, const C
   if (!pass.suits_hopper()) return pass.run();
   // In training a batch norm nearly always follows, and its moments cost next to nothing here.
   const bool trains = grad_enabled();
-  const std::optional<Tensor> sums = pass.try_on_hopper({}, trains ? 4 : 0, trains ? "moments" : "nothing", trains ? 1 : 0);
+  const std::optional<Tensor> sums =
+      pass.try_on_hopper({}, trains ? 4 : 0, trains ? "moments" : "nothing", trains ? 1 : 0);
   if (!sums) return pass.run();
   if (trains) leave_moments(pass.result(), *sums);
   return pass.result();
 }
 
-void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& weight, const Tensor& dy, const ConvOptions& options) {
+void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& weight, const Tensor& dy,
+                         const ConvOptions& options) {
   if (!backward.needs(0)) return;
-  const auto pass_to = [&](const Tensor& dx) { return Pass(ConvPass::input_gradient, shape, {dx, weight, dy}, options); };
+  const auto pass_to = [&](const Tensor& dx) {
+    return Pass(ConvPass::input_gradient, shape, {dx, weight, dy}, options);
+  };
   if (!dy.device().is_cuda()) return backward.give(0, pass_to({}).run());
   const Destination dx = backward.destination(0);
   const bool direct = dx.tensor.dtype() == dy.dtype() && can_write_to(dx.tensor);

@@ -8,7 +8,8 @@ namespace tessera::conv {
 
 Tensor output(const Tensor& x, const Tensor& weight, const Shape& shape, const ConvOptions& options);
 /// For the operation's input 0, which has `shape`.
-void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& weight, const Tensor& dy, const ConvOptions& options);
+void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& weight, const Tensor& dy,
+                         const ConvOptions& options);
 Tensor filter_gradient(const Tensor& x, const Shape& shape, const Tensor& dy, const ConvOptions& options);
 
 }  // namespace tessera::conv

@@ -5,7 +5,8 @@
 
 namespace tessera {
 
-/// For each convolution problem, the cuDNN engine that solves it, or whether our own kernel does. Different engines round differently.
+/// For each convolution problem, the cuDNN engine that solves it, or whether our own kernel does. Different engines
+/// round differently.
 using ConvPlans = std::map<std::string, std::string>;
 
 /// The choices that this process has made or was given.

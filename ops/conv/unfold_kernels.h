@@ -7,7 +7,8 @@
 
 namespace tessera::kernel {
 
-/// im2col of channels-last images, with each row padded with zeros to whole packs. An index is a pack, of fewer than 2^32.
+/// im2col of channels-last images, with each row padded with zeros to whole packs. An index is a pack, of fewer than
+/// 2^32.
 struct Unfold {
   const bfloat16* x;
   bfloat16* rows;
@@ -29,7 +30,8 @@ struct Unfold {
     int across = first - down * run;
     Pack<bfloat16, pack_width> values;
     for (int i = 0; i < pack_width; ++i) {
-      const bool inside = down < window[0] && unsigned(top + down) < unsigned(input[0]) && unsigned(left + across) < unsigned(line_length);
+      const bool inside = down < window[0] && unsigned(top + down) < unsigned(input[0]) &&
+                          unsigned(left + across) < unsigned(line_length);
       values[i] = inside ? own[(top + down) * line_length + left + across] : bfloat16{};
       if (++across == run) across = 0, ++down;
     }

@@ -29,9 +29,11 @@ struct Gamma {
 /// Contiguous, and aligned on a GPU, whose kernel alone reads packs. It may be undefined.
 Tensor readable(const Tensor& x) { return x.defined() && !x.device().is_cuda() ? x.contiguous() : aligned_rows(x); }
 
-/// Moves `axis` to the end, and back. A rotation, unlike a swap of two axes, leaves the rows in the order of their gammas.
+/// Moves `axis` to the end, and back. A rotation, unlike a swap of two axes, leaves the rows in the order of their
+/// gammas.
 struct Rotation {
-  Rotation(const Shape& shape, int64_t axis) : there(every_axis(shape)), back(there), inner(element_count({shape.begin() + axis + 1, shape.end()})) {
+  Rotation(const Shape& shape, int64_t axis)
+      : there(every_axis(shape)), back(there), inner(element_count({shape.begin() + axis + 1, shape.end()})) {
     std::rotate(there.begin() + axis, there.begin() + axis + 1, there.end());
     std::rotate(back.begin() + axis, back.end() - 1, back.end());
   }
@@ -50,8 +52,10 @@ void scan_strided(Device device, const kernel::Scan<T>& work, int64_t inner) {
   const int64_t chunks = kernel::divide_up(work.length, chunk_length);
   const Tensor room = empty({chunks - 1, work.rows, 2}, {DType::float64, device});
   auto* const stretches = static_cast<kernel::Stretch*>(room.raw());
-  kernel::for_each_index(device, (chunks - 1) * work.rows, kernel::StridedScan<T, true>{work, inner, chunk_length, stretches});
-  kernel::for_each_index(device, chunks * work.rows, kernel::StridedScan<T, false>{work, inner, chunk_length, stretches});
+  kernel::for_each_index(device, (chunks - 1) * work.rows,
+                         kernel::StridedScan<T, true>{work, inner, chunk_length, stretches});
+  kernel::for_each_index(device, chunks * work.rows,
+                         kernel::StridedScan<T, false>{work, inner, chunk_length, stretches});
 }
 
 /// The sums along the last axis of the rotated `x`, outside autograd.

@@ -36,10 +36,12 @@ struct StridedScan {
     const int64_t chunk = index / scan.rows;
     const int64_t begin = chunk * chunk_length;
     const int64_t step = scan.from_right ? -inner : inner;
-    int64_t at = (row / inner * scan.length + (scan.from_right ? scan.length - 1 - begin : begin)) * inner + row % inner;
+    int64_t at =
+        (row / inner * scan.length + (scan.from_right ? scan.length - 1 - begin : begin)) * inner + row % inner;
     const double gamma = scan.gamma_of(row);
     double carry = 0;
-    for (int64_t earlier = 0; !Summarise && earlier < chunk; ++earlier) carry = stretches[earlier * scan.rows + row].apply(carry);
+    for (int64_t earlier = 0; !Summarise && earlier < chunk; ++earlier)
+      carry = stretches[earlier * scan.rows + row].apply(carry);
 
     double factor = 1;
     bool was_cut = false;

@@ -77,7 +77,8 @@ class Outward {
   };
 
   TESSERA_HOST_DEVICE Outward(const Logits<T>& logits, int64_t row, const RowTerms<A>& terms)
-      : terms_(terms), values_(logits.values + row * logits.keys),
+      : terms_(terms),
+        values_(logits.values + row * logits.keys),
         mask_(logits.mask != nullptr ? logits.mask + row * logits.keys : terms.padding),
         keys_(static_cast<int>(logits.keys)),
         place_(static_cast<int>(row % logits.queries + logits.offset)),

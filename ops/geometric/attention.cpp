@@ -41,7 +41,8 @@ bool suits_tensor_cores(const Tensor& q, const Tensor& v) {
 /// Bands stop early, but a GPU multiplies them so slowly that it pays only for very long sequences.
 bool suits_gemms(const Problem& problem) {
   const int64_t keys = problem.k.size(2);
-  return problem.q.device().is_cuda() && !suits_tensor_cores(problem.q, problem.v) && problem.q.size(3) > 0 && 32 < keys && keys <= 1 << 14;
+  return problem.q.device().is_cuda() && !suits_tensor_cores(problem.q, problem.v) && problem.q.size(3) > 0 &&
+         32 < keys && keys <= 1 << 14;
 }
 
 /// `x` itself if the kernels can read its rows where they are.

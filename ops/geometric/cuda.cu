@@ -6,10 +6,10 @@
 namespace tessera::kernel {
 
 template <class T>
-using GeometricKernels =
-    Joined<IndexKernels<LogSigmoid<T>, LogSigmoidGradient<T>, BandWeights<T>, BandGradients<T>, BandSums<T>>,
-           RowKernels<WindowSum<T>, GeometricActivation<T>, GeometricActivationGradient<T>, StartCarries<T>,
-                      BandProducts<T>, FinishResults<T>, OnProducts<T, GeometricActivation>, OnProducts<T, GeometricActivationGradient>>>;
+using GeometricKernels = Joined<
+    IndexKernels<LogSigmoid<T>, LogSigmoidGradient<T>, BandWeights<T>, BandGradients<T>, BandSums<T>>,
+    RowKernels<WindowSum<T>, GeometricActivation<T>, GeometricActivationGradient<T>, StartCarries<T>, BandProducts<T>,
+               FinishResults<T>, OnProducts<T, GeometricActivation>, OnProducts<T, GeometricActivationGradient>>>;
 
 TESSERA_COMPILE_KERNELS(ForFloatingTypes<GeometricKernels>);
 

@@ -24,8 +24,11 @@ struct OnProducts {
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     const int64_t head = chunk.first_head + row / chunk.queries;
     const int64_t query = chunk.first_query + row % chunk.queries;
-    const bool* const padding = attention.padding != nullptr ? attention.padding + head / attention.q.per_sample * attention.keys : nullptr;
-    pass(team, row, {attention.scale, attention.back.value(head, query), attention.front.value(head, query), padding, attention.hide_diagonal});
+    const bool* const padding =
+        attention.padding != nullptr ? attention.padding + head / attention.q.per_sample * attention.keys : nullptr;
+    pass(team, row,
+         {attention.scale, attention.back.value(head, query), attention.front.value(head, query), padding,
+          attention.hide_diagonal});
   }
 };
 

@@ -14,9 +14,13 @@ namespace {
 using kernel::QueryChunk;
 
 /// [B * H, rows, depth], in the wide type.
-Tensor matrices_of(const Tensor& x) { return reshape(x.to(wide(x.dtype())), {x.size(0) * x.size(1), x.size(2), x.size(3)}); }
+Tensor matrices_of(const Tensor& x) {
+  return reshape(x.to(wide(x.dtype())), {x.size(0) * x.size(1), x.size(2), x.size(3)});
+}
 
-Tensor heads_in(const Tensor& matrices, const QueryChunk& chunk) { return slice(matrices, 0, chunk.first_head, chunk.first_head + chunk.heads); }
+Tensor heads_in(const Tensor& matrices, const QueryChunk& chunk) {
+  return slice(matrices, 0, chunk.first_head, chunk.first_head + chunk.heads);
+}
 Tensor queries_in(const Tensor& matrices, const QueryChunk& chunk) {
   return slice(heads_in(matrices, chunk), 1, chunk.first_query, chunk.first_query + chunk.queries);
 }
@@ -30,7 +34,8 @@ Tensor products_of(const Tensor& rows, const Tensor& columns) {
 
 class Chunks {
  public:
-  explicit Chunks(const Problem& problem) : q(matrices_of(problem.q)), k(matrices_of(problem.k)), v(matrices_of(problem.v)), problem_(problem) {}
+  explicit Chunks(const Problem& problem)
+      : q(matrices_of(problem.q)), k(matrices_of(problem.k)), v(matrices_of(problem.v)), problem_(problem) {}
 
   /// Calls `visit(chunk, its products q . k)`.
   void each(const std::function<void(const QueryChunk&, const Tensor&)>& visit) const {
@@ -51,7 +56,9 @@ class Chunks {
   void run(const QueryChunk& chunk, const Tensor& products, const auto& make) const {
     dispatch_floating(problem_.q.dtype(), [&]<class T>() {
       const GeometricAttentionOptions& options = problem_.options;
-      const kernel::Logits<Wide<T>> logits{products.data<Wide<T>>(), nullptr, chunk.queries, k.size(1), options.pos_offset + chunk.first_query, options.normalize};
+      const kernel::Logits<Wide<T>> logits{
+          products.data<Wide<T>>(), nullptr, chunk.queries, k.size(1), options.pos_offset + chunk.first_query,
+          options.normalize};
       launch(chunk, problem_.arguments<T>(), make(logits));
     });
   }
@@ -64,7 +71,8 @@ class Chunks {
   template <class T, template <class> class Pass>
   void launch(const QueryChunk& chunk, const kernel::Attention<T>& attention, const Pass<Wide<T>>& pass) const {
     constexpr int64_t width_for_a_warp = 256;
-    kernel::for_each_row(q.device(), {chunk.heads * chunk.queries, width_for_a_warp}, kernel::OnProducts<T, Pass>{attention, chunk, pass});
+    kernel::for_each_row(q.device(), {chunk.heads * chunk.queries, width_for_a_warp},
+                         kernel::OnProducts<T, Pass>{attention, chunk, pass});
   }
 
   const Problem& problem_;
@@ -78,7 +86,9 @@ void attend_by_gemms(const Problem& problem, const Tensor& result) {
   const Tensor results = empty({problem.heads(), result.size(2), result.size(3)}, chunks.q.options());
   chunks.each([&](const QueryChunk& chunk, const Tensor& products) {
     const Tensor weights = empty_like(products);
-    chunks.run(chunk, products, [&]<class A>(const kernel::Logits<A>& logits) { return kernel::GeometricActivation<A>{logits, weights.data<A>()}; });
+    chunks.run(chunk, products, [&]<class A>(const kernel::Logits<A>& logits) {
+      return kernel::GeometricActivation<A>{logits, weights.data<A>()};
+    });
     multiply_into({queries_in(results, chunk)}, weights, heads_in(chunks.v, chunk));
   });
   store({result}, reshape(results, result.shape()));
@@ -96,7 +106,8 @@ Gradients differentiate_by_gemms(const Problem& problem, const Tensor& d_result,
     const Tensor& weights = products;
     const Tensor& d_logits = d_weights;
     chunks.run(chunk, products, [&]<class A>(const kernel::Logits<A>& logits) {
-      return kernel::GeometricActivationGradient<A>{logits, d_weights.data<A>(), d_logits.data<A>(), weights.data<A>(), queries_in(side_sums, chunk).data<A>()};
+      return kernel::GeometricActivationGradient<A>{logits, d_weights.data<A>(), d_logits.data<A>(), weights.data<A>(),
+                                                    queries_in(side_sums, chunk).data<A>()};
     });
     const bool add = chunk.first_query > 0;
     multiply_into({heads_in(sums.v, chunk), add}, transpose(weights), queries_in(d_results, chunk));
@@ -104,7 +115,8 @@ Gradients differentiate_by_gemms(const Problem& problem, const Tensor& d_result,
     multiply_into({heads_in(sums.k, chunk), add}, transpose(d_logits), queries_in(chunks.q, chunk));
   });
   const double scale = problem.options.scale.value_or(1);
-  return {reshape(sums.q * scale, problem.q.shape()), reshape(sums.k * scale, problem.k.shape()), reshape(sums.v, problem.v.shape())};
+  return {reshape(sums.q * scale, problem.q.shape()), reshape(sums.k * scale, problem.k.shape()),
+          reshape(sums.v, problem.v.shape())};
 }
 
 }  // namespace tessera::geometric

@@ -57,7 +57,8 @@ CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, 
   return tensor_map(matrices, rows, columns, box_rows, count, {columns, rows * columns});
 }
 
-CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count, MatrixStrides apart) {
+CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count,
+                       MatrixStrides apart) {
   static const auto encode = find_encoder();
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows),
                               static_cast<cuuint64_t>(count)};
@@ -73,7 +74,8 @@ CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, 
   return map;
 }
 
-ClusterLaunch::ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes, bool early)
+ClusterLaunch::ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes,
+                             bool early)
     : stream_(cuda::stream_on(device)),
       kernel_(kernel),
       cluster_(cluster),

@@ -33,7 +33,8 @@ struct MatrixStrides {
   int64_t rows;
   int64_t matrices;
 };
-CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count, MatrixStrides apart);
+CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count,
+                       MatrixStrides apart);
 
 /// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.
 class ClusterLaunch {

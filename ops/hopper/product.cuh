@@ -94,7 +94,8 @@ struct Product {
     uint64_t bits;
 
     __device__ Part(const void* box, int offset) {
-      constexpr uint64_t layout = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | uint64_t{IsTransposed ? sizeof(Box<64>) >> 4 : 1} << 16;
+      constexpr uint64_t layout =
+          uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | uint64_t{IsTransposed ? sizeof(Box<64>) >> 4 : 1} << 16;
       bits = layout | ((address(box) & 0x3ffff) >> 4) + offset * int{sizeof(bfloat16)} / 16;
     }
   };

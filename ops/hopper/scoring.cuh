@@ -2,7 +2,8 @@
 //
 // A block keeps 128 queries for its whole life, 64 in each of two warpgroups, and streams rows past them. Up to 512
 // values of a query lie in registers, and the groups then take turns on the tensor cores: while one multiplies, the
-// other works on its scores. The rest of a longer query takes its room from the ring, which is then too short for turns.
+// other works on its scores. The rest of a longer query takes its room from the ring, which is then too short for
+// turns.
 //
 // `blockIdx.x` chooses the queries. The blocks of one `blockIdx.y` read the same rows at the same time, so all but one
 // find them in the L2 cache.

@@ -68,7 +68,8 @@ class ClassRows {
   /// A chunk's rows of the weight, and the form of them that scores are products with.
   Tensor weights(Chunk chunk) const { return take(shard_.weight, chunk); }
   Tensor operand(Chunk chunk) const;
-  /// [count], if the shard keeps them and no rows are sampled. With them a kernel can read `weights` as they are stored.
+  /// [count], if the shard keeps them and no rows are sampled. With them a kernel can read `weights` as they are
+  /// stored.
   Tensor inverse_lengths() const;
   /// What each scored row adds to its logits: its bias, or minus infinity for an unused slot. Undefined if all are 0.
   Tensor offsets() const;

@@ -15,7 +15,7 @@ using OverSamples = Joined<RowKernels<FoldChunk<A>, TotalLogits<A>, AddLabelTerm
 using OfSampling =
     Joined<IndexKernels<DrawBlocks>, RowKernels<PlaceLabels, GatherRows<WideWord>, GatherRows<uint16_t>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<OfEachType>, OfSampling, RowKernels<ChainTerms>, IndexKernels<CheckShifts>, OverSamples<float>,
-                        OverSamples<double>);
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<OfEachType>, OfSampling, RowKernels<ChainTerms>, IndexKernels<CheckShifts>,
+                        OverSamples<float>, OverSamples<double>);
 
 }  // namespace tessera::kernel

@@ -92,7 +92,8 @@ class Exponentiation {
     for (int step = 0; step < scored_rows / step_width; ++step) {
 #pragma unroll
       for (int box = 0; box < 2; ++box)
-        mixture_[box].start_step(exponentials.steps[step], Transposed{reinterpret_cast<const Box<64>&>(rows[box])}, step, true);
+        mixture_[box].start_step(exponentials.steps[step], Transposed{reinterpret_cast<const Box<64>&>(rows[box])},
+                                 step, true);
     }
     close_batch();
   }
@@ -104,7 +105,8 @@ class Exponentiation {
         const int sample = own_.first_query + row_of(half);
         const int column = box * box_width + column_of(block);
         const int64_t at = (int64_t{blockIdx.y} * scoring_.query_count + sample) * scoring_.width + column;
-        if (sample < scoring_.query_count && column < scoring_.width) *reinterpret_cast<float2*>(pass_.mixtures + at) = pair;
+        if (sample < scoring_.query_count && column < scoring_.width)
+          *reinterpret_cast<float2*>(pass_.mixtures + at) = pair;
       });
     }
   }
@@ -178,7 +180,7 @@ class Exponentiation {
 
   /// Hands each warp's sum for a sample to one of the four threads that have its row.
   __device__ void join_closest_sums() {
-    auto& of_warps = reinterpret_cast<float (&)[4][group_queries]>(own_.terms);
+    auto& of_warps = reinterpret_cast<float(&)[4][group_queries]>(own_.terms);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       float sum = closest_sums_[i];
@@ -207,7 +209,8 @@ class Exponentiation {
 
 void launch_on_hopper(Device device, const Scoring& scoring, const Exponentials& pass) {
   static_assert(widest_mixed_row == 2 * box_width);
-  const ExponentialArguments arguments{tensor_map(pass.exponentials, scoring.count, scoring.query_count, scoring.tile_rows), pass};
+  const ExponentialArguments arguments{
+      tensor_map(pass.exponentials, scoring.count, scoring.query_count, scoring.tile_rows), pass};
   pass.mixtures != nullptr ? launch_scoring<Exponentiation<true>>(device, scoring, arguments)
                            : launch_scoring<Exponentiation<false>>(device, scoring, arguments);
 }

@@ -45,12 +45,13 @@ Tensor ClassGradient::finite_check() const {
   return check;
 }
 
-ProductGradient::ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const ScoreGradients& of)
+ProductGradient::ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs,
+                                 const ScoreGradients& of)
     : ClassGradient(layout_of(scores->rows(), inputs.size(1)), inputs.options()),
       scores_(scores),
       others_(zeros({scores->columns(), inputs.size(1)}, scores->rows().narrow())),
       labels_(inputs * unsqueeze(of.label, 1)),
- common_(of.all.defined() ? sum(inputs * unsqueeze(of.all, 1), {0}, true) : Tensor{}),
+      common_(of.all.defined() ? sum(inputs * unsqueeze(of.all, 1), {0}, true) : Tensor{}),
       weight_version_(scores->rows().shard().weight.version()) {
   store({slice(others_, 0, 0, scores->samples())}, inputs * unsqueeze(of.others, 1));
 }
@@ -102,7 +103,8 @@ void StoredGradient::write_tile(Chunk chunk, const Destination& tile) const {
   store(tile, slice(rows_, 0, chunk.begin, chunk.end));
 }
 
-std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const ScoreGradients& of) {
+std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores,
+                                                   const ScoreGradients& of) {
   const ClassRows& rows = scores->rows();
   const Tensor of_centres = empty({rows.count(), 1}, rows.wide());
   write_all_tiles(ProductGradient(scores, ones({scores->samples(), 1}, rows.wide()), of), of_centres);

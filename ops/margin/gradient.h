@@ -93,7 +93,8 @@ class StoredGradient : public ClassGradient {
 };
 
 /// The bias's gradient, worked out at once, since the weight may be updated before it.
-std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores, const ScoreGradients& of);
+std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores,
+                                                   const ScoreGradients& of);
 
 /// The sum of gradients with different samples out of `classes`, for an update: each class has one slot in it.
 std::shared_ptr<const ClassGradient> join_samples(const std::vector<const ClassGradient*>& parts, int64_t classes,

@@ -33,11 +33,12 @@ struct HeadGradient {
       using A = Wide<S>;
       kernel::for_each_row(
           rows.wide().device, {scores->samples(), rows.width()},
-          kernel::SampleGradients<S>{
-              b.grad(0).data<A>(), counted.data<int64_t>(), b.saved(0).data<int64_t>(),
-              scores->label_rows().data<int64_t>(), static_cast<const kernel::SampleResult*>(results.raw()),
-              scores->shifts().data<A>(), rows.scale(), rows.shard().weight.data<S>(), rows.map({}), rows.width(),
-              rows.unit(), scores->row_sum().data<A>(), mixture.data<A>(), of.others.data<A>(), of.label.data<A>(), of.all.data<A>()});
+          kernel::SampleGradients<S>{b.grad(0).data<A>(), counted.data<int64_t>(), b.saved(0).data<int64_t>(),
+                                     scores->label_rows().data<int64_t>(),
+                                     static_cast<const kernel::SampleResult*>(results.raw()),
+                                     scores->shifts().data<A>(), rows.scale(), rows.shard().weight.data<S>(),
+                                     rows.map({}), rows.width(), rows.unit(), scores->row_sum().data<A>(),
+                                     mixture.data<A>(), of.others.data<A>(), of.label.data<A>(), of.all.data<A>()});
     });
     if (b.needs(features_input)) b.give(features_input, slice(mixture, 0, 0, scores->samples()));
     if (b.needs(weight_input)) {

@@ -53,6 +53,7 @@ struct GradientFactors {
 
 /// Makes `update` from that gradient.
 template <class S>
-void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches, const UpdateRows<S>& update);
+void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches,
+                      const UpdateRows<S>& update);
 
 }  // namespace tessera::kernel

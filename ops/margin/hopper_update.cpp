@@ -17,7 +17,8 @@ Tensor joined(const std::vector<Tensor>& parts) { return parts.size() == 1 ? par
 Tensor transposed_factors(const std::vector<Tensor>& parts) {
   std::vector<int64_t> begins{0};
   for (const Tensor& part : parts)
-    begins.push_back(begins.back() + kernel::divide_up(part.size(0), kernel::factor_alignment) * kernel::factor_alignment);
+    begins.push_back(begins.back() +
+                     kernel::divide_up(part.size(0), kernel::factor_alignment) * kernel::factor_alignment);
   const Tensor factors = zeros({parts.front().size(1), begins.back()}, parts.front().options());
   for (size_t i = 0; i < parts.size(); ++i)
     store({slice(factors, 1, begins[i], begins[i] + parts[i].size(0))}, transpose(parts[i]));
@@ -43,8 +44,7 @@ struct Chains {
 }  // namespace
 
 template <class S>
-bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& parts,
-                                       kernel::UpdateRows<S> update) {
+bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& parts, kernel::UpdateRows<S> update) {
   std::vector<const Scores*> scores;
   std::vector<Tensor> others;
   std::vector<Tensor> label_rows;
@@ -64,8 +64,10 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
     if (product->common_.defined()) common = common.defined() ? common + product->common_ : product->common_;
   }
   // Past this the update is a small part of the product's time, and cuBLASLt's product is the faster.
-  const int64_t most_samples = getenv("KS") ? atoi(getenv("KS")) : 6144;
-  if (std::transform_reduce(scores.begin(), scores.end(), int64_t{0}, std::plus(), std::mem_fn(&Scores::samples)) > most_samples) return false;
+  constexpr int64_t most_samples = 6144;
+  if (std::transform_reduce(scores.begin(), scores.end(), int64_t{0}, std::plus(), std::mem_fn(&Scores::samples)) >
+      most_samples)
+    return false;
   if (common.defined()) terms.push_back(common);
 
   const ClassRows& rows = scores.front()->rows();
@@ -78,16 +80,16 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
     std::vector<Tensor> exponentials;
     std::vector<kernel::StoredExponentials> batches;
     for (const Scores* own : scores)
-      batches.push_back({exponentials.emplace_back(own->exponentials(chunk)).data<bfloat16>(), static_cast<int>(own->columns())});
-    const kernel::GradientFactors pass{
-        .count = static_cast<int>(chunk.size()),
- .width = static_cast<int>(update.width),
-        .factors = factors.data<bfloat16>(),
-        .factor_columns = static_cast<int>(factors.size(1)),
-        .row_factors = chunk.of(row_factors).data<float>(),
-        .first_term = chains.first.data<int>() + chunk.begin,
-        .next_term = chains.next.data<int>(),
-        .terms = all_terms.data<float>()};
+      batches.push_back(
+          {exponentials.emplace_back(own->exponentials(chunk)).data<bfloat16>(), static_cast<int>(own->columns())});
+    const kernel::GradientFactors pass{.count = static_cast<int>(chunk.size()),
+                                       .width = static_cast<int>(update.width),
+                                       .factors = factors.data<bfloat16>(),
+                                       .factor_columns = static_cast<int>(factors.size(1)),
+                                       .row_factors = chunk.of(row_factors).data<float>(),
+                                       .first_term = chains.first.data<int>() + chunk.begin,
+                                       .next_term = chains.next.data<int>(),
+                                       .terms = all_terms.data<float>()};
     update.weight_row = rows.map(chunk);
     if constexpr (kernel::with_cuda) kernel::launch_on_hopper(factors.device(), pass, batches, update);
   }

@@ -71,7 +71,8 @@ class LaneRow {
     };
     const auto read_gradients = [&](int from) {
 #pragma unroll
-      for (int i = 0; i < gradient_batch; ++i) gradients[i] = has(from + i) ? gradient((from + i) * Lanes * run) : Run{};
+      for (int i = 0; i < gradient_batch; ++i)
+        gradients[i] = has(from + i) ? gradient((from + i) * Lanes * run) : Run{};
     };
     read_moments(0);
     const RowRounding<S> round(u_.rounding, u_.run_step, u_.first_weight_row + row_, first_column_);
@@ -165,14 +166,18 @@ class LaneRow {
       Run values;
       TESSERA_EACH_LANE
       for (int j = 0; j < run; ++j)
-        asm("prmt.b32 %0, %1, 0, %2;" : "=r"(reinterpret_cast<uint32_t&>(values[j])) : "r"(words[j / 2]), "r"(j % 2 == 0 ? 0x1044 : 0x3244));
+        asm("prmt.b32 %0, %1, 0, %2;"
+            : "=r"(reinterpret_cast<uint32_t&>(values[j]))
+            : "r"(words[j / 2]), "r"(j % 2 == 0 ? 0x1044 : 0x3244));
       return values;
     }
   }
 
   /// `UnitMap`'s, with a shorter chain of instructions.
   static constexpr float shortest_squared_length = 1e-24F;
-  __device__ static float inverse_length(float squares) { return squares < shortest_squared_length ? 1e12F : rsqrtf(squares); }
+  __device__ static float inverse_length(float squares) {
+    return squares < shortest_squared_length ? 1e12F : rsqrtf(squares);
+  }
 
   __device__ static void add_products(float& sum, const Run& a, const Run& b) {
     TESSERA_EACH_LANE
@@ -196,7 +201,7 @@ class LaneRow {
   int64_t row_;
   int first_column_;
   int64_t first_;
-  int remaining_;  // the columns from this lane's first on
+  int remaining_;        // the columns from this lane's first on
   uint4 weights_[runs];  // as they are stored
 };
 

@@ -185,7 +185,7 @@ struct SampleGradients {
   int64_t width;
   bool unit;
   const A* row_sum;  ///< For smoothing, like `of_all`; optional.
-  A* mixture;  ///< Becomes the features' gradient; optional.
+  A* mixture;        ///< Becomes the features' gradient; optional.
   A* of_others;
   A* of_label;
   A* of_all;
@@ -207,9 +207,9 @@ struct SampleGradients {
     const S* w = weight + (row >= 0 ? map(row) : 0) * width;
     const A along = row >= 0 && unit ? label * unit_map(team, w, width).inverse : label;
     team.each(width, [&](int64_t i) {
- dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * A(w[i]) : 0);
- if (row_sum != nullptr) dx[i] += A(all) * row_sum[i];
- });
+      dx[i] = (valid ? others * dx[i] : 0) + (row >= 0 ? along * A(w[i]) : 0);
+      if (row_sum != nullptr) dx[i] += A(all) * row_sum[i];
+    });
   }
 };
 

@@ -31,9 +31,12 @@ kernel::SampleStatistics* as_statistics(const Tensor& tensor) {
 }  // namespace
 
 Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, bool differentiable)
-    : rows_(std::move(rows)), features_(features.detach()), offsets_(rows_.offsets()), floor_(zeros({}, rows_.wide())),
- on_hopper_(rows_.suits_hopper() && !rows_.smooths_by_floor() && samples() > 0),
- row_factors_(on_hopper_ ? rows_.inverse_lengths() : Tensor{}) {
+    : rows_(std::move(rows)),
+      features_(features.detach()),
+      offsets_(rows_.offsets()),
+      floor_(zeros({}, rows_.wide())),
+      on_hopper_(rows_.suits_hopper() && !rows_.smooths_by_floor() && samples() > 0),
+      row_factors_(on_hopper_ ? rows_.inverse_lengths() : Tensor{}) {
   const Device device = features.device();
   const int64_t padded = kernel::divide_up(samples(), kernel::pack_width) * kernel::pack_width;
   narrow_features_ = zeros({padded, rows_.width()}, rows_.narrow());
@@ -80,8 +83,8 @@ void Scores::find_shifts() {
   for (const Chunk chunk : rows_.chunks()) compute_on_hopper(chunk, operand(chunk), Tally::all);
   stale_ = empty({samples()}, {DType::boolean, shifts_.device()});
   kernel::for_each_index(shifts_.device(), samples(),
-                         kernel::CheckShifts{largest_unshifted_scale, as_statistics(statistics_),
-                                             shifts_.data<float>(), stale_.data<bool>()});
+                         kernel::CheckShifts{largest_unshifted_scale, as_statistics(statistics_), shifts_.data<float>(),
+                                             stale_.data<bool>()});
 }
 
 void Scores::smooth(const Tensor& results, const Tensor& mixture) {
@@ -103,7 +106,8 @@ Tensor Scores::operand(Chunk chunk) const {
 
 void Scores::score_chunks(Tally tally, const Tensor& mixture) const {
   const bool products_are_kept = tally == Tally::all && needs_shift(rows_) && are_kept();
-  const bool kernel_mixes = on_hopper_ && tally == Tally::all && rows_.centres() == 1 && rows_.width() <= kernel::widest_mixed_row;
+  const bool kernel_mixes =
+      on_hopper_ && tally == Tally::all && rows_.centres() == 1 && rows_.width() <= kernel::widest_mixed_row;
   for (const Chunk chunk : rows_.chunks()) {
     const Tensor rows = operand(chunk);
     const Destination sums{mixture, chunk.begin > 0};
@@ -169,7 +173,7 @@ Tensor Scores::compute_on_hopper(Chunk chunk, const Tensor& operand, Tally tally
                               .exponentials = scores.data<bfloat16>(),
                               .others = others.data<float>(),
                               .best = best.data<float>(),
- .mixtures = mixtures.data<float>()});
+                              .mixtures = mixtures.data<float>()});
     if (mixture.wanted()) store(mixture, sum(mixtures, {0}));
     kernel::for_each_row(device, {tally != Tally::none ? samples() : 0, parts},
                          kernel::FoldChunk<float>{others.data<float>(), best.data<float>(), nullptr, parts, false,

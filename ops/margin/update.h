@@ -24,7 +24,8 @@ void update_class_rows(const UpdateTarget& target, const LeafGradient& gradient,
 /// Uninitialised room for the compute copy of an `arcface` weight.
 Tensor empty_unit_rows(const Tensor& weight);
 
-/// Writes the compute copy of an `arcface` weight, as `ClassShard` describes it, with the very bits that an update leaves.
+/// Writes the compute copy of an `arcface` weight, as `ClassShard` describes it, with the very bits that an update
+/// leaves.
 void write_unit_rows(const Tensor& copy, const Tensor& weight);
 
 }  // namespace tessera

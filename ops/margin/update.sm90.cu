@@ -5,7 +5,6 @@
 // update needs whole rows, so the rows are dealt out to the blocks. There seven more warps collect their panels, and
 // stream the weight and its moments while the next tile is multiplied. The last warp fetches the operands.
 #include <algorithm>
-#include <cstdlib>
 
 #include <tessera/ops/hopper/product.cuh>
 #include <tessera/ops/hopper/warpgroup.cuh>
@@ -43,7 +42,6 @@ struct Sources {
   CUtensorMap exponentials[most_micro_batches];
   CUtensorMap factors;
   int ends[most_micro_batches];  ///< Of each micro-batch, among the factors' columns.
-  int knob;
 };
 
 /// How the work is cut.
@@ -58,38 +56,30 @@ struct Layout {
   __device__ static int first_row() { return __clusterIdx().x * tile_rows; }
 };
 
-/// Goes through the boxes of exponentials in the order of their use.
-struct Cursor {
-  int row;
-  int column = 0;
-  int batch = 0;
-  int batch_begin = 0;
-
-  __device__ void advance(const Sources& sources, int columns, const Layout& layout) {
-    column += box_width;
-    if (column == sources.ends[batch]) batch_begin = column, ++batch;
-    if (column == columns) *this = {row + layout.tile_stride};
-  }
-  __device__ Corner corner() const { return {row, column - batch_begin}; }
-};
-
-/// The ring is too short to hide the latency of device memory, so the L2 cache is asked some steps ahead.
 __device__ void fetch(const Sources& sources, int columns, const Layout& layout, Shared& shared) {
-  const int lead = sources.knob / 10;
   OperandRing ring{shared.operands, shared.barriers, layout.panels};
-  Cursor ahead{layout.first_row()};
-  for (int i = 0; i < lead; ++i) ahead.advance(sources, columns, layout);
-  for (Cursor at{layout.first_row()}; at.row < layout.count; at.advance(sources, columns, layout)) {
-    if (lead > 0 && ring.until_own_turn == 0 && ahead.row < layout.count)
-      prefetch_box(sources.exponentials[ahead.batch], ahead.corner());
-    ahead.advance(sources, columns, layout);
-    ring.fetch(sources.exponentials[at.batch], at.corner());
-    for (int half = 0; half < 2; ++half) {
-      ring.fill([&](Box<tile_rows>& box, Barrier& filled) {
-        load_box(&box, sources.factors, {layout.own_panel() * panel + half * tile_rows, at.column}, filled);
-      });
+  for (int row = layout.first_row(); row < layout.count; row += layout.tile_stride) {
+    for (int column = 0, batch = 0, batch_begin = 0; column < columns; column += box_width) {
+      if (column == sources.ends[batch]) batch_begin = column, ++batch;
+      ring.fetch(sources.exponentials[batch], {row, column - batch_begin});
+      for (int half = 0; half < 2; ++half) {
+        ring.fill([&](Box<tile_rows>& box, Barrier& filled) {
+          load_box(&box, sources.factors, {layout.own_panel() * panel + half * tile_rows, column}, filled);
+        });
+      }
     }
   }
+}
+
+/// The arrivals that a warp's `signal` makes at a block's barrier, from all blocks of the cluster.
+__device__ int signals(const Layout& layout) { return 32 + layout.panels - 1; }
+
+/// At its own block's barrier each lane arrives for itself, which is the only way that racecheck can follow.
+__device__ __forceinline__ void signal(Barrier& barrier, const Layout& layout, void (Barrier::*arrive_in)(int)) {
+  barrier.arrive();
+  __syncwarp();
+  if (const int block = threadIdx.x % 32; block < layout.panels && block != layout.own_panel())
+    (barrier.*arrive_in)(block);
 }
 
 /// What a row of the product still lacks.
@@ -127,7 +117,8 @@ __device__ void finish_row(const GradientFactors& pass, Product<panel / 2> (&sum
 __device__ void multiply(const GradientFactors& pass, const Layout& layout, Shared& shared, int group) {
   OperandRing ring{shared.operands, shared.barriers, layout.panels};
   uint32_t lap = 0;
-  for (int row = layout.first_row() + group * group_rows; row - group * group_rows < layout.count; row += layout.tile_stride) {
+  for (int row = layout.first_row() + group * group_rows; row - group * group_rows < layout.count;
+       row += layout.tile_stride) {
     const RowTerms terms[] = {{pass, row + row_of(0)}, {pass, row + row_of(1)}};
     Product<panel / 2> sums[2];  // with so many threads, one instruction cannot name all these registers
     for (int column = 0; column < pass.factor_columns; column += box_width) {
@@ -144,9 +135,9 @@ __device__ void multiply(const GradientFactors& pass, const Layout& layout, Shar
     }
     shared.read[group].wait(lap ^= 1);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) finish_row(pass, sums, half, terms[half], shared.gradients[group * group_rows + row_of(half)]);
-    __syncwarp();
-    if (threadIdx.x % 32 < layout.panels) shared.written[group].deliver_to(threadIdx.x % 32);
+    for (int half = 0; half < 2; ++half)
+      finish_row(pass, sums, half, terms[half], shared.gradients[group * group_rows + row_of(half)]);
+    signal(shared.written[group], layout, &Barrier::deliver_to);
   }
 }
 
@@ -163,7 +154,7 @@ struct Turn {
 };
 
 template <class S, bool SecondMoment, int Lanes>
-__device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& shared, int knob) {
+__device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& shared) {
   const RowStepper step = stepper_of<SecondMoment>(u);
   const auto after = [&](Turn turn) {
     turn.row += updating_warps * 32 / Lanes;
@@ -173,10 +164,10 @@ __device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& sha
   };
   // A warp asks the L2 cache for its next rows, so that few warps keep many bytes in flight. A row that is asked for
   // any earlier is often evicted before its turn.
-  const auto look_at = [&](Turn turn, bool weight, bool moments) {
+  const auto look_at = [&](Turn turn) {
     const int lane = threadIdx.x % Lanes;
     const S* const matrix = lane == 0 ? u.weight : lane == 1 ? u.first : lane == 2 ? u.second : nullptr;
-    if (matrix == nullptr || turn.scored(layout) < 0 || !(lane == 0 ? weight : moments)) return;
+    if (matrix == nullptr || turn.scored(layout) < 0) return;
     const int64_t row = u.weight_row(turn.scored(layout));
     if (row >= 0) prefetch(matrix + row * u.width, u.width * sizeof(S));
   };
@@ -187,33 +178,34 @@ __device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& sha
     shared.written[group].receive(share / 2 % 2);
     while (turn.group() == group) {
       const Turn next = after(turn);
-      if (knob != 1 && knob != 4) look_at(turn, false, true);
-      if (knob == 1 || knob == 2) look_at(next, true, knob == 1);
       const int scored = turn.scored(layout);
       const int row = group * group_rows + layout.own_panel() * layout.dealt_rows + turn.row;
       LaneRow<S, Lanes> own(u, scored >= 0 ? u.weight_row(scored) : -1);
       const float* const start = &shared.gradients[row][swizzled(row, own.first_column())];
       const float* panels[widest_row_in_registers / 32 * Lanes / panel];
 #pragma unroll
-      for (int i = 0; i < std::size(panels); ++i) panels[i] = static_cast<const float*>(__cluster_map_shared_rank(start, min(i, layout.panels - 1)));
-      own.template update<SecondMoment>(step, [&](int offset) { return load<LaneRow<S, Lanes>::run>(panels[offset / panel] + offset % panel); }, [&] { if (knob >= 3) look_at(next, true, knob == 4); });
+      for (int i = 0; i < std::size(panels); ++i)
+        panels[i] = static_cast<const float*>(__cluster_map_shared_rank(start, min(i, layout.panels - 1)));
+      own.template update<SecondMoment>(
+          step, [&](int offset) { return load<LaneRow<S, Lanes>::run>(panels[offset / panel] + offset % panel); },
+          [&] { look_at(next); });
       own.write_copy();
       turn = next;
     }
-    __syncwarp();
-    if (threadIdx.x % 32 < layout.panels) shared.read[group].arrive_in(threadIdx.x % 32);
+    signal(shared.read[group], layout, &Barrier::arrive_in);
   }
 }
 
 template <class S, bool SecondMoment, int Lanes>
 __global__ void __launch_bounds__(4 * group_threads, 1)
-    product_update(const __grid_constant__ GradientFactors pass, const __grid_constant__ UpdateRows<S> u, const __grid_constant__ Sources sources, const __grid_constant__ Layout layout) {
+    product_update(const __grid_constant__ GradientFactors pass, const __grid_constant__ UpdateRows<S> u,
+                   const __grid_constant__ Sources sources, const __grid_constant__ Layout layout) {
   if (*u.failed_step != 0) return;
   auto& shared = shared_memory<Shared>();
   if (threadIdx.x == 0) {
     shared.barriers.prepare(multiplying_warps * layout.panels);
-    for (Barrier& barrier : shared.written) barrier.expect_arrivals(multiplying_warps / 2 * layout.panels);
-    for (Barrier& barrier : shared.read) barrier.expect_arrivals(updating_warps * layout.panels);
+    for (Barrier& barrier : shared.written) barrier.expect_arrivals(multiplying_warps / 2 * signals(layout));
+    for (Barrier& barrier : shared.read) barrier.expect_arrivals(updating_warps * signals(layout));
   }
   publish_barriers();
   if (const int group = warpgroup(); group < 2) {
@@ -223,7 +215,7 @@ __global__ void __launch_bounds__(4 * group_threads, 1)
   } else {
     shrink_registers<96>();
     if (threadIdx.x / 32 < multiplying_warps + updating_warps) {
-      update<S, SecondMoment, Lanes>(u, layout, shared, sources.knob % 10);
+      update<S, SecondMoment, Lanes>(u, layout, shared);
     } else if (threadIdx.x % 32 == 0) {
       fetch(sources, pass.factor_columns, layout, shared);
     }
@@ -235,24 +227,27 @@ __global__ void __launch_bounds__(4 * group_threads, 1)
 }  // namespace
 
 template <class S>
-void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches, const UpdateRows<S>& update) {
+void launch_on_hopper(Device device, const GradientFactors& pass, std::span<const StoredExponentials> batches,
+                      const UpdateRows<S>& update) {
   Sources sources{.factors = tensor_map(pass.factors, pass.width, pass.factor_columns, tile_rows)};
-  sources.knob = getenv("KU") ? atoi(getenv("KU")) : 4;
   for (int batch = 0, end = 0; batch < std::ssize(batches); ++batch) {
     sources.exponentials[batch] = tensor_map(batches[batch].values, pass.count, batches[batch].columns, tile_rows);
     sources.ends[batch] = end += divide_up(batches[batch].columns, box_width) * box_width;
   }
   const int panels = divide_up(pass.width, panel);
-  const void* function = choose_variant(update, []<bool SecondMoment, int Lanes>(std::bool_constant<SecondMoment>, std::integral_constant<int, Lanes>) {
-    return reinterpret_cast<const void*>(product_update<S, SecondMoment, Lanes>);
-  });
+  const void* function = choose_variant(
+      update, []<bool SecondMoment, int Lanes>(std::bool_constant<SecondMoment>, std::integral_constant<int, Lanes>) {
+        return reinterpret_cast<const void*>(product_update<S, SecondMoment, Lanes>);
+      });
   const ClusterLaunch kernel(device, function, panels, 4 * group_threads, sizeof(Shared));
   const int clusters = std::min<int64_t>(kernel.resident_clusters(), divide_up(pass.count, tile_rows));
   const Layout layout{pass.count, panels, static_cast<int>(divide_up(group_rows, panels)), clusters * tile_rows};
   kernel.run(dim3(clusters * panels), pass, update, sources, layout);
 }
 
-template void launch_on_hopper(Device, const GradientFactors&, std::span<const StoredExponentials>, const UpdateRows<float>&);
-template void launch_on_hopper(Device, const GradientFactors&, std::span<const StoredExponentials>, const UpdateRows<bfloat16>&);
+template void launch_on_hopper(Device, const GradientFactors&, std::span<const StoredExponentials>,
+                               const UpdateRows<float>&);
+template void launch_on_hopper(Device, const GradientFactors&, std::span<const StoredExponentials>,
+                               const UpdateRows<bfloat16>&);
 
 }  // namespace tessera::kernel

@@ -74,7 +74,8 @@ class Plan {
 
  private:
   static void set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t name, auto value) {
-    check(cublasLtMatmulDescSetAttribute(&operation, name, static_cast<const void*>(&value), sizeof value), "describing a product");
+    check(cublasLtMatmulDescSetAttribute(&operation, name, static_cast<const void*>(&value), sizeof value),
+          "describing a product");
   }
 
   void set_transposed(cublasLtMatmulDescAttributes_t operand, bool transposed) {
@@ -99,7 +100,7 @@ class Plan {
       check(cublasLtMatmulPreferenceSetAttribute(&preference, name, &value, sizeof value), "choosing an algorithm");
     };
     // A large result needs no split sum, and without a workspace its kernel needs no memset before it.
-    const bool is_large = getenv("KW") == nullptr && product_.m * product_.n * product_.batch >= 1 << 23;
+    const bool is_large = product_.m * product_.n * product_.batch >= 1 << 23;
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, is_large ? 0 : workspace_limit);
     // The parts of a split sum are added in the compute type, in a pass of their own: exact and repeatable.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});

@@ -38,6 +38,7 @@ template <class T>
 void multiply_serially(const Product& product, const T* a, const T* b, T* c);
 
 void multiply_on_cpu(const Product& product, const void* a, const void* b, void* c);
-void multiply_on_cuda(Device device, const Product& product, const void* a, const void* b, void* c, const void* bias = nullptr);
+void multiply_on_cuda(Device device, const Product& product, const void* a, const void* b, void* c,
+                      const void* bias = nullptr);
 
 }  // namespace tessera::kernel

@@ -57,7 +57,7 @@ void multiply_readable(const Destination& destination, const Tensor& a, const Te
 
   const kernel::Product product{c.size(-2),      c.size(-1), a.size(-1),      *blas_layout(a),
                                 *blas_layout(b), *layout,    destination.add, element_count(leading_axes(c, 2)),
-                                a.dtype(),       c.dtype(), bias.defined()};
+                                a.dtype(),       c.dtype(),  bias.defined()};
   if (!c.device().is_cuda()) {
     kernel::multiply_on_cpu(product, a.raw(), b.raw(), c.raw());
   } else if constexpr (TESSERA_WITH_CUDA) {
@@ -69,9 +69,11 @@ void multiply_readable(const Destination& destination, const Tensor& a, const Te
 /// Whether cuBLASLt can add `bias` as it stores x . weight^T.
 bool fuses_bias(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const auto in_packs = [](const Tensor& rows) {
-    return rows.numel() > 0 && rows.is_contiguous() && kernel::is_aligned(rows.raw()) && rows.size(-1) % kernel::pack_width == 0;
+    return rows.numel() > 0 && rows.is_contiguous() && kernel::is_aligned(rows.raw()) &&
+           rows.size(-1) % kernel::pack_width == 0;
   };
-  return bias.defined() && x.device().is_cuda() && x.dtype() != DType::float64 && in_packs(x) && in_packs(weight) && in_packs(bias);
+  return bias.defined() && x.device().is_cuda() && x.dtype() != DType::float64 && in_packs(x) && in_packs(weight) &&
+         in_packs(bias);
 }
 
 /// a . b, or a . b^T, for operands with the same leading axes. A `bias` is one that fuses.

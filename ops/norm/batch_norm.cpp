@@ -27,7 +27,8 @@ Tensor sum_moments(const Tensor& x) {
   if (cut.rows == 0) return sums;
   dispatch_floating(x.dtype(), [&]<class T>() {
     using A = Wide<T>;
-    kernel::for_each_column(x.device(), cut, kernel::SumMoments<T>{x.data<T>(), plane_of<A>(sums, 0), plane_of<A>(sums, 1)});
+    kernel::for_each_column(x.device(), cut,
+                            kernel::SumMoments<T>{x.data<T>(), plane_of<A>(sums, 0), plane_of<A>(sums, 1)});
   });
   return sums;
 }
@@ -38,12 +39,14 @@ Tensor make_table(const Tensor& x, const BatchNormTensors& tensors, const Tensor
   const Tensor table = empty({kernel::table_rows, x.size(1)}, wide_options(x));
   dispatch_floating(x.dtype(), [&]<class T>() {
     using A = Wide<T>;
-    const kernel::MomentSums<T> moments{x.data<T>(), plane_of<A>(sums, 0), plane_of<A>(sums, 1), plane_of<A>(sums, 2), plane_of<A>(sums, 3)};
+    const kernel::MomentSums<T> moments{x.data<T>(), plane_of<A>(sums, 0), plane_of<A>(sums, 1), plane_of<A>(sums, 2),
+                                        plane_of<A>(sums, 3)};
     norm::run_per_channel(
         x.device(),
-        kernel::MakeTable<T>{moments, row_count(x), x.size(1), options.training ? sums.size(2) : 0, options.training, options.momentum, options.eps,
-                             tensors.weight.data<A>(), tensors.bias.data<A>(), slope.data<A>(),
-                             tensors.running_mean.data<A>(), tensors.running_var.data<A>(), table.data<A>()},
+        kernel::MakeTable<T>{moments, row_count(x), x.size(1), options.training ? sums.size(2) : 0, options.training,
+                             options.momentum, options.eps, tensors.weight.data<A>(), tensors.bias.data<A>(),
+                             slope.data<A>(), tensors.running_mean.data<A>(), tensors.running_var.data<A>(),
+                             table.data<A>()},
         options.training ? options.gather : nullptr);
   });
   return table;
@@ -70,9 +73,10 @@ Tensor normalise_and_activate(const Tensor& input, BatchNormTensors tensors, con
   const auto ride = activated ? kernel::Ride::activation : norm_follows ? kernel::Ride::sums : kernel::Ride::nothing;
   norm::dispatch_ride(x.dtype(), ride, [&]<class T, kernel::Ride Along>() {
     using A = Wide<T>;
-    kernel::for_each_column(x.device(), cut,
-                            kernel::ApplyTable<T, Along>{x.data<T>(), residual.data<T>(), table.data<A>(), y.data<T>(),
-                                                         signs.data<uint8_t>(), plane_of<A>(sums, 0), plane_of<A>(sums, 1)});
+    kernel::for_each_column(
+        x.device(), cut,
+        kernel::ApplyTable<T, Along>{x.data<T>(), residual.data<T>(), table.data<A>(), y.data<T>(),
+                                     signs.data<uint8_t>(), plane_of<A>(sums, 0), plane_of<A>(sums, 1)});
   });
   if (norm_follows) leave_moments(y, sums);
   record({y}, {x, residual, tensors.weight, tensors.bias, slope}, {x, activated ? residual : Tensor{}, table, signs},
@@ -92,7 +96,8 @@ void leave_moments(const Tensor& x, const Tensor& sums) {
 
 Tensor find_moments(const Tensor& x) {
   const auto* const moments = dynamic_cast<const PartialMoments*>(x.remark());
-  const bool same_matrix = moments != nullptr && moments->first == x.raw() && moments->rows == row_count(x) && moments->sums.size(1) == x.size(1);
+  const bool same_matrix = moments != nullptr && moments->first == x.raw() && moments->rows == row_count(x) &&
+                           moments->sums.size(1) == x.size(1);
   return same_matrix ? moments->sums : Tensor{};
 }
 

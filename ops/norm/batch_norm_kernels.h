@@ -136,7 +136,9 @@ struct MakeTable {
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t channel) const {
     // All is read first, so that the loads overlap.
-    const auto of_channel = [&](const A* values, A otherwise) { return values != nullptr ? values[channel] : otherwise; };
+    const auto of_channel = [&](const A* values, A otherwise) {
+      return values != nullptr ? values[channel] : otherwise;
+    };
     const A own_weight = of_channel(weight, 1);
     const A own_bias = of_channel(bias, 0);
     const A own_slope = of_channel(slope, 0);
@@ -195,7 +197,9 @@ struct ApplyTable {
       const int64_t at = row * sweep.columns + sweep.column;
       return RowPacks<T, width>{load<width>(x + at), load_optional<width>(residual, at)};
     };
-    const auto before_activation = [&](const RowPacks<T, width>& in, int i) { return channel.normalised(i, in.x[i]) + A(in.residual[i]); };
+    const auto before_activation = [&](const RowPacks<T, width>& in, int i) {
+      return channel.normalised(i, in.x[i]) + A(in.residual[i]);
+    };
     Pack<A, width> origin{};
     Pack<A, width> sum{};
     Pack<A, width> square{};
@@ -346,9 +350,11 @@ struct InputGradient {
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
       return RowPacks<T, width>{load<width>(in.x + at), load_optional<width>(activated ? in.residual : nullptr, at),
-                                load<width>(in.dy + at), load_optional<width>(add ? dx : nullptr, at), load_optional<width>(Along == Ride::sums ? below.x : nullptr, at)};
+                                load<width>(in.dy + at), load_optional<width>(add ? dx : nullptr, at),
+                                load_optional<width>(Along == Ride::sums ? below.x : nullptr, at)};
     };
-    const auto mean_below = load_optional<width>(Along == Ride::sums ? below.table : nullptr, mean_row * sweep.columns + sweep.column);
+    const auto mean_below =
+        load_optional<width>(Along == Ride::sums ? below.table : nullptr, mean_row * sweep.columns + sweep.column);
     Pack<A, width> plain_sum{};
     Pack<A, width> centred_sum{};
     sweep.template rows<2>(fetch, [&](int64_t index, const RowPacks<T, width>& row) {

@@ -8,7 +8,8 @@ namespace {
 
 template <class T>
 kernel::BackwardInputs<T> inputs_of(const Backward& b, const Tensor& dy) {
-  return {b.saved(saved_x).data<T>(), b.saved(saved_residual).data<T>(), dy.data<T>(), b.saved(saved_table).data<Wide<T>>()};
+  return {b.saved(saved_x).data<T>(), b.saved(saved_residual).data<T>(), dy.data<T>(),
+          b.saved(saved_table).data<Wide<T>>()};
 }
 
 Tensor sum_gradients(const Backward& b, const Tensor& dy, bool activated) {
@@ -19,7 +20,8 @@ Tensor sum_gradients(const Backward& b, const Tensor& dy, bool activated) {
     using A = Wide<T>;
     const auto run = [&]<bool Activated>(std::bool_constant<Activated>) {
       kernel::for_each_column(dy.device(), cut,
-                              kernel::SumGradients<T, Activated>{inputs_of<T>(b, dy), plane_of<A>(sums, 0), plane_of<A>(sums, 1), plane_of<A>(sums, 2)});
+                              kernel::SumGradients<T, Activated>{inputs_of<T>(b, dy), plane_of<A>(sums, 0),
+                                                                 plane_of<A>(sums, 1), plane_of<A>(sums, 2)});
     };
     activated ? run(std::true_type{}) : run(std::false_type{});
   });
@@ -58,13 +60,17 @@ void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const T
   std::optional<NormBelow> below = direct && !activated ? norm_below(b, x_input) : std::nullopt;
   if (below && below->activated) below.reset();
   const auto cut = kernel::cut_columns(dy.device(), row_count(dy), dy.size(1),
-      {b.saved(saved_x).raw(), b.saved(saved_residual).raw(), dy.raw(), dx.tensor.raw(), below ? below->x.raw() : nullptr});
+                                       {b.saved(saved_x).raw(), b.saved(saved_residual).raw(), dy.raw(),
+                                        dx.tensor.raw(), below ? below->x.raw() : nullptr});
   if (below) *below->sums = empty({2, cut.columns, cut.parts}, wide_options(dy));
   const auto ride = activated ? kernel::Ride::activation : below ? kernel::Ride::sums : kernel::Ride::nothing;
   dispatch_ride(dy.dtype(), ride, [&]<class T, kernel::Ride Along>() {
     using A = Wide<T>;
-    kernel::InputGradient<T, Along> pass{inputs_of<T>(b, dy), shift_and_tilt.data<A>(), dx.tensor.data<T>(), dx.add, dz.data<T>()};
-    if (below) pass.below = {below->x.data<T>(), below->table.data<A>(), plane_of<A>(*below->sums, 0), plane_of<A>(*below->sums, 1)};
+    kernel::InputGradient<T, Along> pass{inputs_of<T>(b, dy), shift_and_tilt.data<A>(), dx.tensor.data<T>(), dx.add,
+                                         dz.data<T>()};
+    if (below)
+      pass.below = {below->x.data<T>(), below->table.data<A>(), plane_of<A>(*below->sums, 0),
+                    plane_of<A>(*below->sums, 1)};
     kernel::for_each_column(dy.device(), cut, pass);
   });
   if (!direct) store(wanted, dx.tensor);
@@ -76,8 +82,10 @@ void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const T
 void Gradient::operator()(Backward& b) const {
   const Tensor dy = b.grad(0).channels_last();
   const bool still_activated = activated && !sums.defined();
-  const Tensor shift_and_tilt = give_parameter_gradients(b, *this, sums.defined() ? sums : sum_gradients(b, dy, activated));
-  if (b.needs(x_input) || (still_activated && b.needs(residual_input))) give_input_gradients(b, dy, still_activated, shift_and_tilt);
+  const Tensor shift_and_tilt =
+      give_parameter_gradients(b, *this, sums.defined() ? sums : sum_gradients(b, dy, activated));
+  if (b.needs(x_input) || (still_activated && b.needs(residual_input)))
+    give_input_gradients(b, dy, still_activated, shift_and_tilt);
   if (!still_activated) b.give(residual_input, dy);
 }
 
@@ -88,7 +96,8 @@ std::optional<NormBelow> norm_below(const Backward& backward, size_t input) {
   if (gradient == nullptr) return std::nullopt;
   const auto saved = [&](norm::Saved index) { return backward.saved_by_producer(input, index); };
   if (saved(norm::saved_residual).defined() && !saved(norm::saved_signs).defined()) return std::nullopt;
-  return NormBelow{saved(norm::saved_x), saved(norm::saved_table), gradient->activated, saved(norm::saved_signs), &gradient->sums};
+  return NormBelow{saved(norm::saved_x), saved(norm::saved_table), gradient->activated, saved(norm::saved_signs),
+                   &gradient->sums};
 }
 
 }  // namespace tessera

@@ -22,7 +22,8 @@ struct NormBelow {
   bool activated;
   /// Under ReLU with a residual: a byte for each 8 channels, with a bit where the activation's input is not positive.
   Tensor signs;
-  /// To be given the sums [3, channels, parts] of `SumGradients`. The gradient must then be the one before the activation.
+  /// To be given the sums [3, channels, parts] of `SumGradients`. The gradient must then be the one before the
+  /// activation.
   Tensor* sums;
 };
 

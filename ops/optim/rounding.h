@@ -15,7 +15,8 @@ enum class Stored { weight, first, second };
 /// Rounds one row's new values for storage. In float32 and float64 there is nothing to round.
 template <class S>
 struct RowRounding {
-  TESSERA_HOST_DEVICE RowRounding(RandomKey /*key*/, const int64_t* /*step*/, int64_t /*row*/, int /*first_column*/ = 0) {}
+  TESSERA_HOST_DEVICE RowRounding(RandomKey /*key*/, const int64_t* /*step*/, int64_t /*row*/,
+                                  int /*first_column*/ = 0) {}
   TESSERA_HOST_DEVICE S operator()(S value, Stored /*array*/, int64_t /*column*/) const { return value; }
 };
 
@@ -28,7 +29,8 @@ struct RowRounding<bfloat16> {
   /// Columns are then counted from `first_column`.
   TESSERA_HOST_DEVICE RowRounding(RandomKey key, const int64_t* step, int64_t row, int first_column = 0)
       : of_row(philox({key.seed, key.purpose, static_cast<uint32_t>(*step)}, row)) {
-    for (int array = 0; array < 3; ++array) of_row.words[array] += of_row.words[3] * static_cast<uint32_t>(first_column);
+    for (int array = 0; array < 3; ++array)
+      of_row.words[array] += of_row.words[3] * static_cast<uint32_t>(first_column);
   }
 
   /// A float's bits, whose upper half is the result.

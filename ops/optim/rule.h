@@ -23,8 +23,8 @@ struct UpdateRule {
 
 namespace kernel {
 
-/// A rule, with the constants of one step worked out. A `Quick` one, for floats on a GPU, takes AdamW's root and quotient
-/// within two units in the last place, in a tenth of the instructions.
+/// A rule, with the constants of one step worked out. A `Quick` one, for floats on a GPU, takes AdamW's root and
+/// quotient within two units in the last place, in a tenth of the instructions.
 template <class A, bool Quick = false>
 class Stepper {
  public:

@@ -37,7 +37,8 @@ struct Pixel {
   int position;
 
   TESSERA_HOST_DEVICE Pixel(int64_t row, int area)
-      : image(row <= UINT32_MAX ? uint32_t(row) / uint32_t(area) : row / area), position(static_cast<int>(row - image * area)) {}
+      : image(row <= UINT32_MAX ? uint32_t(row) / uint32_t(area) : row / area),
+        position(static_cast<int>(row - image * area)) {}
 };
 
 struct PoolWindows {

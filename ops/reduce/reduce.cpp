@@ -32,7 +32,8 @@ Tensor reduce(const Tensor& x, const Shape& kept) {
   const bool adjacent = results.count >= 8 && results.strides[0][0] < terms.strides[0][0];
   const bool of_matrix = adjacent && results.rank == 1 && terms.rank == 1 && results.strides[0][0] == 1 &&
                          results.strides[1][0] == 1 && terms.strides[0][0] == results.count;
-  if (std::is_same_v<Combine, kernel::Add> && of_matrix && terms.count > 64 && x.device().is_cuda() && is_floating(x.dtype()))
+  if (std::is_same_v<Combine, kernel::Add> && of_matrix && terms.count > 64 && x.device().is_cuda() &&
+      is_floating(x.dtype()))
     return reshape(sum_of_rows(x.as_strided({terms.count, results.count}, {results.count, 1})), kept);
   const int64_t piece = adjacent ? 64 : 8192;
   const int64_t pieces = std::max<int64_t>(kernel::divide_up(terms.count, piece), 1);
@@ -95,7 +96,8 @@ Tensor sum_of_rows(const Tensor& matrix, const Tensor& factors) {
   const Tensor partials = empty({cut.columns, cut.parts}, wide_options(matrix));
   dispatch_floating(matrix.dtype(), [&]<class T>() {
     using A = Wide<T>;
-    kernel::for_each_column(matrix.device(), cut, kernel::SumRows<T>{matrix.data<T>(), factors.data<A>(), partials.data<A>()});
+    kernel::for_each_column(matrix.device(), cut,
+                            kernel::SumRows<T>{matrix.data<T>(), factors.data<A>(), partials.data<A>()});
   });
   return reshape(reduce<kernel::Add>(partials, {cut.columns, 1}), {cut.columns});
 }

@@ -109,11 +109,12 @@ struct OfferScores {
   int64_t width;
   int64_t first;
   int64_t span;  ///< So many scores are passed over at once, if none beats the floor.
-  const int64_t* columns = nullptr;  ///< Like `scores`, and rising: if those are a choice, how far each is from `first`.
+  const int64_t* columns =
+      nullptr;  ///< Like `scores`, and rising: if those are a choice, how far each is from `first`.
 
   TESSERA_HOST_DEVICE int64_t position(int64_t row, int64_t i) const {
- return first + (columns != nullptr ? columns[row * width + i] : i);
- }
+    return first + (columns != nullptr ? columns[row * width + i] : i);
+  }
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t row) const {
     List<Key> list(lists, row);

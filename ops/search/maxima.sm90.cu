@@ -51,7 +51,8 @@ struct Maxima {
         return larger(larger(left.x, left.y), larger(right.x, right.y));
       };
       const auto of_all = [&](int group) {
-        return exchange(exchange(of_group(group), of_group(group + 2), 1), exchange(of_group(group + 4), of_group(group + 6), 1), 2);
+        return exchange(exchange(of_group(group), of_group(group + 2), 1),
+                        exchange(of_group(group + 4), of_group(group + 6), 1), 2);
       };
       const float2 maxima{of_all(0), of_all(1)};
       const int64_t query = own.first_query + row_of(half);

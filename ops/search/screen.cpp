@@ -26,8 +26,9 @@ Tensor group_maxima(const Tensor& scores) {
     const int64_t width = scores.size(1);
     Tensor maxima = empty({scores.size(0), divide_up(width, screen_group)}, key_options<T>(scores.device()));
     const bool packed = kernel::is_aligned(scores.raw()) && width * sizeof(T) % 16 == 0;
-    kernel::for_each_index(scores.device(), maxima.numel(),
-                           kernel::GroupMaxima<T>{scores.data<T>(), width, maxima.size(1), packed, maxima.data<kernel::SortKey<T>>()});
+    kernel::for_each_index(
+        scores.device(), maxima.numel(),
+        kernel::GroupMaxima<T>{scores.data<T>(), width, maxima.size(1), packed, maxima.data<kernel::SortKey<T>>()});
     return maxima;
   });
 }
@@ -43,7 +44,8 @@ Tensor rising_columns(const Tensor& scores, int64_t k) {
     using Select = kernel::SelectBest<T>;
     const Tensor room = empty({rows, count + 2 * Select::segments}, key_options<T>(scores.device()));
     kernel::for_each_row(scores.device(), {rows, 4 * count},  // it goes over them many times
-                         Select{scores.data<T>(), width, groups.data<int64_t>(), count, k, room.data<typename Select::Key>(), columns.data<int64_t>()});
+                         Select{scores.data<T>(), width, groups.data<int64_t>(), count, k,
+                                room.data<typename Select::Key>(), columns.data<int64_t>()});
   });
   return columns;
 }
@@ -86,8 +88,9 @@ TopK best_in_groups(const Tensor& queries, const Candidates& candidates, const T
   const auto score = [&]<class T, int Width>(T, std::integral_constant<int, Width>) {
     kernel::for_each_row(rows.device(), {scores.numel(), rows.size(1) / Width},
                          kernel::ScoreGroups<T, Width>{queries.data<T>(), rows.data<T>(), rows.size(0), rows.size(1),
-                                                       candidates.factors.data<float>(), candidates.offsets.data<float>(),
-                                                       groups.data<int64_t>(), scores.size(1), scores.data<float>(), columns.data<int64_t>()});
+                                                       candidates.factors.data<float>(),
+                                                       candidates.offsets.data<float>(), groups.data<int64_t>(),
+                                                       scores.size(1), scores.data<float>(), columns.data<int64_t>()});
   };
   if (rows.dtype() == DType::bfloat16) {
     score(bfloat16{}, std::integral_constant<int, 8>{});
@@ -123,11 +126,13 @@ int64_t groups_to_score(const Tensor& rows, int64_t k) { return rows.dtype() == 
 
 struct RoundedRows {
   explicit RoundedRows(const Tensor& x)
-      : rows(empty({x.size(0), divide_up(x.size(1), kernel::pack_width) * kernel::pack_width}, {DType::bfloat16, x.device()})),
+      : rows(empty({x.size(0), divide_up(x.size(1), kernel::pack_width) * kernel::pack_width},
+                   {DType::bfloat16, x.device()})),
         lengths(empty({x.size(0)}, x.options())),
         errors(empty_like(lengths)) {
     kernel::for_each_row(x.device(), rows_of(x),
-                         kernel::RoundRows{x.data<float>(), x.size(1), rows.size(1), rows.data<bfloat16>(), lengths.data<float>(), errors.data<float>()});
+                         kernel::RoundRows{x.data<float>(), x.size(1), rows.size(1), rows.data<bfloat16>(),
+                                           lengths.data<float>(), errors.data<float>()});
   }
 
   Tensor rows;
@@ -165,12 +170,14 @@ TopK screen_by_rounding(const Tensor& queries, const Tensor& rows, int64_t k, in
                             (max(narrow_rows.errors) + 0x1p-22 * static_cast<double>(rows.size(1) + 8) * longest);
   const int64_t count = groups_to_score(rows, k);
   std::vector<Tensor> proven;
-  const TopK found = in_blocks(queries.size(0), bytes_to_screen(narrow_rows.rows, count), workspace, [&](int64_t begin, int64_t end) {
-    const TopK groups = screen_scores(product_maxima(slice(narrow_queries.rows, 0, begin, end), {narrow_rows.rows}), count);
-    TopK best = best_in_groups(slice(queries, 0, begin, end), {rows}, groups.indices, k);
-    proven.push_back(min(groups.values, {1}) + slice(bounds, 0, begin, end) < min(best.values, {1}));
-    return best;
-  });
+  const TopK found =
+      in_blocks(queries.size(0), bytes_to_screen(narrow_rows.rows, count), workspace, [&](int64_t begin, int64_t end) {
+        const TopK groups =
+            screen_scores(product_maxima(slice(narrow_queries.rows, 0, begin, end), {narrow_rows.rows}), count);
+        TopK best = best_in_groups(slice(queries, 0, begin, end), {rows}, groups.indices, k);
+        proven.push_back(min(groups.values, {1}) + slice(bounds, 0, begin, end) < min(best.values, {1}));
+        return best;
+      });
   return mend(found, concatenate(proven), queries, rows, workspace);
 }
 
@@ -183,7 +190,8 @@ TopK screen_scores(const Tensor& scores, int64_t k) {
 
 bool repays_screening(const Tensor& queries, const Candidates& candidates, int64_t k) {
   const Tensor& rows = candidates.rows;
-  const bool narrow = rows.dtype() == DType::bfloat16 && rows.size(1) % kernel::pack_width == 0 && has_fused_maxima(rows);
+  const bool narrow =
+      rows.dtype() == DType::bfloat16 && rows.size(1) % kernel::pack_width == 0 && has_fused_maxima(rows);
   const bool worth_rounding = rows.dtype() == DType::float32 && queries.size(0) >= 32;
   // A chosen group's rows are read for one query alone, which costs about 100 times as much.
   const bool few_groups = k < rows.size(0) && rows.size(0) >= 128 * screen_group * groups_to_score(rows, k);

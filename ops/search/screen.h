@@ -1,6 +1,6 @@
 // Selection for a GPU, whose every step is parallel and takes the same time on any data. A row's best k lie in the k
-// groups of 16 scores that have the highest maxima. So one pass takes the maxima, the best groups are chosen in the same
-// way, and only those are looked at again. A GEMM then need store no scores but the maxima.
+// groups of 16 scores that have the highest maxima. So one pass takes the maxima, the best groups are chosen in the
+// same way, and only those are looked at again. A GEMM then need store no scores but the maxima.
 //
 // Each function gives the best k of each row, as `topk` chooses them, but in the order of their columns.
 #pragma once

@@ -63,7 +63,8 @@ struct SelectBest {
       return groups != nullptr ? column_in_groups(groups + row * (count / screen_group), i) : i;
     };
     Key* keys = room + row * (count + 2 * segments);
-    team.each(count, [&](int64_t i) { keys[i] = column(i) < width ? sort_key(scores[row * width + column(i)]) : lowest; });
+    team.each(count,
+              [&](int64_t i) { keys[i] = column(i) < width ? sort_key(scores[row * width + column(i)]) : lowest; });
     team.sync();
     const Key level = level_of_best(team, keys, count, k, lowest);
     const int64_t ties = k - team.template sum<Key>(count, [&](int64_t i) { return keys[i] > level; });
@@ -83,7 +84,8 @@ struct SelectBest {
     team.each(used, [&](int64_t segment) {
       int64_t above = 0;
       int64_t equal = 0;
-      for (int64_t earlier = 0; earlier < segment; ++earlier) above += tallies[2 * earlier], equal += tallies[2 * earlier + 1];
+      for (int64_t earlier = 0; earlier < segment; ++earlier)
+        above += tallies[2 * earlier], equal += tallies[2 * earlier + 1];
       int64_t* to = columns + row * k + above + Smaller{}(equal, ties);
       for (int64_t i = segment * length; i < Smaller{}(count, (segment + 1) * length); ++i) {
         if (keys[i] > level || (keys[i] == level && equal++ < ties)) *to++ = column(i);
@@ -92,7 +94,8 @@ struct SelectBest {
   }
 };
 
-/// Each query's scores of the rows in its chosen groups, `Width` values at a time. Past the last row they are -infinity.
+/// Each query's scores of the rows in its chosen groups, `Width` values at a time. Past the last row they are
+/// -infinity.
 template <class T, int Width>
 struct ScoreGroups {
   const T* queries;

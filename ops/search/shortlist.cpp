@@ -42,9 +42,9 @@ void Shortlist::offer_rows(int64_t first_row, const Tensor& scores, const Tensor
   }
   constexpr int64_t span = 256;
   dispatch(options_.dtype, [&]<class T>() {
-    kernel::for_each_row(
-        options_.device, {scores.size(0), width},
-        kernel::OfferScores<T>{lists_from<kernel::SortKey<T>>(first_row), scores.data<T>(), width, offered_, span, columns.data<int64_t>()});
+    kernel::for_each_row(options_.device, {scores.size(0), width},
+                         kernel::OfferScores<T>{lists_from<kernel::SortKey<T>>(first_row), scores.data<T>(), width,
+                                                offered_, span, columns.data<int64_t>()});
   });
 }
 

@@ -38,8 +38,7 @@ TESSERA_HOST_DEVICE void with_activation(Activation activation, const auto& use)
   constexpr A steepness = A(1.702);
   switch (activation) {
     case Activation::gelu:
-      return use([](A x) { return x * normal_cdf(x); },
-                 [](A x) { return normal_cdf(x) + x * peak_density * bell(x); });
+      return use([](A x) { return x * normal_cdf(x); }, [](A x) { return normal_cdf(x) + x * peak_density * bell(x); });
     case Activation::quick_gelu:
       return use([](A x) { return x * reciprocal(1 + exponential(-steepness * x)); },
                  [](A x) {
@@ -91,7 +90,9 @@ struct ActivateGradient {
     constexpr int width = Sweep::width;
     const auto shift = load<width>(bias + sweep.column);
     const auto offset = [&](int64_t row) { return row * sweep.columns + sweep.column; };
-    const auto fetch = [&](int64_t row) { return std::pair{load<width>(x + offset(row)), load<width>(dy + offset(row))}; };
+    const auto fetch = [&](int64_t row) {
+      return std::pair{load<width>(x + offset(row)), load<width>(dy + offset(row))};
+    };
     Pack<A, width> total{};
     with_activation<A>(activation, [&](const auto&, const auto& slope) {
       sweep.template rows<4>(fetch, [&](int64_t row, const auto& fetched) {

@@ -7,9 +7,8 @@
 namespace tessera::kernel {
 
 template <class T>
-using OfBlocks =
-    Joined<RowKernels<AddAndNorm<T>, ResidualRowMeans<T>, AttentionWeights<T>, AttentionScoreGradient<T>>,
-           ColumnKernels<Activate<T>, ActivateGradient<T>, ResidualGradients<T>>>;
+using OfBlocks = Joined<RowKernels<AddAndNorm<T>, ResidualRowMeans<T>, AttentionWeights<T>, AttentionScoreGradient<T>>,
+                        ColumnKernels<Activate<T>, ActivateGradient<T>, ResidualGradients<T>>>;
 
 TESSERA_COMPILE_KERNELS(
     ForFloatingTypes<OfBlocks>,

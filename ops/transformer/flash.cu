@@ -40,7 +40,8 @@ class WarpEngine {
       if (tile + 1 < place_.tiles) fetch(tile + 1);
       if (place_.first >= first_.rows) continue;
       const Stage& stage = block_memory<Stage[2]>()[tile % 2];
-      each_slice<Width>(first_.rows - tile * tile_tokens, [&](auto width, int row, int present) { visit(width, stage, row, present); });
+      each_slice<Width>(first_.rows - tile * tile_tokens,
+                        [&](auto width, int row, int present) { visit(width, stage, row, present); });
     }
   }
 

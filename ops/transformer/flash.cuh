@@ -25,10 +25,9 @@ enum Part { queries, keys, values };
 /// This block's head, and this warp's tokens in it.
 struct Place {
   const FlashAttention& pass;
-  unsigned block = blockIdx.x;
   unsigned tiles = (pass.tokens + tile_tokens - 1) / tile_tokens;
-  unsigned matrix = block / tiles;
-  int first = block % tiles * tile_tokens + threadIdx.x / 32 * warp_rows;
+  unsigned matrix = blockIdx.x / tiles;
+  int first = blockIdx.x % tiles * tile_tokens + threadIdx.x / 32 * warp_rows;
 
   /// Of a tensor [B, N, parts, heads, D].
   template <class T>
@@ -45,23 +44,10 @@ struct Place {
   __device__ int token(int half) const { return first + own_row() + 8 * half; }
   /// In a tensor [B, heads, N].
   __device__ int64_t index(int token) const { return int64_t{matrix} * pass.tokens + token; }
-  __device__ float2* terms() const { return reinterpret_cast<float2*>(pass.query_terms) + int64_t{matrix} * tiles * tile_tokens; }
+  __device__ float2* terms() const {
+    return reinterpret_cast<float2*>(pass.query_terms) + int64_t{matrix} * tiles * tile_tokens;
+  }
 };
-
-/// A short sequence's block lasts only a few times the latency of device memory. So each asks the L2 cache for the
-/// tokens of one that starts about a wave later.
-__device__ inline void look_ahead(const FlashAttention& pass, bool gradient, bool output) {
-  const Place later{pass, blockIdx.x + pass.lead};
-  const int token = later.first + threadIdx.x % warp_rows;
-  const int column = threadIdx.x / warp_rows % 2 * 64;
-  if (pass.lead == 0 || later.block >= gridDim.x || token >= pass.tokens || column >= pass.head_size) return;
-  const auto ask = [&](const RowsIn<const bfloat16>& rows) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(rows.at(token, column)));
-  };
-  ask(later.input(queries)), ask(later.input(keys)), ask(later.input(values));
-  if (gradient) ask(later.doutput());
-  if (output) ask(later.rows<const bfloat16>(pass.output, 0, 1));
-}
 
 /// What an engine streams: two matrices of a head, and perhaps the terms of its queries.
 enum class Streamed { keys_and_values, queries_and_doutput };
@@ -90,11 +76,11 @@ __device__ void hide_absent(WarpSums<Width>& scores, int present) {
 }
 
 template <class Engine>
-__global__ void __launch_bounds__(threads, Engine::forward_blocks) attend(const __grid_constant__ FlashAttention pass, const __grid_constant__ typename Engine::Sources sources) {
+__global__ void __launch_bounds__(threads, Engine::forward_blocks)
+    attend(const __grid_constant__ FlashAttention pass, const __grid_constant__ typename Engine::Sources sources) {
   constexpr int D = Engine::head_size;
   const Place place{pass};
   const Engine engine(place, sources, Streamed::keys_and_values);
-  look_ahead(pass, /*gradient=*/false, /*output=*/false);
   const auto q = WarpRows<D>::load(place.input(queries), place.first);
   const float scale = pass.scale * log2e;
   float tops[] = {-infinity<float>, -infinity<float>};  // in powers of two
@@ -133,11 +119,12 @@ __global__ void __launch_bounds__(threads, Engine::forward_blocks) attend(const 
 
 /// Also leaves two terms of each query: its logsumexp in powers of two, and the mean gradient of its weights.
 template <class Engine>
-__global__ void __launch_bounds__(threads, Engine::query_blocks) attend_back_to_queries(const __grid_constant__ FlashAttention pass, const __grid_constant__ typename Engine::Sources sources) {
+__global__ void __launch_bounds__(threads, Engine::query_blocks)
+    attend_back_to_queries(const __grid_constant__ FlashAttention pass,
+                           const __grid_constant__ typename Engine::Sources sources) {
   constexpr int D = Engine::head_size;
   const Place place{pass};
   const Engine engine(place, sources, Streamed::keys_and_values);
-  look_ahead(pass, /*gradient=*/true, /*output=*/true);
   const auto q = WarpRows<D>::load(place.input(queries), place.first);
   const auto dy = WarpRows<D>::load(place.doutput(), place.first);
   const auto y = WarpRows<D>::load(place.rows<const bfloat16>(pass.output, 0, 1), place.first);
@@ -150,50 +137,53 @@ __global__ void __launch_bounds__(threads, Engine::query_blocks) attend_back_to_
   }
   const float scale = pass.scale * log2e;
   WarpSums<D> dq;
-  engine.template each<Engine::query_width>([&]<int Width>(std::integral_constant<int, Width>, const auto& stage, int row, int present) {
-    WarpSums<Width> scores = Engine::template dots<Width>(q, stage.first, row);
-    WarpSums<Width> dweights = Engine::template dots<Width>(dy, stage.second, row);
-    Engine::finish(scores, dweights);
-    hide_absent(scores, present);
-    scores.each([&](int block, int half, float2& pair) {
-      const float2 dweight = dweights.values[block][half];
-      pair = {power_of_two(fmaf(pair.x, scale, -terms[half].x)) * (dweight.x - terms[half].y),
-              power_of_two(fmaf(pair.y, scale, -terms[half].x)) * (dweight.y - terms[half].y)};
-    });
-    Engine::mix(dq, scores.rounded(), stage.first, row);
-    Engine::finish(dq);
-  });
+  engine.template each<Engine::query_width>(
+      [&]<int Width>(std::integral_constant<int, Width>, const auto& stage, int row, int present) {
+        WarpSums<Width> scores = Engine::template dots<Width>(q, stage.first, row);
+        WarpSums<Width> dweights = Engine::template dots<Width>(dy, stage.second, row);
+        Engine::finish(scores, dweights);
+        hide_absent(scores, present);
+        scores.each([&](int block, int half, float2& pair) {
+          const float2 dweight = dweights.values[block][half];
+          pair = {power_of_two(fmaf(pair.x, scale, -terms[half].x)) * (dweight.x - terms[half].y),
+                  power_of_two(fmaf(pair.y, scale, -terms[half].x)) * (dweight.y - terms[half].y)};
+        });
+        Engine::mix(dq, scores.rounded(), stage.first, row);
+        Engine::finish(dq);
+      });
   dq.rounded(pass.scale, pass.scale).save(place.gradient(queries), place.first);
 }
 
 /// Here the scores are transposed. A query past the end is all zeros, and so adds nothing.
 template <class Engine>
-__global__ void __launch_bounds__(threads, Engine::key_blocks) attend_back_to_keys(const __grid_constant__ FlashAttention pass, const __grid_constant__ typename Engine::Sources sources) {
+__global__ void __launch_bounds__(threads, Engine::key_blocks)
+    attend_back_to_keys(const __grid_constant__ FlashAttention pass,
+                        const __grid_constant__ typename Engine::Sources sources) {
   constexpr int D = Engine::head_size;
   const Place place{pass};
   const Engine engine(place, sources, Streamed::queries_and_doutput);
-  look_ahead(pass, /*gradient=*/true, /*output=*/false);
   const auto k = WarpRows<D>::load(place.input(keys), place.first);
   const auto v = WarpRows<D>::load(place.input(values), place.first);
   const float scale = pass.scale * log2e;
   WarpSums<D> dk;
   WarpSums<D> dv;
-  engine.template each<Engine::key_width>([&]<int Width>(std::integral_constant<int, Width>, const auto& stage, int row, int) {
-    WarpSums<Width> weights = Engine::template dots<Width>(k, stage.first, row);
-    WarpSums<Width> dscores = Engine::template dots<Width>(v, stage.second, row);
-    Engine::finish(weights, dscores);
-    weights.each([&](int block, int half, float2& pair) {
-      const float4 terms = *reinterpret_cast<const float4*>(stage.terms + row + 8 * block + own_column());
-      float2& dscore = dscores.values[block][half];
-      pair = {power_of_two(fmaf(pair.x, scale, -terms.x)), power_of_two(fmaf(pair.y, scale, -terms.z))};
-      dscore = {pair.x * (dscore.x - terms.y), pair.y * (dscore.y - terms.w)};
-    });
-    const auto rounded_weights = weights.rounded();
-    const auto rounded_dscores = dscores.rounded();
-    Engine::mix(dv, rounded_weights, stage.second, row);
-    Engine::mix(dk, rounded_dscores, stage.first, row);
-    Engine::finish(dv, dk);
-  });
+  engine.template each<Engine::key_width>(
+      [&]<int Width>(std::integral_constant<int, Width>, const auto& stage, int row, int) {
+        WarpSums<Width> weights = Engine::template dots<Width>(k, stage.first, row);
+        WarpSums<Width> dscores = Engine::template dots<Width>(v, stage.second, row);
+        Engine::finish(weights, dscores);
+        weights.each([&](int block, int half, float2& pair) {
+          const float4 terms = *reinterpret_cast<const float4*>(stage.terms + row + 8 * block + own_column());
+          float2& dscore = dscores.values[block][half];
+          pair = {power_of_two(fmaf(pair.x, scale, -terms.x)), power_of_two(fmaf(pair.y, scale, -terms.z))};
+          dscore = {pair.x * (dscore.x - terms.y), pair.y * (dscore.y - terms.w)};
+        });
+        const auto rounded_weights = weights.rounded();
+        const auto rounded_dscores = dscores.rounded();
+        Engine::mix(dv, rounded_weights, stage.second, row);
+        Engine::mix(dk, rounded_dscores, stage.first, row);
+        Engine::finish(dv, dk);
+      });
   dk.rounded(pass.scale, pass.scale).save(place.gradient(keys), place.first);
   dv.rounded().save(place.gradient(values), place.first);
 }

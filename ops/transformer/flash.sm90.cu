@@ -50,7 +50,8 @@ class GroupEngine {
       const int slot = tile % stages;
       memory().filled[slot].wait(tile / stages % 2);
       const Stage stage{memory().boxes[slot][0], memory().boxes[slot][1], memory().terms[slot]};
-      each_slice<Width>(place_.pass.tokens - tile * tile_tokens, [&](auto width, int row, int present) { visit(width, stage, row, present); });
+      each_slice<Width>(place_.pass.tokens - tile * tile_tokens,
+                        [&](auto width, int row, int present) { visit(width, stage, row, present); });
       if (tile + stages >= place_.tiles) continue;
       __syncthreads();
       if (threadIdx.x == 0) fetch(tile + stages, slot);
@@ -62,16 +63,19 @@ class GroupEngine {
     WarpSums<Width> sums;
     hopper::open_batch();
 #pragma unroll
-    for (int step = 0; step < head_size / 16; ++step) as_product(sums).start_step(own.steps[step], from_row(tile, row), step, step > 0);
+    for (int step = 0; step < head_size / 16; ++step)
+      as_product(sums).start_step(own.steps[step], from_row(tile, row), step, step > 0);
     hopper::close_batch();
     return sums;
   }
 
   template <int Width>
-  __device__ static void mix(WarpSums<head_size>& sums, const WarpRows<Width>& weights, const Box<tile_tokens>& tile, int row) {
+  __device__ static void mix(WarpSums<head_size>& sums, const WarpRows<Width>& weights, const Box<tile_tokens>& tile,
+                             int row) {
     hopper::open_batch();
 #pragma unroll
-    for (int step = 0; step < Width / 16; ++step) as_product(sums).start_step(weights.steps[step], hopper::Transposed{from_row(tile, row)}, step, true);
+    for (int step = 0; step < Width / 16; ++step)
+      as_product(sums).start_step(weights.steps[step], hopper::Transposed{from_row(tile, row)}, step, true);
     hopper::close_batch();
   }
 
@@ -92,12 +96,14 @@ class GroupEngine {
   __device__ void fetch(int tile, int slot) const {
     const int heads = place_.pass.heads;
     const auto corner = [&](int part) {
-      return hopper::Corner{tile * tile_tokens, static_cast<int>(part * heads + place_.matrix % heads) * head_size, static_cast<int>(place_.matrix / heads)};
+      return hopper::Corner{tile * tile_tokens, static_cast<int>(part * heads + place_.matrix % heads) * head_size,
+                            static_cast<int>(place_.matrix / heads)};
     };
     auto& [boxes, terms, filled] = memory();
     filled[slot].arrive_expecting(sizeof boxes[slot] + (of_queries_ ? sizeof terms[slot] : 0));
     load_box(&boxes[slot][0], sources_.qkv, corner(of_queries_ ? queries : keys), filled[slot]);
-    load_box(&boxes[slot][1], of_queries_ ? sources_.doutput : sources_.qkv, corner(of_queries_ ? 0 : values), filled[slot]);
+    load_box(&boxes[slot][1], of_queries_ ? sources_.doutput : sources_.qkv, corner(of_queries_ ? 0 : values),
+             filled[slot]);
     if (of_queries_) load_bytes(terms[slot], place_.terms() + tile * tile_tokens, sizeof terms[slot], filled[slot]);
   }
 
@@ -111,7 +117,8 @@ class GroupEngine {
 void attend_on_hopper(Device device, const FlashAttention& pass) {
   const int64_t width = int64_t{pass.heads} * pass.head_size;
   GroupEngine::Sources sources{hopper::tensor_map(pass.qkv, pass.tokens, 3 * width, tile_tokens, pass.samples)};
-  if (pass.doutput != nullptr) sources.doutput = hopper::tensor_map(pass.doutput, pass.tokens, width, tile_tokens, pass.samples);
+  if (pass.doutput != nullptr)
+    sources.doutput = hopper::tensor_map(pass.doutput, pass.tokens, width, tile_tokens, pass.samples);
   launch<GroupEngine>(device, pass, sources);
 }
 

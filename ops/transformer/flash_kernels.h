@@ -1,6 +1,5 @@
 // Softmax attention on the tensor cores of any GPU, in bfloat16.
 #pragma once
-#include <cstdlib>
 
 #include <tessera/core/bfloat16.h>
 #include <tessera/core/device.h>
@@ -25,7 +24,6 @@ struct FlashAttention {
   const bfloat16* doutput = nullptr;
   bfloat16* dqkv = nullptr;
   float* query_terms = nullptr;  ///< Room for [samples, heads, tokens in whole tiles, 2].
-  int lead = getenv("KA") ? atoi(getenv("KA")) : 400;
 };
 
 /// Forward, or with a `doutput` backward.

@@ -63,7 +63,7 @@ void residual_back(Backward& b, DType dtype) {
     using A = Wide<T>;
     const kernel::Residual<T> residual = residual_of<T>(slots, dz);
     auto* row_means = static_cast<kernel::Pair<A>*>(means.raw());
-    const kernel::ResidualGradients<T> gradients{residual, dz.data<A>(), dy.data<T>(), row_means,
+    const kernel::ResidualGradients<T> gradients{residual,          dz.data<A>(), dy.data<T>(),   row_means,
                                                  dstream.data<A>(), dx.data<T>(), sums.data<A>(), cut.parts};
     if (ran_in_registers(dz, gradients)) return;
     if (normed)
@@ -126,7 +126,8 @@ NormedStream advance_stream(std::string_view name, const Tensor& stream, const B
   slots.push_back(normed ? empty({rows_of(z).count, 2}, z.options()) : Tensor{});
   dispatch_floating(norm.dtype, [&]<class T>() {
     using A = Wide<T>;
-    const kernel::AddAndNorm<T> pass{residual_of<T>(slots, z), slots[stream_at].data<A>(), slots[bias_at].data<A>(), A(norm.eps), y.data<T>()};
+    const kernel::AddAndNorm<T> pass{residual_of<T>(slots, z), slots[stream_at].data<A>(), slots[bias_at].data<A>(),
+                                     A(norm.eps), y.data<T>()};
     if (!ran_in_registers(z, pass)) kernel::for_each_row(z.device(), rows_of(z), pass);
   });
 

@@ -63,7 +63,8 @@ __device__ float factor_of(const Residual<T>& r, int64_t row, int64_t rows) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(most_threads, 2) add_and_norm(int64_t rows, const __grid_constant__ AddAndNorm<T> pass) {
+__global__ void __launch_bounds__(most_threads, 2)
+    add_and_norm(int64_t rows, const __grid_constant__ AddAndNorm<T> pass) {
   __shared__ Pack<float, held_rows> room[2][most_threads / 32];
   on_cuda::await_earlier_kernel();
   const Residual<T>& r = pass.r;
@@ -112,7 +113,8 @@ __global__ void __launch_bounds__(most_threads, 2) add_and_norm(int64_t rows, co
 }
 
 template <class T>
-__global__ void __launch_bounds__(most_threads) differentiate(int64_t rows, const __grid_constant__ ResidualGradients<T> pass) {
+__global__ void __launch_bounds__(most_threads)
+    differentiate(int64_t rows, const __grid_constant__ ResidualGradients<T> pass) {
   __shared__ Pack<float, 2 * held_rows> room[2][most_threads / 32];
   on_cuda::await_earlier_kernel();
   const Residual<T>& r = pass.r;
@@ -123,7 +125,8 @@ __global__ void __launch_bounds__(most_threads) differentiate(int64_t rows, cons
   const float share = reciprocal(static_cast<float>(r.width));
   Quad totals[ResidualGradients<T>::sum_count] = {};
   int turn = 0;
-  for (int64_t first = int64_t{blockIdx.x} * held_rows; first < rows; first += int64_t{gridDim.x} * held_rows, turn ^= 1) {
+  for (int64_t first = int64_t{blockIdx.x} * held_rows; first < rows;
+       first += int64_t{gridDim.x} * held_rows, turn ^= 1) {
     Quad dz[held_rows];
     Quad unit[held_rows];
     Pack<T, 4> dy[held_rows];
@@ -157,7 +160,8 @@ __global__ void __launch_bounds__(most_threads) differentiate(int64_t rows, cons
       Quad of_x;
       TESSERA_EACH_LANE
       for (int i = 0; i < 4; ++i) {
-        const float through_norm = floats_of(dy[k])[i] * weight[i] - share * (sums[2 * k] + unit[k][i] * sums[2 * k + 1]);
+        const float through_norm =
+            floats_of(dy[k])[i] * weight[i] - share * (sums[2 * k] + unit[k][i] * sums[2 * k + 1]);
         dz[k][i] += moments[k].second * through_norm;
         of_x[i] = factor * dz[k][i] * scale[i];
         totals[2][i] += of_x[i];

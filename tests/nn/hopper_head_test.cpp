@@ -102,8 +102,14 @@ INSTANTIATE_TEST_SUITE_P(AroundTileEdges, HopperHeadSizes,
                                                                 {1024, 40'000, 512},
                                                                 {2100, 20'001, 512}}));
 INSTANTIATE_TEST_SUITE_P(AtEveryWidth, HopperHeadSizes,
-                         ::testing::ValuesIn(std::vector<Shape>{{70, 131, 64}, {257, 40'001, 128}, {130, 999, 136}, {512, 20'001, 256},
- {100, 3001, 520}, {256, 20'003, 768}, {33, 21, 776}, {250, 20'005, 1024}}));
+                         ::testing::ValuesIn(std::vector<Shape>{{70, 131, 64},
+                                                                {257, 40'001, 128},
+                                                                {130, 999, 136},
+                                                                {512, 20'001, 256},
+                                                                {100, 3001, 520},
+                                                                {256, 20'003, 768},
+                                                                {33, 21, 776},
+                                                                {250, 20'005, 1024}}));
 
 /// The width of the rows.
 class HopperHeadOptions : public HopperHead, public ::testing::WithParamInterface<int64_t> {};
@@ -146,7 +152,9 @@ INSTANTIATE_TEST_SUITE_P(AtWidth, HopperHeadOptions, ::testing::Values(120, 512,
 TEST_F(HopperHead, MendsAShiftThatWasGuessedWrong) {
   if (!kernel::is_hopper(Device::cuda())) GTEST_SKIP() << "other cards guess none";
   // Small integers have exact products, so only the exponentials are rounded.
-  const auto integers = [](const Shape& shape) { return (3 * rand(shape, on_gpu())).to(DType::int64).to(DType::float32) - 1; };
+  const auto integers = [](const Shape& shape) {
+    return (3 * rand(shape, on_gpu())).to(DType::int64).to(DType::float32) - 1;
+  };
   const Tensor sizes = unsqueeze(arange(300, Device::cuda()).to(DType::float32) < 150, 1).to(DType::float32) * 15 + 1;
   const Tensor features = integers({300, 128}) * sizes;
   const Tensor weight = integers({20'000, 128});
@@ -171,7 +179,9 @@ TEST_F(HopperHead, MendsAShiftThatWasGuessedWrong) {
 }
 
 TEST_F(HopperHead, PredictsWhatTheOtherPathPredicts) {
-  for (nn::ClassifierOptions options : {nn::ClassifierOptions{.features = 512}, {.features = 72, .head = {.kind = HeadKind::fc}}, {.features = 768, .storage = DType::bfloat16}}) {
+  for (nn::ClassifierOptions options : {nn::ClassifierOptions{.features = 512},
+                                        {.features = 72, .head = {.kind = HeadKind::fc}},
+                                        {.features = 768, .storage = DType::bfloat16}}) {
     options.classes = 100'003;
     options.compute = on_gpu(DType::bfloat16);
     const Tensor x = randn({130, options.features}, on_gpu());

@@ -99,13 +99,15 @@ TEST_P(Discounted, AnyAxisGivesWhatTheLastDoes) {
         const Tensor terms = x.clone().set_requires_grad();
         const Tensor gammas = gamma.clone().set_requires_grad();
         const DiscountOptions options{.axis = moved ? 2 : 1, .done = turned(done)};
-        const Tensor y = right ? discounted_cumsum_right(turned(terms), gammas, options) : discounted_cumsum_left(turned(terms), gammas, options);
+        const Tensor y = right ? discounted_cumsum_right(turned(terms), gammas, options)
+                               : discounted_cumsum_left(turned(terms), gammas, options);
         y.backward(turned(sin(x)));
         return std::vector{turned(y.detach()), terms.grad(), gammas.grad()};
       };
       const std::vector<Tensor> expected = results(true);
       const std::vector<Tensor> actual = results(false);
-      for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-12)) << to_string(shape) << i;
+      for (size_t i = 0; i < expected.size(); ++i)
+        EXPECT_TRUE(close(actual[i], expected[i], 1e-12)) << to_string(shape) << i;
     }
   }
 }

@@ -62,16 +62,19 @@ struct Blocks {
 
     Tensor y = leaf(draw(images).channels_last(), dtype);
     y = norm(outer)(y, {.residual = y, .relu = true});
-    y = through([narrow = conv(outer, inner, 1), first = norm(inner), spatial = conv(inner, inner, 3), second = norm(inner),
-                 widen = conv(inner, outer, 1), last = norm(outer)](const Tensor& x) {
-      const Tensor main = second(spatial(first(narrow(x), {.relu = true})), {.relu = true});
-      return last(widen(main), {.residual = x, .relu = true});
-    }, y);
+    y = through(
+        [narrow = conv(outer, inner, 1), first = norm(inner), spatial = conv(inner, inner, 3), second = norm(inner),
+         widen = conv(inner, outer, 1), last = norm(outer)](const Tensor& x) {
+          const Tensor main = second(spatial(first(narrow(x), {.relu = true})), {.relu = true});
+          return last(widen(main), {.residual = x, .relu = true});
+        },
+        y);
     for (int block = 0; block < 2; ++block) {
-      y = through([before = norm(outer), in = conv(outer, inner, 3), between = norm(inner), slope = leaf(0.3 * draw({inner}), wide(dtype)),
-                   out = conv(inner, outer, 3), after = norm(outer)](const Tensor& x) {
-        return after(out(between(in(before(x)), {.slope = slope})), {.residual = x});
-      }, y);
+      y = through(
+          [before = norm(outer), in = conv(outer, inner, 3), between = norm(inner),
+           slope = leaf(0.3 * draw({inner}), wide(dtype)), out = conv(inner, outer, 3), after = norm(outer)](
+              const Tensor& x) { return after(out(between(in(before(x)), {.slope = slope})), {.residual = x}); },
+          y);
     }
     y.backward(draw(images).to(DType::bfloat16).to(dtype).channels_last());
     Tensors results{y.detach()};
@@ -84,7 +87,8 @@ TESSERA_DEVICE_SUITE(Neighbours);
 
 TEST_P(Neighbours, CheckpointsChangeNoBit) {
   const Tensors plain = Blocks{{3, 16, 5, 9}, 8}.run(DType::bfloat16, device());
-  const Tensors again = Blocks{.images = {3, 16, 5, 9}, .inner = 8, .checkpointed = true}.run(DType::bfloat16, device());
+  const Tensors again =
+      Blocks{.images = {3, 16, 5, 9}, .inner = 8, .checkpointed = true}.run(DType::bfloat16, device());
   for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(same(again[i], plain[i])) << i;
 }
 
@@ -142,9 +146,11 @@ TEST_P(OwnConvolutionSizes, AreAsAccurateAsThePlainOnes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(AroundTileEdges, OwnConvolutionSizes,
-                         ::testing::Values(Blocks{{127, 56, 1, 1}, 64}, Blocks{{2, 64, 8, 8}, 72}, Blocks{{3, 128, 1, 43}, 120},
-                                           Blocks{{5, 136, 77, 1}, 264}, Blocks{{2, 32, 3, 63}, 32}, Blocks{{1, 72, 5, 150}, 40},
-                                           Blocks{{90, 64, 28, 28}, 136}, Blocks{{7, 64, 14, 14}, 128, /*training=*/false}));
+                         ::testing::Values(Blocks{{127, 56, 1, 1}, 64}, Blocks{{2, 64, 8, 8}, 72},
+                                           Blocks{{3, 128, 1, 43}, 120}, Blocks{{5, 136, 77, 1}, 264},
+                                           Blocks{{2, 32, 3, 63}, 32}, Blocks{{1, 72, 5, 150}, 40},
+                                           Blocks{{90, 64, 28, 28}, 136},
+                                           Blocks{{7, 64, 14, 14}, 128, /*training=*/false}));
 
 TEST_F(OwnConvolutions, GiveExactSumsOfWholeNumbers) {
   const auto whole_numbers = [&](const Shape& shape) {
@@ -191,9 +197,10 @@ TEST_F(OwnConvolutions, TakeTheMomentsOfChannelsFarFromZero) {
 
 TEST(UnfoldedConvolutions, MatchFloat64OnImagesThatNeedNoGradient) {
   TESSERA_SKIP_WITHOUT_GPU();
-  const std::tuple<Shape, Shape, ConvOptions> cases[] = {{{3, 3, 21, 18}, {16, 3, 7, 7}, {.stride = {2, 2}, .padding = {3, 3}}},
-                                                         {{2, 1, 9, 11}, {32, 1, 3, 3}, {.padding = {1, 1}}},
-                                                         {{2, 3, 30, 20}, {5, 3, 9, 4}, {.stride = {9, 4}}}};
+  const std::tuple<Shape, Shape, ConvOptions> cases[] = {
+      {{3, 3, 21, 18}, {16, 3, 7, 7}, {.stride = {2, 2}, .padding = {3, 3}}},
+      {{2, 1, 9, 11}, {32, 1, 3, 3}, {.padding = {1, 1}}},
+      {{2, 3, 30, 20}, {5, 3, 9, 4}, {.stride = {9, 4}}}};
   for (const auto& [images, filters, chosen] : cases) {
     const Tensor x = randn(images, {DType::bfloat16, Device::cuda()});
     const Tensor start = randn(filters, x.options());

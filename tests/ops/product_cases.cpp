@@ -80,7 +80,8 @@ void add_product_cases(Table& table) {
                    [](const Tensors& in) { return linear(in[0], in[1], in[2]); },
                    [](const Arrays& in) {
                      return tabulate({70, 24}, [&](const Index& i) {
-                       return in[2](i) + total({16}, [&](const Index& k) { return in[0]({i[0], k[0]}) * in[1]({i[1], k[0]}); });
+                       return in[2](i) +
+                              total({16}, [&](const Index& k) { return in[0]({i[0], k[0]}) * in[1]({i[1], k[0]}); });
                      });
                    }});
 

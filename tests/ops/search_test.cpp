@@ -139,11 +139,14 @@ TEST_P(Search, ScreeningByGroupsKeepsTheOrderOfTies) {
 
 TEST_P(Search, ScreenedProductsAreTheBestOfAllScores) {
   manual_seed(4);
-  const auto whole_numbers = [&](const Shape& shape) { return randn(shape).to(DType::int32).to(DType::float32).to(device()); };
+  const auto whole_numbers = [&](const Shape& shape) {
+    return randn(shape).to(DType::int32).to(DType::float32).to(device());
+  };
   for (const Shape& sizes : {Shape{3, 1001, 8}, {130, 2500, 200}, {257, 700, 512}, {40, 1025, 1024}}) {
     const Tensor queries = whole_numbers({sizes[0], sizes[2]}).to(DType::bfloat16);
     const Tensor rows = whole_numbers({sizes[1], sizes[2]}).to(DType::bfloat16);
-    for (const Candidates& candidates : {Candidates{rows}, {rows, abs(whole_numbers({sizes[1]})) + 1, whole_numbers({sizes[1]})}}) {
+    for (const Candidates& candidates :
+         {Candidates{rows}, {rows, abs(whole_numbers({sizes[1]})) + 1, whole_numbers({sizes[1]})}}) {
       const Tensor scores = all_scores(queries, candidates);
       const TopK found = screen_products(queries, candidates, 7, /*workspace=*/300'000);
       EXPECT_EQ(found.indices.to_vector<int64_t>(), best_columns(scores, 7)) << to_string(sizes);
@@ -176,7 +179,8 @@ TEST_P(Search, ALargeGalleryGivesTheSameInAnyPieces) {
   const Tensor queries = randn({40, 16}).to(device());
   const Tensor gallery = randn({150'000, 16});
   const TopK exact = search(queries.to(DType::float64), gallery, 3);
-  for (const int64_t workspace : {0, 10 << 20}) EXPECT_TRUE(same(search(queries, gallery, 3, {.workspace = workspace}).indices, exact.indices));
+  for (const int64_t workspace : {0, 10 << 20})
+    EXPECT_TRUE(same(search(queries, gallery, 3, {.workspace = workspace}).indices, exact.indices));
 }
 
 TEST_P(Search, TakesAnySizes) {

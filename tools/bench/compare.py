@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from head_cases import HEAD_CASES, HeadCase
-from step_cases import STEP_CASES
+from step_cases import NETWORKS, STEP_CASES, Network
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
@@ -58,71 +58,99 @@ class Row:
     title: str
     case: str
     limit: float | None
+    peer: str | None = None  # PyTorch's case, if it is another
 
 
-def rows(results: Results) -> Iterator[Row]:
-    def head_limit(case: HeadCase) -> float:
-        # The two passes cannot overlap. The first reads the rows in bfloat16, and the second updates them.
-        weights = case.features * case.classes * case.sub_centers
-        product = 2 * case.batch * weights
-        return results.limit(2 * product, 2 * weights) + results.limit(product, case.update_bytes * weights)
+def head_limit(results: Results, case: HeadCase) -> float:
+    # The two passes cannot overlap. The first reads the rows in bfloat16, and the second updates them.
+    weights = case.features * case.classes * case.sub_centers
+    product = 2 * case.batch * weights
+    return results.limit(2 * product, 2 * weights) + results.limit(product, case.update_bytes * weights)
 
-    def head(batch: int, classes: int) -> float:
-        return head_limit(HeadCase("", batch, classes))
 
+def head_rows(results: Results) -> Iterator[Row]:
+    for case in HEAD_CASES:
+        yield Row(case.title, case.name, head_limit(results, case))
     for batch, classes in [(1024, 250_000), (1024, 2_000_000), (128, 2_000_000)]:
-        yield Row(f"Head, batch {batch}, {classes:,} classes", f"head B={batch} C={classes}", head(batch, classes))
-    sampled = "head B=1024 C=2000000 sample_rate=0.1"
-    yield Row("Head, batch 1024, 2,000,000 classes at `sample_rate` 0.1", sampled, head(1024, 200_000))
-    for variant_case in HEAD_CASES:
-        yield Row(f"Head, {variant_case.title}", variant_case.name, head_limit(variant_case))
-    backbone = results.limit(flops=3 * 128 * 2 * 6.31e9)
-    for classes in (93_431, 2_000_000):
-        yield Row(f"Whole step, {classes:,} classes", f"{STEP}{classes}", backbone + head(128, classes))
-    unordered = "Whole step, 93,431 classes, `deterministic: false`"
-    yield Row(unordered, f"unordered {STEP}93431", backbone + head(128, 93_431))
+        limit = head_limit(results, HeadCase("", batch, classes))
+        yield Row(f"Batch {batch}, {classes:,} classes", f"head B={batch} C={classes}", limit)
+    limit = head_limit(results, HeadCase("", classes=200_000))
+    yield Row("2,000,000 classes at `sample_rate` 0.1", "head B=1024 C=2000000 sample_rate=0.1", limit)
 
+
+def step_rows(results: Results) -> Iterator[Row]:
+    def row(network: Network, batch: int, classes: int, case: str) -> Row:
+        head = HeadCase("", batch, classes, optimizer=network.optimizer)
+        limit = results.limit(flops=3 * batch * 2 * network.multiply_adds) + head_limit(results, head)
+        return Row(f"{network.title}, {batch} images of {network.size}², {classes:,} classes", case, limit)
+
+    first, large = (row(NETWORKS["iresnet50"], 128, classes, f"{STEP}{classes}") for classes in (93_431, 2_000_000))
+    yield first
+    yield Row("The same with `deterministic: false`", f"unordered {first.case}", first.limit, first.case)
+    yield large
+    for case in STEP_CASES:
+        yield row(case.network, case.batch, case.network.classes, case.name)
+    yield Row("The router", "router step", results.limit(flops=6 * 512 * 8 * 14 * 10 * 256**2))
+
+
+def search_rows(results: Results) -> Iterator[Row]:
+    for k in (1, 5, 100):
+        limit = results.limit(flops=2 * 1024 * 2_000_000 * 512)
+        yield Row(f"The best {k} of 2,000,000 classes, batch 1024", f"predict B=1024 C=2000000 k={k}", limit)
+    # mAP is held against the search for the nearest too, since a sort of every row would flatter it.
+    cases = {metric: f"retrieval {metric} N=500000 D=512 classes of 10" for metric in ("recall@1", "mAP")}
+    for metric, case in cases.items():
+        limit = results.limit(flops=2 * 500_000**2 * 512)
+        yield Row(f"Retrieval within 500,000 embeddings, {metric}", case, limit, cases["recall@1"])
+
+
+def operator_rows(results: Results) -> Iterator[Row]:
     for variant, note in [("", ""), (" no early stop", ", no early stop")]:
         # With an early stop little is read, and little multiplied.
         moved = (5 if variant else 2) * 4 * 256 * 512 * 512
-        case = f"activation 256x512x512 fp32{variant}"
-        yield Row(f"Geometric activation, 256 × 512 × 512{note}", case, results.limit(moved=moved))
-        for batch, length in [(32, 512), (2, 4096)]:
+        case = "activation 256x512x512 fp32"
+        yield Row(f"Geometric activation, 256 × 512 × 512{note}", case + variant, results.limit(moved=moved), case)
+        for batch, length, wide in [(32, 512, False), (2, 4096, False), (4, 1500, True)]:
             values = batch * 8 * length * 64
             limit = results.limit(12 * values * length if variant else 0, 11 * 2 * values)
-            case = f"attention B={batch} H=8 N={length} d=64{variant}"
-            yield Row(f"Geometric attention, batch {batch}, {length:,} tokens{note}", case, limit)
-    yield Row("Router step", "router step", results.limit(flops=6 * 512 * 8 * 14 * 10 * 256**2))
+            case = f"attention B={batch} H=8 N={length} d=64" + (" fp32" if wide else "")
+            title = f"Geometric attention{' in float32' if wide else ''}, batch {batch}, {length:,} tokens{note}"
+            yield Row(title, case + variant, None if wide else limit, case)
     for batch, length, depth in [(64, 121, 128), (16, 3600, 512)]:
         case = f"encoding B={batch} N={length} D={depth} K=32"
         limit = results.limit(moved=3 * 2 * batch * length * depth)
         yield Row(f"Encoding, batch {batch}, {length:,} descriptors of {depth}", case, limit)
-    for k in (1, 5, 100):
-        limit = results.limit(flops=2 * 1024 * 2_000_000 * 512)
-        yield Row(f"The best {k} of 2,000,000 classes, batch 1024", f"predict B=1024 C=2000000 k={k}", limit)
-    for metric in ("recall@1", "mAP"):
-        case = f"retrieval {metric} N=500000 D=512 classes of 10"
-        yield Row(f"Retrieval within 500,000 embeddings, {metric}", case, results.limit(flops=2 * 500_000**2 * 512))
     for count, length in [(10, 100_000), (8192, 8192), (262_144, 256), (1, 2**26)]:
         case = f"scan ({count}, {length})"
         yield Row(f"Discounted sum, {count:,} × {length:,}", f"{case} right", results.best(f"{case} copy", "ms", True))
+    case = "scan (2048, 32768)"
+    copy = results.best(f"{case} copy", "ms", True)
+    yield Row("Discounted sum along axis 0 of 2,048 × 32,768", f"{case} axis 0", copy)
+    yield Row("The same with `done`, and a γ for each column", f"{case} axis 0 done gammas", copy)
+
+
+SECTIONS = {"Head": head_rows, "Whole step": step_rows, "Search": search_rows, "Operator": operator_rows}
 
 
 def table(results: Results) -> str:
     def duration(ms: float) -> str:
+        if ms >= 999.5:
+            return f"{ms / 1e3:#.3g} s"
         return f"{ms:#.3g} ms" if ms >= 0.9995 else f"{1e3 * ms:.{1 if ms < 0.1 else 0}f} µs"
 
     versions = next(line for line in results.lines if "torch" in line)
     text = f"One {versions['gpu']}, with PyTorch {versions['torch']}. It copied {results.bytes_per_ms / 1e9:.2f} TB/s, "
-    text += f"reads and writes together,\nand multiplied bfloat16 at {results.flops_per_ms / 1e9:.0f} TFLOP/s.\n\n"
-    text += "| Work | Tessera | PyTorch | Ratio | Share of the limit |\n|---|---|---|---|---|\n"
-    for row in rows(results):
-        ours = results.best(row.case, "ms", True)
-        if ours is None or row.limit is None:
-            raise SystemExit(f"there is no time for '{row.case}'")
-        theirs = results.best(row.case.removeprefix("unordered ").removesuffix(" no early stop"), "ms", False)
-        peer = f"{duration(theirs)} | {theirs / ours:#.3g}×" if theirs else "|"
-        text += f"| {row.title} | {duration(ours)} | {peer} | {row.limit / ours:.0%} |\n"
+    text += f"reads and writes together,\nand multiplied bfloat16 at {results.flops_per_ms / 1e9:.0f} TFLOP/s.\n"
+    for section, rows in SECTIONS.items():
+        text += f"\n| {section} | Tessera | PyTorch | Ratio | Share of the limit |\n|---|---|---|---|---|\n"
+        for row in rows(results):
+            ours = results.best(row.case, "ms", True)
+            if ours is None:
+                raise SystemExit(f"there is no time for '{row.case}'")
+            theirs = results.best(row.peer or row.case, "ms", False)
+            peer = f"{duration(theirs)} | {theirs / ours:#.3g}×" if theirs else "|"
+            share = f" {row.limit / ours:.0%} " if row.limit else " "
+            text += f"| {row.title} | {duration(ours)} | {peer} |{share}|\n"
     return text
 
 

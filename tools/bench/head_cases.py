@@ -41,15 +41,15 @@ class HeadCase:
 
 HEAD_CASES = [
     HeadCase("1,000,000 classes"),
-    *(HeadCase(f"embeddings of {width:,}", features=width) for width in (128, 256, 768, 1024)),
+    *(HeadCase(f"Embeddings of {width:,}", features=width) for width in (128, 256, 768, 1024)),
     HeadCase("AdamW", optimizer="adamw"),
     HeadCase("`fc`", type="fc"),
-    HeadCase("label smoothing", label_smoothing=0.1),
+    HeadCase("Label smoothing", label_smoothing=0.1),
     HeadCase("333,333 classes of 3 sub-centres", classes=333_333, sub_centers=3),
-    HeadCase("batch 8192, 250,000 classes", batch=8192, classes=250_000),
+    HeadCase("Batch 8192, 250,000 classes", batch=8192, classes=250_000),
     HeadCase("AdaFace", type="adaface"),
-    HeadCase("margins by class size", class_margins=True),
-    HeadCase("scale 80", scale=80),
+    HeadCase("Margins by class size", class_margins=True),
+    HeadCase("Scale 80", scale=80),
     *(
         HeadCase(f"bfloat16 rows, batch {batch}, 2,000,000 classes", batch, 2_000_000, storage="bfloat16")
         for batch in (128, 1024)

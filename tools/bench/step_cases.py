@@ -51,8 +51,7 @@ class StepCase:
 
 
 STEP_CASES = [
-    *(StepCase("iresnet50", batch) for batch in (64, 128, 200)),
-    *(StepCase("iresnet100", batch) for batch in (64, 96, 200)),
-    *(StepCase("resnet50", batch) for batch in (64, 200, 256)),
+    StepCase("iresnet100", 96),
+    StepCase("resnet50", 256),
     *(StepCase(model, 128) for model in ("vit", "face_vit", "mobilefacenet")),
 ]

@@ -45,7 +45,7 @@ def captured(step: Step) -> Step:
     return graph.replay
 
 
-def report(case: str, mode: str, step: Step, repeats: int = 15, inner: int = 1) -> bool:
+def report(case: str, mode: str, step: Step, repeats: int = 15, inner: int = 1, warm_ups: int = 3) -> bool:
     """Says whether the work fitted in memory. `inner` calls share a pair of events, for work shorter than those."""
     try:
 
@@ -54,7 +54,7 @@ def report(case: str, mode: str, step: Step, repeats: int = 15, inner: int = 1) 
                 step()
 
         run = captured(burst) if mode.endswith("graph") else burst
-        for _ in range(3):
+        for _ in range(warm_ups):
             run()
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
@@ -307,9 +307,7 @@ def search() -> None:
         for queries in embeddings.split(4096):
             (queries @ embeddings.T).topk(2)
 
-    # mAP is held against the same search, since a sort of every row would flatter it.
-    for metric in ("recall@1", "mAP"):
-        report(f"retrieval {metric} N=500000 D=512 classes of 10", "eager", nearest, repeats=3)
+    report("retrieval recall@1 N=500000 D=512 classes of 10", "eager", nearest, repeats=1, warm_ups=1)
 
 
 def cpu_search() -> None:

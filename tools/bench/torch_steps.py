@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The cases of step_cases.py in PyTorch, compiled and replayed as a graph. Prints JSON lines as torch_baselines.py does."""
+"""The cases of step_cases.py in PyTorch, compiled and replayed as a graph. Prints what torch_baselines.py does."""
 
 from collections.abc import Callable
 from functools import partial

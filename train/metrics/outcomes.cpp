@@ -49,7 +49,8 @@ std::pair<Tensor, Tensor> related_images(const std::vector<int64_t>& queries, co
 }
 
 /// Only the matches' scores and their counts come to the host.
-std::vector<QueryOutcome> judge_on_gpu(const Tensor& scores, const std::vector<int64_t>& queries, const Matches& matches) {
+std::vector<QueryOutcome> judge_on_gpu(const Tensor& scores, const std::vector<int64_t>& queries,
+                                       const Matches& matches) {
   const Device device = scores.device();
   const auto [related, offsets] = related_images(queries, matches);
   const Tensor hidden = related.to(device);
@@ -59,8 +60,9 @@ std::vector<QueryOutcome> judge_on_gpu(const Tensor& scores, const std::vector<i
   const Tensor counts = zeros({rows, depth}, {DType::int32, device});
   const Tensor best = full({rows}, -0x1p63, {DType::int64, device});
   if constexpr (TESSERA_WITH_CUDA) {
-    kernel::count_among_levels(device, {scores.data<float>(), rows, scores.size(1), hidden.data<int64_t>(), levels.data<float>(),
-                                        static_cast<int>(depth), counts.data<int32_t>(), best.data<int64_t>()});
+    kernel::count_among_levels(
+        device, {scores.data<float>(), rows, scores.size(1), hidden.data<int64_t>(), levels.data<float>(),
+                 static_cast<int>(depth), counts.data<int32_t>(), best.data<int64_t>()});
   }
 
   const std::vector<float> all_levels = levels.to_vector<float>();
@@ -82,13 +84,14 @@ std::vector<QueryOutcome> judge_on_gpu(const Tensor& scores, const std::vector<i
 
 }  // namespace
 
-std::vector<QueryOutcome> judge_scores(const Tensor& scores, const std::vector<int64_t>& queries, const Matches& matches,
-                                       bool every_match) {
+std::vector<QueryOutcome> judge_scores(const Tensor& scores, const std::vector<int64_t>& queries,
+                                       const Matches& matches, bool every_match) {
   if (scores.device().is_cuda()) return judge_on_gpu(scores, queries, matches);
   std::vector<QueryOutcome> outcomes(queries.size());
   const int64_t width = scores.size(1);
   parallel_for(std::ssize(queries), /*grain=*/1, [&](int64_t row, int64_t) {
-    outcomes[row] = judge_on_cpu(std::span(scores.data<float>() + row * width, width), queries[row], matches, every_match);
+    outcomes[row] =
+        judge_on_cpu(std::span(scores.data<float>() + row * width, width), queries[row], matches, every_match);
   });
   return outcomes;
 }

@@ -14,7 +14,7 @@ struct QueryOutcome {
 
 /// From the finite float32 `scores` [queries, gallery], which it spoils, on their device. Each query has a match.
 /// Without `every_match`, only `wrong_before_match` is right among the figures.
-std::vector<QueryOutcome> judge_scores(const Tensor& scores, const std::vector<int64_t>& queries, const Matches& matches,
-                                       bool every_match);
+std::vector<QueryOutcome> judge_scores(const Tensor& scores, const std::vector<int64_t>& queries,
+                                       const Matches& matches, bool every_match);
 
 }  // namespace tessera

@@ -107,11 +107,12 @@ TEST_P(Sharded, TrainingEqualsOneProcess) {
 
 TEST_P(Sharded, TheKernelsForHopperFollowThePortableOnesOfOneProcess) {
   if (!device().is_cuda()) GTEST_SKIP() << "a CPU has no others";
-  const nn::ClassifierOptions cases[] = {{.features = 512},
-                                         {.features = 72, .head = {.kind = HeadKind::fc, .label_smoothing = 0.1}},
-                                         {.features = 776, .head = {.scale = 80}, .sample_rate = 0.3},
-                                         {.features = 264, .sub_centers = 3},
-                                         {.features = 1024, .head = {.label_smoothing = 0.1}, .storage = DType::bfloat16}};
+  const nn::ClassifierOptions cases[] = {
+      {.features = 512},
+      {.features = 72, .head = {.kind = HeadKind::fc, .label_smoothing = 0.1}},
+      {.features = 776, .head = {.scale = 80}, .sample_rate = 0.3},
+      {.features = 264, .sub_centers = 3},
+      {.features = 1024, .head = {.label_smoothing = 0.1}, .storage = DType::bfloat16}};
   for (nn::ClassifierOptions options : cases) {
     SCOPED_TRACE(options.features);
     options.classes = 3001;
@@ -126,7 +127,8 @@ TEST_P(Sharded, TheKernelsForHopperFollowThePortableOnesOfOneProcess) {
       const Classification result = head.classify(features.set_requires_grad(), targets);
       result.loss.backward();
       optimizer.step();
-      return std::vector{result.sample_losses, features.grad(), optimizer.state().at("weight.momentum").to(DType::float32)};
+      return std::vector{result.sample_losses, features.grad(),
+                         optimizer.state().at("weight.momentum").to(DType::float32)};
     };
     const auto expected = step(alone, x.clone(), labels);
     const auto actual = step(split, own_rows(x, world).clone(), own_rows(labels, world));
