@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
 #include <tessera/core/graph.h>
@@ -6,13 +8,16 @@
 namespace tessera {
 namespace {
 
-thread_local bool inside_graph = false;
+std::atomic<int64_t> graph_passes = 0;
+thread_local int64_t current_pass = 0;
 
 }  // namespace
 
 void require_host_access(std::string_view action) {
-  require(!inside_graph, "{} needs the host, so a graph could not replay it; do it outside the step", action);
+  require(current_pass == 0, "{} needs the host, so a graph could not replay it; do it outside the step", action);
 }
+
+int64_t graph_pass() { return current_pass; }
 
 Graph::Graph(Device device, std::function<void()> work, GraphOptions options)
     : device_(device), work_(std::move(work)), options_(options) {}
@@ -32,8 +37,8 @@ void Graph::run() {
 
 void Graph::run_checked() const {
   struct Inside {
-    Inside() { inside_graph = true; }
-    ~Inside() { inside_graph = false; }
+    Inside() { current_pass = ++graph_passes; }
+    ~Inside() { current_pass = 0; }
   } const inside;
   work_();
 }

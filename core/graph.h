@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string_view>
@@ -41,5 +42,7 @@ class Graph {
 
 /// Throws, naming `action`, if this thread is inside work that a graph must be able to replay.
 void require_host_access(std::string_view action);
+/// 0 outside such work. Inside, a number that no other pass through it has.
+int64_t graph_pass();
 
 }  // namespace tessera

@@ -3,6 +3,7 @@
 #include <tessera/core/allocator.h>
 #include <tessera/core/borrow.h>
 #include <tessera/core/driver.h>
+#include <tessera/core/graph.h>
 #include <tessera/core/tensor.h>
 
 namespace tessera {
@@ -24,6 +25,16 @@ int64_t extent(const Shape& shape, const Strides& strides) {
 }  // namespace
 
 struct Tensor::State {
+  /// What must be as it was for a remark to hold.
+  struct Occasion {
+    int64_t version = 0;
+    int64_t offset = 0;
+    int64_t graph_pass = 0;
+
+    bool operator==(const Occasion&) const = default;
+  };
+  enum class Standing { lapsed, unread, read };
+
   struct Storage {
     Storage(std::shared_ptr<void> owner, int64_t count) : memory(std::move(owner)), elements(count) {}
 
@@ -31,8 +42,15 @@ struct Tensor::State {
     int64_t elements;
     std::atomic<int64_t> version = 0;
     std::shared_ptr<const Remark> remark;
-    int64_t remarked_version = 0;
+    Occasion remarked;
+    std::atomic<Standing> standing = Standing::lapsed;
+
+    void settle_unread_remark(Standing as) {
+      if (standing == Standing::unread) standing = as;
+    }
   };
+
+  Occasion occasion() const { return {storage->version, offset, graph_pass()}; }
 
   std::shared_ptr<Storage> storage;
   int64_t offset;
@@ -60,7 +78,9 @@ bool Tensor::is_contiguous() const { return same_layout(shape(), strides(), cont
 bool Tensor::is_dense() const { return same_layout(shape(), strides(), dense_strides_like(shape(), strides())); }
 
 void* Tensor::raw() const {
-  return defined() ? static_cast<char*>(state_->storage->memory.get()) + state_->offset * size_of(dtype()) : nullptr;
+  if (!defined()) return nullptr;
+  state_->storage->settle_unread_remark(State::Standing::lapsed);
+  return static_cast<char*>(state_->storage->memory.get()) + state_->offset * size_of(dtype());
 }
 
 Tensor Tensor::detach() const { return as_strided(shape(), strides()); }
@@ -80,12 +100,17 @@ int64_t Tensor::version() const { return state().storage->version; }
 void Tensor::mark_changed() const { ++state().storage->version; }
 
 void Tensor::leave_remark(std::shared_ptr<const Remark> remark) const {
-  state().storage->remark = std::move(remark);
-  state().storage->remarked_version = version();
+  State::Storage& storage = *state().storage;
+  storage.remark = std::move(remark);
+  storage.remarked = state().occasion();
+  storage.standing = State::Standing::unread;
 }
 
 const Remark* Tensor::remark() const {
-  return state().storage->remarked_version == version() ? state().storage->remark.get() : nullptr;
+  State::Storage& storage = *state().storage;
+  if (storage.standing == State::Standing::lapsed || storage.remarked != state().occasion()) return nullptr;
+  storage.settle_unread_remark(State::Standing::read);
+  return storage.remark.get();
 }
 
 std::shared_ptr<autograd::Variable>& Tensor::variable() const { return state().variable; }

@@ -111,7 +111,8 @@ class Tensor {
   std::shared_ptr<autograd::Variable>& variable() const;
   bool is_sole_owner() const;
 
-  /// For operators: the remark on the memory, which every view shares. It lapses when the memory changes.
+  /// For operators: the remark on the memory, which the views from the same element share. It lapses when the memory
+  /// changes, or may have: if its address is taken before the remark is first read, or at the edge of a graph.
   void leave_remark(std::shared_ptr<const Remark> remark) const;
   const Remark* remark() const;
 

@@ -79,6 +79,7 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
   for (const Chunk chunk : kept ? std::vector<Chunk>{{0, rows.count()}} : rows.chunks()) {
     std::vector<Tensor> exponentials;
     std::vector<kernel::StoredExponentials> batches;
+    batches.reserve(scores.size());
     for (const Scores* own : scores)
       batches.push_back(
           {exponentials.emplace_back(own->exponentials(chunk)).data<bfloat16>(), static_cast<int>(own->columns())});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/core/copy.h>
 #include <tessera/ops/margin/class_rows.h>
 
 namespace tessera {

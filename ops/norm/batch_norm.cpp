@@ -14,7 +14,6 @@ using norm::plane_of;
 
 struct PartialMoments : Remark {
   Tensor sums;
-  const void* first = nullptr;
   int64_t rows = 0;
 };
 
@@ -89,15 +88,13 @@ Tensor normalise_and_activate(const Tensor& input, BatchNormTensors tensors, con
 void leave_moments(const Tensor& x, const Tensor& sums) {
   const auto moments = std::make_shared<PartialMoments>();
   moments->sums = sums;
-  moments->first = x.raw();
   moments->rows = row_count(x);
   x.leave_remark(moments);
 }
 
 Tensor find_moments(const Tensor& x) {
   const auto* const moments = dynamic_cast<const PartialMoments*>(x.remark());
-  const bool same_matrix = moments != nullptr && moments->first == x.raw() && moments->rows == row_count(x) &&
-                           moments->sums.size(1) == x.size(1);
+  const bool same_matrix = moments != nullptr && moments->rows == row_count(x) && moments->sums.size(1) == x.size(1);
   return same_matrix ? moments->sums : Tensor{};
 }
 

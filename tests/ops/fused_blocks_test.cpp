@@ -1,5 +1,6 @@
 // Convolutions and batch norms that do some of each other's work, against the same blocks with each kernel by itself.
 #include <tessera/core/checkpoint.h>
+#include <tessera/core/graph.h>
 #include <tessera/ops/conv/plans.h>
 #include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/norm/neighbours.h>
@@ -115,6 +116,29 @@ TEST_P(Neighbours, MomentsLapseWithAChangeAndHoldForNoOtherView) {
   EXPECT_FALSE(find_moments(slice(y, 0, 0, 2)).defined());
   slice(y, 0, 3, 4).fill(1);
   EXPECT_FALSE(find_moments(y).defined());
+}
+
+TEST_P(Neighbours, MomentsLapseWithAWriteThroughTheAddress) {
+  const Tensor x = randn({4, 8, 3, 3}, {.device = device()}).channels_last();
+  const Tensor y = batch_norm(x, {}, {.then = {.residual = x}});
+  Tensor(std::shared_ptr<void>(y.raw(), [](void*) {}), y.shape(), y.strides(), y.options()).copy_from(10 * x + 3);
+  EXPECT_TRUE(same(batch_norm(y, {}), batch_norm(10 * x + 3, {})));
+}
+
+TEST_P(Neighbours, AGraphTakesNoMomentsFromOutside) {
+  const Tensor x = randn({4, 8, 3, 3}, {.device = device()}).channels_last();
+  const Tensor input = batch_norm(x, {}, {.then = {.residual = x}});
+  const Tensor output = empty_like(input);
+  Graph graph(device(), [&] {
+    if (graph_pass() != 0) {
+      EXPECT_FALSE(find_moments(input).defined());
+    }
+    output.copy_from(batch_norm(input, {}));
+  });
+  for (int run = 0; run <= GraphOptions().eager_runs; ++run) graph.run();
+  input.copy_from(10 * x + 3);
+  graph.run();
+  EXPECT_TRUE(same(output, batch_norm(input, {})));
 }
 
 class OwnConvolutions : public ::testing::Test {

@@ -82,11 +82,29 @@ std::vector<QueryOutcome> judge_on_gpu(const Tensor& scores, const std::vector<i
   return outcomes;
 }
 
+/// Each related image of a query takes about 40 bytes there, so large classes go a few queries at a time.
+std::vector<QueryOutcome> judge_in_parts(const Tensor& scores, const std::vector<int64_t>& queries,
+                                         const Matches& matches) {
+  constexpr int64_t most_related = 1 << 22;
+  int64_t depth = 1;
+  for (const int64_t query : queries)
+    depth = std::max(depth, matches.count_matches(query) + matches.count_ignored(query));
+  const int64_t part = std::max<int64_t>(most_related / depth, 1);
+  std::vector<QueryOutcome> outcomes;
+  for (int64_t begin = 0; begin < std::ssize(queries); begin += part) {
+    const int64_t end = std::min(begin + part, std::ssize(queries));
+    const auto some =
+        judge_on_gpu(slice(scores, 0, begin, end), {queries.begin() + begin, queries.begin() + end}, matches);
+    outcomes.insert(outcomes.end(), some.begin(), some.end());
+  }
+  return outcomes;
+}
+
 }  // namespace
 
 std::vector<QueryOutcome> judge_scores(const Tensor& scores, const std::vector<int64_t>& queries,
                                        const Matches& matches, bool every_match) {
-  if (scores.device().is_cuda()) return judge_on_gpu(scores, queries, matches);
+  if (scores.device().is_cuda()) return judge_in_parts(scores, queries, matches);
   std::vector<QueryOutcome> outcomes(queries.size());
   const int64_t width = scores.size(1);
   parallel_for(std::ssize(queries), /*grain=*/1, [&](int64_t row, int64_t) {

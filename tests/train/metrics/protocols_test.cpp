@@ -85,6 +85,14 @@ TEST_P(Retrieving, TheTopOfARankingGivesWhatAllScoresDo) {
   }
 }
 
+TEST_P(Retrieving, ClassesOfThousandsGiveTheSameInAnyWorkspace) {
+  manual_seed(6);
+  const Tensor labels = (rand({3000}) < 0.8).to(DType::int64);
+  const LabelledEmbeddings set{(randn({3000, 4}) + unsqueeze(labels, 1).to(DType::float32)).to(device()), labels};
+  EXPECT_NEAR(measure_retrieval(set, {.map = true}).map,
+              measure_retrieval(set, {.map = true, .workspace = 2'000'000}).map, 1e-7);
+}
+
 TEST(Ranking, CountsAgainstAnyNumberOfLevels) {
   manual_seed(5);
   const Tensor noise = randn({1500});
