@@ -71,15 +71,12 @@ __device__ void fetch(const Sources& sources, int columns, const Layout& layout,
   }
 }
 
-/// The arrivals that a warp's `signal` makes at a block's barrier, from all blocks of the cluster.
-__device__ int signals(const Layout& layout) { return 32 + layout.panels - 1; }
-
-/// At its own block's barrier each lane arrives for itself, which is the only way that racecheck can follow.
+/// Each lane arrives for itself, in every block. One for a whole warp would do, but racecheck could not follow that.
 __device__ __forceinline__ void signal(Barrier& barrier, const Layout& layout, void (Barrier::*arrive_in)(int)) {
   barrier.arrive();
-  __syncwarp();
-  if (const int block = threadIdx.x % 32; block < layout.panels && block != layout.own_panel())
-    (barrier.*arrive_in)(block);
+  for (int block = 0; block < layout.panels; ++block) {
+    if (block != layout.own_panel()) (barrier.*arrive_in)(block);
+  }
 }
 
 /// What a row of the product still lacks.
@@ -204,8 +201,8 @@ __global__ void __launch_bounds__(4 * group_threads, 1)
   auto& shared = shared_memory<Shared>();
   if (threadIdx.x == 0) {
     shared.barriers.prepare(multiplying_warps * layout.panels);
-    for (Barrier& barrier : shared.written) barrier.expect_arrivals(multiplying_warps / 2 * signals(layout));
-    for (Barrier& barrier : shared.read) barrier.expect_arrivals(updating_warps * signals(layout));
+    for (Barrier& barrier : shared.written) barrier.expect_arrivals(group_threads * layout.panels);
+    for (Barrier& barrier : shared.read) barrier.expect_arrivals(32 * updating_warps * layout.panels);
   }
   publish_barriers();
   if (const int group = warpgroup(); group < 2) {

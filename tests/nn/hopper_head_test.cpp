@@ -1,4 +1,6 @@
 // The head's kernels for Hopper, against the cuBLASLt path and against wider types. On another GPU both paths are one.
+#include <cmath>
+
 #include <tessera/core/allocator.h>
 #include <tessera/nn/classifier.h>
 #include <tessera/nn/optimizer.h>
@@ -47,7 +49,7 @@ struct Training {
       for (int64_t part = 0; part < micro_batches; ++part) {
         const Tensor x = randn({samples - part, options.features}, {.device = Device::cuda()});
         const Tensor loss = head.classify(x.set_requires_grad(), slice(labels, 0, part, samples)).loss;
-        loss.backward();
+        (loss / std::sqrt(micro_batches)).backward();  // so that the rows move as far as in the other cases
         results = {{"loss", loss.detach()}, {"gradient", x.grad()}};
       }
       optimizer->step();

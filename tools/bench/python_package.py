@@ -27,9 +27,16 @@ def native(*words: str) -> None:
     subprocess.run([Path(sys.executable).with_name("tessera"), "bench", *words], check=True)
 
 
+def timed(case: str, mode: str, step: Step, inner: int = 1) -> None:
+    """While a default device is set, every call of PyTorch's takes a detour through Python."""
+    torch.set_default_device(None)
+    report(case, mode, step, inner=inner)
+    torch.set_default_device("cuda")
+
+
 def both_modes(case: str, step: Step, inner: int = 1) -> None:
     for mode in "python eager", "python graph":
-        report(case, mode, step, inner=inner)
+        timed(case, mode, step, inner)
 
 
 def both_passes(case: str, function: Callable[..., Tensor], *inputs: Tensor, inner: int = 1) -> None:
@@ -77,12 +84,12 @@ def time_head(case: HeadCase) -> None:
 
 def time_step(classes: int, ours: bool) -> None:
     model = timm.create_model("resnet50", num_classes=512).to(memory_format=torch.channels_last)
-    images = torch.randn(128, 3, 112, 112).contiguous(memory_format=torch.channels_last)
-    labels, backbone = torch.randint(classes, (128,)), torch.compile(model, dynamic=False)
+    images = torch.randn(256, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    labels, backbone = torch.randint(classes, (256,)), torch.compile(model, dynamic=False)
     if ours:
         head, head_optimizer = our_head(classes)
     else:
-        head = torch.compile(Head(HeadCase("", 128, classes)), dynamic=False)
+        head = torch.compile(Head(HeadCase("", 256, classes)), dynamic=False)
         head_optimizer = sgd(head.parameters())
 
     def loss() -> Tensor:
@@ -91,7 +98,7 @@ def time_step(classes: int, ours: bool) -> None:
         return head(features.float(), labels)
 
     step = partial(learn, loss, sgd(model.parameters()), head_optimizer)
-    report(f"step timm resnet50 B=128 C={classes}", "compile, tessera's head" if ours else "compile", step)
+    timed(f"step timm resnet50 B=256 C={classes}", "compile, tessera's head" if ours else "compile", step)
 
 
 if __name__ == "__main__":

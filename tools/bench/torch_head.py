@@ -33,17 +33,22 @@ class Head(nn.Module):
         case = self.case
         if case.type == "fc":
             with bf16():
-                logits = F.linear(x, self.weight, self.bias).float()
-            own = logits.gather(1, label[:, None])[:, 0]
+                logits = F.linear(x, self.weight, self.bias)
+                return F.cross_entropy(logits, label, label_smoothing=case.label_smoothing)
+        unit, rows = F.normalize(x), F.normalize(self.weight)
+        with bf16():
+            cosines = F.linear(unit, rows)
+        if case.sub_centers == 1:
+            own_cosine = (unit * rows[label]).sum(1)
         else:
-            unit, rows = F.normalize(x), F.normalize(self.weight)
-            with bf16():
-                cosines = F.linear(unit, rows).unflatten(1, (-1, case.sub_centers)).amax(2).float()
-            own_rows = rows.unflatten(0, (-1, case.sub_centers))[label]
-            own = case.scale * self.label_cosine((unit[:, None] * own_rows).sum(2).amax(1), x, label)
-            is_label = torch.arange(case.classes, device=x.device) == label[:, None]
-            logits = torch.where(is_label, own[:, None], case.scale * cosines)
-        target = torch.lerp(own, logits.mean(1), case.label_smoothing) if case.label_smoothing else own
+            cosines = cosines.unflatten(1, (-1, case.sub_centers)).max(2).values
+            own_cosine = (unit[:, None] * rows.unflatten(0, (-1, case.sub_centers))[label]).sum(2).amax(1)
+        own = self.label_cosine(own_cosine, x, label)
+        is_label = torch.arange(case.classes, device=x.device) == label[:, None]
+        logits = case.scale * torch.where(is_label, own[:, None], cosines.float())
+        target = case.scale * own
+        if case.label_smoothing:
+            target = torch.lerp(target, logits.mean(1), case.label_smoothing)
         return (torch.logsumexp(logits, 1) - target).mean()
 
 
