@@ -31,6 +31,8 @@ void attention();
 void router();
 /// The Encoding layer in bfloat16, forward and backward.
 void encoding();
+/// The general operators in each floating type, forward and backward: on the GPU if there is one.
+void operators();
 /// The best classes of 2 million, and retrieval within 500,000 embeddings; on the CPU, smaller cases of both kinds.
 void search();
 void cpu_search();
