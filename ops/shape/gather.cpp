@@ -4,6 +4,8 @@
 #include <tessera/ops/checks.h>
 #include <tessera/ops/shape/gather.h>
 #include <tessera/ops/shape/kernels.h>
+#include <tessera/ops/shape/shape.h>
+#include <tessera/ops/tokens/embedding.h>
 
 namespace tessera {
 namespace {
@@ -53,7 +55,17 @@ Tensor index_select(const Tensor& x, int64_t axis, const Tensor& index) {
   Strides strides(shape.size(), 0);
   shape[axis] = index.size(0);
   strides[axis] = index.strides()[0];
-  return gather(x, axis, index.as_strided(shape, strides));
+  const Tensor spread = index.as_strided(shape, strides);
+  if (axis > 0 || x.numel() == 0 || !any_requires_grad({x})) return gather(x, axis, spread);
+
+  // The gradient of `gather` has a thread to each column, which goes through all the indices.
+  const Tensor y = gather(x.detach(), axis, spread);
+  record({y}, {x}, {index}, [original = x.shape()](Backward& b) {
+    const Tensor rows = empty({original[0], element_count(original) / original[0]}, wide_options(b.grad(0)));
+    add_to_rows({rows}, b.saved(0).contiguous(), b.grad(0).contiguous());
+    b.give(0, reshape(rows, original));
+  });
+  return y;
 }
 
 }  // namespace tessera

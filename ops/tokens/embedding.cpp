@@ -22,6 +22,8 @@ Tensor sorted_uses(const Tensor& tokens) {
   return runs;
 }
 
+}  // namespace
+
 void add_to_rows(const Destination& table, const Tensor& tokens, const Tensor& dy) {
   if (!table.add) table.tensor.fill(0);
   const Tensor gradient = table.tensor.to(wide(dy.dtype())).contiguous();
@@ -37,8 +39,6 @@ void add_to_rows(const Destination& table, const Tensor& tokens, const Tensor& d
   });
   if (gradient.raw() != table.tensor.raw()) store({table.tensor}, gradient);
 }
-
-}  // namespace
 
 Tensor embedding(const Tensor& table, const Tensor& tokens) {
   require_floating("embedding", table);
