@@ -212,6 +212,16 @@ __device__ inline void save_rounded(bfloat16* to, const Pack<float, 8>& values) 
   *reinterpret_cast<Pack<Pair, 4>*>(to) = pairs;
 }
 
+/// Zeros unless `inside`. It is one predicated instruction: from a branch or a selection, the compiler makes code that
+/// waits for the load.
+__device__ inline Pack<Pair, 4> load_if(bool inside, const void* from) {
+  Pack<Pair, 4> words{};
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+               : "l"(from), "r"(int{inside}));
+  return words;
+}
+
 /// 32 consecutive rows of a matrix whose rows start at multiples of 16 bytes. What lies outside it reads as 0.
 class Strip {
  public:
@@ -228,24 +238,9 @@ class Strip {
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
       const bool inside = unsigned(row_ + 8 * row) < unsigned(rows_) && column + 4 * own_column() < columns_;
-      // As one predicated instruction: from a branch or a selection, the compiler makes code that waits for the load.
-      Pack<Pair, 4>& words = tile.blocks[row] = {};
-      asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-                   : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-                   : "l"(first_ + 8 * row * stride_ + column), "r"(int{inside}));
+      tile.blocks[row] = load_if(inside, first_ + 8 * row * stride_ + column);
     }
     return tile;
-  }
-
-  /// The products of each of these rows with each of `other`'s.
-  __device__ Sums times(const Strip& other) const {
-    Sums sums;
-    for (int column = 0; column < columns_; column += 2 * side) {
-      const Tile tiles[] = {load(column), other.load(column), load(column + side), other.load(column + side)};
-      sums.add_product(tiles[0], tiles[1]);
-      sums.add_product(tiles[2], tiles[3]);
-    }
-    return sums;
   }
 
  private:

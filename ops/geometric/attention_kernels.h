@@ -53,9 +53,14 @@ struct Attention {
   bool normalize;
   bool hide_diagonal;
 
+  /// Null if there is none.
+  TESSERA_HOST_DEVICE const bool* padding_of(int64_t head) const {
+    return padding != nullptr ? padding + head / q.per_sample * keys : nullptr;
+  }
+
   /// Whether the key is padding, or lies outside the sequence.
-  TESSERA_HOST_DEVICE bool hides(int64_t head, int key) const {
-    return key < 0 || key >= keys || (padding != nullptr && padding[head / q.per_sample * keys + key]);
+  TESSERA_HOST_DEVICE bool hides(const bool* padded, int key) const {
+    return key < 0 || key >= keys || (padded != nullptr && padded[key]);
   }
 };
 
@@ -160,8 +165,9 @@ TESSERA_HOST_DEVICE Wide<T> weigh_band(const Attention<T>& attention, const Wave
   using A = Wide<T>;
   const int64_t head = row / wave.queries;
   const A bias[] = {attention.back.value(head, row % wave.queries), attention.front.value(head, row % wave.queries)};
+  const bool* const padded = attention.padding_of(head);
   for (int slot = 0; slot < wave.slots; ++slot) {
-    if (attention.hides(head, wave.key(row, slot)) || (attention.hide_diagonal && wave.step_to(slot) == 0)) {
+    if (attention.hides(padded, wave.key(row, slot)) || (attention.hide_diagonal && wave.step_to(slot) == 0)) {
       visit(slot, A(0), A(0));
       continue;
     }

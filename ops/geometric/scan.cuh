@@ -1,12 +1,14 @@
-// How a warp scans outward from a tile of 32 queries.
+// How a warp scans outward from 16 queries, which are one half of a tile.
 //
-// The tensor cores leave a tile of logits spread over the warp, while the scan wants a thread to each row, so tiles
-// pass through shared memory. Step s takes, for every row, the next 32 keys on each side of that row's own position.
-// They lie in the tiles s and s + 1, so each side keeps two tiles, and after the step tile s is finished.
+// Step s takes the tile s to the right. The keys to the left that alternate with it lie two farther on from each row to
+// the next, so they go through a ring of two tiles in shared memory. A thread then has 16 consecutive turns of two
+// rows, and the four threads of a row join theirs with two shuffles.
 #pragma once
 
+#include <numbers>
+
 #include <tessera/ops/geometric/attention_kernels.h>
-#include <tessera/ops/tiles.cuh>
+#include <tessera/ops/geometric/products.cuh>
 
 namespace tessera::kernel::tiles {
 
@@ -24,159 +26,252 @@ struct TileGrid {
   __device__ bool has_keys(int tile) const { return first_key_tile <= tile && tile < end_key_tile; }
 };
 
-__device__ inline Strip strip_of(const Heads<bfloat16>& heads, int64_t head, int rows, int columns, int first_row) {
-  return {heads.at(head), heads.row_stride, rows, columns, first_row};
+__device__ inline Matrix matrix_of(const Heads<bfloat16>& heads, int64_t head, int rows, int columns) {
+  return {heads.at(head), heads.row_stride, rows, columns};
 }
 
-/// A `Cell` holds a key's logit, in base 2, until the scan replaces it by what it makes of it.
-template <class Cell>
+/// Over the threads of a row, in their order: the `values` before this thread's, and all of them.
+struct RowScan {
+  float earlier;
+  float all;
+
+  __device__ RowScan(float value, float identity, const auto& combine) {
+    const float neighbour = __shfl_xor_sync(~0U, value, 1);
+    const float both = combine(value, neighbour);
+    const float others = __shfl_xor_sync(~0U, both, 2);
+    earlier = combine(threadIdx.x & 1 ? neighbour : identity, threadIdx.x & 2 ? others : identity);
+    all = combine(both, others);
+  }
+};
+
+/// A value for each of a thread's turns in one row of a step, which may have run out of keys on one side.
+template <bool Left, bool Right>
+struct Turns {
+  static constexpr int count = Left && Right ? 16 : 8;
+  float of[count];
+
+  __device__ static constexpr bool in_front(int turn) { return Left && Right ? turn % 2 == 1 : Right; }
+  /// Of the `nth` of this thread's 8 keys on a side, outward.
+  __device__ float& key(int nth, bool front) { return of[Left && Right ? 2 * nth + front : nth]; }
+
+  /// From logits in base 2 to the chances of a hit. Returns the weights, and what is `left` unmatched after them.
+  __device__ Turns weigh(float& unmatched, float& left) {
+    Turns weights;
+    left = 1;
+#pragma unroll
+    for (int turn = 0; turn < count; ++turn) {
+      asm("min.NaN.f32 %0, %0, 125.0;" : "+f"(of[turn]));  // where 1 / (1 + odds) is still a normal float
+      const float odds = power_of_two(of[turn]);
+      const float miss = reciprocal(1 + odds);
+      of[turn] = odds * miss;
+      weights.of[turn] = of[turn] * left;
+      left *= miss;
+    }
+    const RowScan misses(left, 1, [](float a, float b) { return a * b; });
+    const float reached = unmatched * misses.earlier;
+#pragma unroll
+    for (float& weight : weights.of) weight *= reached;
+    left *= reached;
+    unmatched *= misses.all;
+    if (unmatched < std::numeric_limits<float>::min()) unmatched = 0;
+    return weights;
+  }
+};
+
+/// It takes `Planes` numbers for each key, the logit first, and makes as many bfloat16 results of them.
+template <int Planes>
 class Scan {
  public:
-  /// With this padding neither the tiles' nor the scan's accesses meet in a bank.
-  using Ring = Cell[side][4 * side + 8];
+  using Words = Pack<uint32_t, 2>;
+  /// Pairs of keys, padded so that no access meets another in a bank. A pair's results replace its logits.
+  using Ring = Words[Planes][warp_rows][side + 2];
+  using Results = WarpRows<side>[Planes];
 
+  /// `index` counts the halves of all heads' tiles.
   __device__ Scan(const Attention<bfloat16>& attention, Ring& ring, int64_t index)
       : attention_(attention),
         grid_(attention),
         ring_(ring),
-        head(index / grid_.query_tiles),
-        tile(static_cast<int>(index % grid_.query_tiles)),
-        query(tile * side + threadIdx.x),
-        has_query(query < attention.queries),
-        back_(has_query ? attention.back.value(head, query) * log2_e : 0),
-        front_(has_query ? attention.front.value(head, query) * log2_e : 0) {}
-
-  /// The steps until both sides have run out of keys.
-  __device__ int steps() const { return max(grid_.end_key_tile - tile, tile - grid_.first_key_tile + 1); }
-
-  __device__ Strip queries_of(const Heads<bfloat16>& heads, int depth) const {
-    return strip_of(heads, head, attention_.queries, depth, tile * side);
-  }
-  __device__ Strip keys_of(const Heads<bfloat16>& heads, int depth, int distance) const {
-    return strip_of(heads, head, attention_.keys, depth, first_key(distance));
-  }
-
-  /// Calls `visit(distance)` for the key tiles that `step` finishes.
-  __device__ void each_tile(int step, const auto& visit) const {
-#pragma unroll 1
-    for (int distance = step; distance >= -step; distance -= max(2 * step, 1)) {
-      if (grid_.has_keys(tile + distance)) visit(distance);
+        head(index / 2 / grid_.query_tiles),
+        tile(static_cast<int>(index / 2 % grid_.query_tiles)),
+        lower(static_cast<int>(index % 2)),
+        first_query(tile * side + lower * warp_rows),
+        queries_(matrix_of(attention.q, head, attention.queries, attention.depth), first_query),
+        keys_(matrix_of(attention.k, head, attention.keys, attention.depth)),
+        padding_(attention.padding_of(head)) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      biases_[half][0] = has_query(half) ? attention.back.value(head, query(half)) * log2_e : 0;
+      biases_[half][1] = has_query(half) ? attention.front.value(head, query(half)) * log2_e : 0;
     }
   }
 
-  /// Calls `fetch(distance)` for the tiles that `step` lacks: its farther ones, and on a `cold` start the nearer too.
-  __device__ void prepare(int step, bool cold, const auto& fetch) const {
+  /// This thread's two.
+  __device__ int query(int half) const { return first_query + own_row() + 8 * half; }
+  __device__ bool has_query(int half) const { return query(half) < attention_.queries; }
+  __device__ int first_key(int distance) const { return attention_.offset + (tile + distance) * side; }
+  /// The steps until both sides have run out of keys.
+  __device__ int steps() const { return max(grid_.end_key_tile - tile, tile + lower - grid_.first_key_tile + 1); }
+
+  /// Takes a step, which is `cold` unless it follows the one before. `second(first_key)` gives a tile of the second
+  /// plane, and `replace(half, turns)` turns a row's planes into its results. `use(distance, results)` then gets the
+  /// tiles that are finished: `step` to the right, and `step - lower` to the left.
+  __device__ void take(int step, bool cold, const auto& second, const auto& replace, const auto& use) const {
+    const bool left = tile + lower - step >= grid_.first_key_tile;
+    const bool right = tile + step < grid_.end_key_tile;
+    Tiles planes;
 #pragma unroll 1
-    for (int turn = cold ? (step == 0 ? 1 : 0) : 2; turn < 4; ++turn) {
-      const int direction = turn % 2 == 0 ? -1 : 1;
-      if (grid_.has_keys(tile + direction * step)) fetch(direction * (step + turn / 2));
+    for (int distance = lower - step - !cold; left && distance >= lower - step - 1; --distance) {
+      if (step > 0 || distance != 0) put_behind(multiply(distance, second), distance);
+    }
+    if (right) {
+      planes = multiply(step, second);
+      if (step == 0) put_behind(planes, 0);
+      make_logits<true>(planes.of[0], step);
     }
     __syncwarp();
+    Results ahead;
+    if (left && right) {
+      walk<true, true>(step, planes, ahead, replace);
+    } else if (left) {
+      walk<true, false>(step, planes, ahead, replace);
+    } else {
+      walk<false, true>(step, planes, ahead, replace);
+    }
+    __syncwarp();
+    if (step == 0) join_diagonal(ahead);
+    if (step > 0 && right) use(step, ahead);
+    hand_over(lower - step, use);
   }
 
-  __device__ Sums products(const Heads<bfloat16>& of_queries, const Heads<bfloat16>& of_keys, int depth,
-                           int distance) const {
-    if (!grid_.has_keys(tile + distance)) return {};
-    return queries_of(of_queries, depth).times(keys_of(of_keys, depth, distance));
+  /// In place of the step after the last: finishes the tile that the last one began, with zeros.
+  __device__ void close(int step, const auto& use) const {
+    if (!grid_.has_keys(tile + lower - step)) return;
+    __syncwarp();
+    each_pair([&](int block, int half) { cell(0, half, mirrored_pair(step, block, half)) = {}; });
+    __syncwarp();
+    hand_over(lower - step, use);
   }
 
-  /// Computes a tile's logits, and calls `put(row, column, logits, cells)` for this thread's pairs.
-  __device__ void fetch_logits(int distance, const auto& put) const {
-    const bool hides_own = attention_.hides(head, first_key(distance) + threadIdx.x);
-    const Sums sums = products(attention_.q, attention_.k, attention_.depth, distance);
-    const unsigned hidden = __ballot_sync(~0U, hides_own);
-    const float scale = attention_.scale * log2_e;
-    const bool on_diagonal = distance == 0 && attention_.hide_diagonal;
-    each_block([&](int row, int column) {
-      const unsigned bits =
-          (on_diagonal ? hidden | 1U << (8 * row + own_row()) : hidden) >> (8 * column + own_column());
-      const float2 product = sums.blocks[row][column];
-      put(row, column,
-          float2{bits & 1 ? -infinity<float> : product.x * scale, bits & 2 ? -infinity<float> : product.y * scale},
-          pair_at(distance, row, column));
+  /// A finished tile that is still in the ring.
+  __device__ void hand_over(int distance, const auto& use) const {
+    if (distance > 0 || !grid_.has_keys(tile + distance)) return;
+    Results results;
+    each_pair([&](int block, int half) {
+      const Words words = cell(0, half, own_pair(distance, block));
+#pragma unroll
+      for (int plane = 0; plane < Planes; ++plane) results[plane].pair(block, half) = words[plane];
     });
-  }
-
-  __device__ Pack<Cell, 2>& pair_at(int distance, int row, int column) const {
-    return reinterpret_cast<Pack<Cell, 2>&>(
-        ring_[8 * row + own_row()][slot(distance * side) + 8 * column + own_column()]);
-  }
-
-  /// Takes a step: replaces each cell by `visit(cell, hit, weight, in_front)`. The weights are rounded to bfloat16, as
-  /// the tensor cores will see them, so that the backward pass's sums agree with the forward pass's result.
-  __device__ void take(int step, float& unmatched, const auto& visit) const {
-    walk(step, [&](Cell cell, bool in_front) {
-      const float odds = odds_of(reinterpret_cast<const float&>(cell) + (in_front ? front_ : back_));
-      const float miss = reciprocal(1 + odds);
-      const float hit = odds * miss;
-      const float weight = rounded(hit * unmatched);
-      unmatched *= miss;
-      return visit(cell, hit, weight, in_front);
-    });
-    if (unmatched < std::numeric_limits<float>::min()) unmatched = 0;
-  }
-
-  /// In place of a step, once every row is spent: finishes the step's tiles with zeros.
-  __device__ void close(int step) const {
-    walk(step, [](Cell, bool) { return Cell{}; });
+    use(distance, results);
   }
 
  private:
-  static constexpr float log2_e = 1.44269504F;
+  struct Tiles {
+    WarpSums<side> of[Planes];
+  };
 
-  /// Capped where 1 / (1 + it) is still a normal float.
-  __device__ static float odds_of(float logit) {
-    asm("min.NaN.f32 %0, %0, 125.0;" : "+f"(logit));
-    return power_of_two(logit);
+  static constexpr float log2_e = std::numbers::log2e_v<float>;
+
+  __device__ static void each_pair(const auto& visit) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) visit(i % 4, i / 4);
   }
 
-  __device__ int first_key(int distance) const { return attention_.offset + (tile + distance) * side; }
-
-  /// The ring's column for the key that lies `key` after the tile's first query.
-  __device__ static int slot(int key) { return (key & (2 * side - 1)) + (key < 0 ? 2 * side : 0); }
-
-  __device__ void walk(int step, const auto& replace) const {
-    const bool left = grid_.has_keys(tile - step);
-    const bool right = grid_.has_keys(tile + step);
-    if (left && right) {
-      walk_sides<true, true>(step, replace);
-    } else if (left) {
-      walk_sides<true, false>(step, replace);
-    } else {
-      walk_sides<false, true>(step, replace);
-    }
-    __syncwarp();
+  /// In the tile.
+  __device__ int row(int half) const { return lower * warp_rows + own_row() + 8 * half; }
+  /// These two count pairs of keys from the tile's first query.
+  __device__ static int own_pair(int distance, int block) {
+    return (distance & 1) * side / 2 + 2 * own_column() + block;
+  }
+  __device__ int mirrored_pair(int step, int block, int half) const {
+    return (row(half) - own_pair(step, block)) & (side - 1);
+  }
+  __device__ Words& cell(int plane, int half, int pair) const {
+    return static_cast<Words*>(__builtin_assume_aligned(ring_[plane][own_row() + 8 * half], 16))[pair];
   }
 
-  /// Reads a batch of cells before it writes any, so that their exponentials overlap.
+  /// A bit for each key of the diagonal's tile that lies after the query.
+  __device__ unsigned keys_in_front(int half) const { return ~1U << row(half); }
+
+  /// The second plane, and the products of the queries with the keys.
+  __device__ Tiles multiply(int distance, const auto& second) const {
+    Tiles planes;
+    if (!grid_.has_keys(tile + distance)) return planes;
+    planes.of[0] = queries_.dots(keys_, first_key(distance));
+    if constexpr (Planes > 1) planes.of[1] = second(first_key(distance));
+    return planes;
+  }
+
+  __device__ void put_behind(Tiles planes, int distance) const {
+    make_logits<false>(planes.of[0], distance);
+    each_pair([&](int block, int half) {
+#pragma unroll
+      for (int plane = 0; plane < Planes; ++plane)
+        cell(plane, half, own_pair(distance, block)) = same_bits<Words>(planes.of[plane].values[block][half]);
+    });
+  }
+
+  /// In base 2, with the keys of the other side hidden.
+  template <bool InFront>
+  __device__ void make_logits(WarpSums<side>& products, int distance) const {
+    const bool hides_own =
+        (!InFront && distance > 0) || attention_.hides(padding_, first_key(distance) + threadIdx.x % 32);
+    const float scale = attention_.scale * log2_e;
+    products.each([&](int, int half, float2& pair) {
+      pair = {fmaf(pair.x, scale, biases_[half][InFront]), fmaf(pair.y, scale, biases_[half][InFront])};
+    });
+    const unsigned hidden = __ballot_sync(~0U, hides_own);
+    if (hidden == 0 && distance != 0) return;
+    products.each([&](int block, int half, float2& pair) {
+      const unsigned diagonal = unsigned{attention_.hide_diagonal} << row(half);
+      const unsigned other_side = InFront ? ~keys_in_front(half) : keys_in_front(half) | diagonal;
+      const unsigned bits = (distance == 0 ? hidden | other_side : hidden) >> 4 * own_column();
+      if (bits & 1 << 2 * block) pair.x = -infinity<float>;
+      if (bits & 2 << 2 * block) pair.y = -infinity<float>;
+    });
+  }
+
   template <bool Left, bool Right>
-  __device__ void walk_sides(int step, const auto& replace) const {
-    constexpr int batch = 8;
-    Cell* const row = ring_[threadIdx.x];
-    const int own = threadIdx.x;
-#pragma unroll 1
-    for (int distance = step * side; distance < (step + 1) * side; distance += batch) {
-      if (distance >= attention_.keys) {  // as in most of a short sequence's only step
+  __device__ void walk(int step, const Tiles& planes, Results& ahead, const auto& replace) const {
+    Turns<Left, Right> turns[2][Planes];
+    each_pair([&](int block, int half) {
 #pragma unroll
-        for (int i = 0; i < batch; ++i) {
-          if (Left) row[slot(own - distance - i)] = {};
-          if (Right) row[(own + 1 + distance + i) & (2 * side - 1)] = {};
+      for (int plane = 0; plane < Planes; ++plane) {
+        auto& own = turns[half][plane];
+        if constexpr (Left) {
+          const auto pair = same_bits<float2>(Words(cell(plane, half, mirrored_pair(step, block, half))));
+          own.key(2 * block, false) = pair.y, own.key(2 * block + 1, false) = pair.x;
         }
-        continue;
+        if constexpr (Right) {
+          const float2 pair = planes.of[plane].values[block][half];
+          own.key(2 * block, true) = pair.x, own.key(2 * block + 1, true) = pair.y;
+        }
       }
-      Cell left[batch];
-      Cell right[batch];
+    });
+    replace(0, turns[0]);
+    replace(1, turns[1]);
+    each_pair([&](int block, int half) {
+      Words behind{};
 #pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        if (Left) left[i] = row[slot(own - distance - i)];
-        if (Right) right[i] = row[(own + 1 + distance + i) & (2 * side - 1)];
+      for (int plane = 0; plane < Planes; ++plane) {
+        auto& own = turns[half][plane];
+        if (Left) behind[plane] = pair_of(own.key(2 * block + 1, false), own.key(2 * block, false));
+        if (Right) ahead[plane].pair(block, half) = pair_of(own.key(2 * block, true), own.key(2 * block + 1, true));
       }
+      if (Left) cell(0, half, mirrored_pair(step, block, half)) = behind;
+    });
+  }
+
+  /// The diagonal's tile has keys of both sides. Those in front join the others in the ring.
+  __device__ void join_diagonal(const Results& ahead) const {
+    each_pair([&](int block, int half) {
+      const unsigned bits = keys_in_front(half) >> (4 * own_column() + 2 * block);
+      const Pair mask = (bits & 1 ? 0xffffU : 0) | (bits & 2 ? 0xffff0000U : 0);
+      Words& words = cell(0, half, own_pair(0, block));
 #pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        if (Left) row[slot(own - distance - i)] = replace(left[i], false);
-        if (Right) row[(own + 1 + distance + i) & (2 * side - 1)] = replace(right[i], true);
-      }
-    }
+      for (int plane = 0; plane < Planes; ++plane)
+        words[plane] = (words[plane] & ~mask) | (ahead[plane].pair(block, half) & mask);
+    });
   }
 
   const Attention<bfloat16>& attention_;
@@ -186,12 +281,14 @@ class Scan {
  public:
   const int64_t head;
   const int tile;
-  const int query;  ///< This thread's.
-  const bool has_query;
+  const int lower;  ///< 1 for the lower half of the tile.
+  const int first_query;
 
  private:
-  float back_;
-  float front_;
+  OwnRows queries_;
+  Matrix keys_;
+  const bool* padding_;
+  float biases_[2][2];  // of each row: back and front
 };
 
 }  // namespace tessera::kernel::tiles

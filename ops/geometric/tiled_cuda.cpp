@@ -5,6 +5,7 @@
 #include <tessera/ops/geometric/passes.h>
 #include <tessera/ops/geometric/tiled_kernels.h>
 #include <tessera/ops/reduce/reduce.h>
+#include <tessera/ops/shape/shape.h>
 
 namespace tessera::geometric {
 namespace {
@@ -13,7 +14,7 @@ using kernel::attention_tile;
 using kernel::divide_up;
 
 /// A wave's bands take this much, unless that would leave it fewer than `fewest_steps`.
-constexpr int64_t band_bytes = 256 << 20;
+constexpr int64_t band_bytes = 512 << 20;
 constexpr int64_t fewest_steps = 4;
 
 }  // namespace
@@ -23,7 +24,7 @@ Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep) {
   const Kept kept{
       .results = keep ? empty(result.shape(), options) : Tensor{},
       .totals = empty({problem.rows()}, options),
-      .reach = empty({problem.heads(), divide_up(result.size(2), attention_tile)}, {DType::int32, options.device})};
+      .reach = empty({problem.heads(), divide_up(result.size(2), attention_tile), 2}, {DType::int32, options.device})};
   launch_on_cuda(options.device,
                  kernel::TiledForward{problem.arguments<bfloat16>(), heads_of<bfloat16>(result),
                                       kept.results.data<float>(), kept.totals.data<float>(), kept.reach.data<int>()});
@@ -35,21 +36,21 @@ Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, co
   const int64_t offset = problem.options.pos_offset;
   const int64_t all_steps = std::max(divide_up(problem.k.size(2) - offset, attention_tile),
                                      reach.size(1) + divide_up(offset, attention_tile));
-  const int64_t step_elements = reach.numel() * 2 * attention_tile * attention_tile;
+  const int64_t step_elements = reach.numel() * attention_tile * attention_tile;
   const int64_t affordable = band_bytes / (2 * step_elements * size_of(DType::bfloat16));
   const int64_t steps = std::min(all_steps, std::clamp(affordable, fewest_steps, kernel::most_wave_steps));
   const bool several = steps < all_steps;
 
   const Tensor weights = empty({steps, step_elements}, d_result.options());
-  const Tensor d_products = empty_like(weights);
-  const Tensor head_reach = several ? max(reach, {1}) : Tensor{};
+  const Tensor d_logits = empty_like(weights);
+  const Tensor head_reach = several ? max(flatten(reach, 1), {1}) : Tensor{};
   kernel::TiledWave wave{.attention = problem.arguments<bfloat16>(),
                          .d_results = heads_of<bfloat16>(d_result),
                          .carries = carries_of<float>(carries),
                          .reach = reach.data<int>(),
                          .head_reach = head_reach.data<int>(),
                          .weights = weights.data<bfloat16>(),
-                         .d_products = d_products.data<bfloat16>(),
+                         .d_logits = d_logits.data<bfloat16>(),
                          .steps = static_cast<int>(steps)};
   std::vector<Tensor> rounded;
   std::vector<Tensor> sums;
@@ -58,7 +59,10 @@ Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, co
     sums.push_back(several ? empty(input.shape(), wide_options(input)) : Tensor{});
     wave.gradients[sums.size() - 1] = {heads_of<bfloat16>(rounded.back()), sums.back().data<float>()};
   }
-  for (; wave.first < all_steps; wave.first += wave.steps) launch_on_cuda(d_result.device(), wave);
+  for (; wave.first < all_steps; wave.first += wave.steps) {
+    wave.is_last = wave.first + steps >= all_steps;
+    launch_on_cuda(d_result.device(), wave);
+  }
   return {rounded[0], rounded[1], rounded[2]};
 }
 

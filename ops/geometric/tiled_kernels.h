@@ -8,14 +8,14 @@
 namespace tessera::kernel {
 
 constexpr int attention_tile = 32;
-constexpr int64_t most_wave_steps = 16;  ///< A warp has a lane for each of a wave's tiles.
+constexpr int64_t most_wave_steps = 32;  ///< A word has a bit for each of a wave's tiles.
 
 struct TiledForward {
   Attention<bfloat16> attention;
   Heads<bfloat16> rounded;
   float* results;  ///< May be null.
   float* totals;
-  int* reach;  ///< Per query tile: its steps.
+  int* reach;  ///< Per half of a query tile: its steps.
 };
 
 /// The backward pass of the steps from `first` to `first + steps`.
@@ -31,10 +31,11 @@ struct TiledWave {
   const int* reach;
   const int* head_reach;  ///< The largest of each head. Null if there is only one wave.
   bfloat16* weights;      ///< For each query tile, `2 * steps` tiles.
-  bfloat16* d_products;
+  bfloat16* d_logits;
   Gradient gradients[3];  ///< Of q, k and v.
   int first;
   int steps;
+  bool is_last;
 };
 
 void launch_on_cuda(Device device, const TiledForward& pass);

@@ -68,6 +68,8 @@ class ClassRows {
   /// A chunk's rows of the weight, and the form of them that scores are products with.
   Tensor weights(Chunk chunk) const { return take(shard_.weight, chunk); }
   Tensor operand(Chunk chunk) const;
+  /// Whether `operand` is a view of the compute copy, so that a chunk of any size costs nothing.
+  bool has_whole_operand() const { return shard_.compute_copy.defined() && !options_.precision && !sample_.defined(); }
   /// [count], if the shard keeps them and no rows are sampled. With them a kernel can read `weights` as they are
   /// stored.
   Tensor inverse_lengths() const;

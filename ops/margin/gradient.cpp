@@ -15,6 +15,13 @@ ClassGradient::Layout layout_of(const ClassRows& rows, int64_t width) {
   return {rows.sample(), rows.centres(), width, rows.unit(), rows.chunks()};
 }
 
+/// A bias's gradient from kept exponentials, which needs the weight no more.
+class KeptBiasGradient : public ProductGradient {
+ public:
+  using ProductGradient::ProductGradient;
+  void require_current() const override {}
+};
+
 }  // namespace
 
 void ClassGradient::materialize(const Destination& destination) const {
@@ -46,13 +53,14 @@ Tensor ClassGradient::finite_check() const {
 }
 
 ProductGradient::ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs,
-                                 const ScoreGradients& of)
+                                 const ScoreGradients& of, const std::shared_ptr<const ClassGradient>& bias)
     : ClassGradient(layout_of(scores->rows(), inputs.size(1)), inputs.options()),
       scores_(scores),
       others_(zeros({scores->columns(), inputs.size(1)}, scores->rows().narrow())),
       labels_(inputs * unsqueeze(of.label, 1)),
       common_(of.all.defined() ? sum(inputs * unsqueeze(of.all, 1), {0}, true) : Tensor{}),
-      weight_version_(scores->rows().shard().weight.version()) {
+      weight_version_(scores->rows().shard().weight.version()),
+      bias_(std::dynamic_pointer_cast<const ProductGradient>(bias)) {
   store({slice(others_, 0, 0, scores->samples())}, inputs * unsqueeze(of.others, 1));
 }
 
@@ -66,6 +74,7 @@ void ProductGradient::require_current() const {
 void ProductGradient::rescale(const Tensor& factor) const {
   store({others_}, others_.to(factor.dtype()) * factor);
   store({labels_}, labels_ * factor);
+  product_ = {};
   if (common_.defined()) store({common_}, common_ * factor);
 }
 
@@ -75,7 +84,9 @@ Tensor ProductGradient::finite_check() const {
 }
 
 void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
-  if (const Tensor& factors = scores_->row_factors(); factors.defined()) {
+  if (product_.defined()) {
+    store(tile, chunk.of(product_));
+  } else if (const Tensor& factors = scores_->row_factors(); factors.defined()) {
     const Tensor scaled = empty_like(tile.tensor);
     multiply_into({scaled}, scores_->exponentials(chunk), others_);
     store(tile, scaled / unsqueeze(chunk.of(factors), 1));
@@ -106,8 +117,11 @@ void StoredGradient::write_tile(Chunk chunk, const Destination& tile) const {
 std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores,
                                                    const ScoreGradients& of) {
   const ClassRows& rows = scores->rows();
+  const Tensor inputs = ones({scores->samples(), 1}, rows.wide());
+  if (rows.suits_hopper() && rows.centres() == 1 && scores->are_kept())
+    return std::make_shared<KeptBiasGradient>(scores, inputs, of);
   const Tensor of_centres = empty({rows.count(), 1}, rows.wide());
-  write_all_tiles(ProductGradient(scores, ones({scores->samples(), 1}, rows.wide()), of), of_centres);
+  write_all_tiles(ProductGradient(scores, inputs, of), of_centres);
   return std::make_shared<StoredGradient>(ClassGradient::Layout{rows.sample(), 1, 1, false, {{0, rows.slots()}}},
                                           sum(reshape(of_centres, {rows.slots(), rows.centres()}), {1}, true));
 }

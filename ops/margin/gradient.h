@@ -58,7 +58,9 @@ struct ScoreGradients {
 /// inputs it is the weight's gradient.
 class ProductGradient : public ClassGradient {
  public:
-  ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const ScoreGradients& of);
+  /// `bias` is the bias's gradient from the same scores, if there is one.
+  ProductGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const ScoreGradients& of,
+                  const std::shared_ptr<const ClassGradient>& bias = nullptr);
 
   /// Makes the whole update from the sum of `parts` without tiles, if they allow it, and says whether it has.
   template <class S>
@@ -77,6 +79,8 @@ class ProductGradient : public ClassGradient {
   Tensor labels_;  // [samples, width], wide
   Tensor common_;  // [1, width], wide; optional: what every row gets
   int64_t weight_version_;
+  std::shared_ptr<const ProductGradient> bias_;
+  mutable Tensor product_;  // of the exponentials and `others_`, where the weight's update has made it in passing
 };
 
 /// Held as a matrix of the rows that it has.
@@ -92,7 +96,7 @@ class StoredGradient : public ClassGradient {
   Tensor rows_;
 };
 
-/// The bias's gradient, worked out at once, since the weight may be updated before it.
+/// The bias's gradient, which stays right when the weight is updated before it.
 std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const Scores>& scores,
                                                    const ScoreGradients& of);
 

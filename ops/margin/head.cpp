@@ -41,10 +41,10 @@ struct HeadGradient {
                                      mixture.data<A>(), of.others.data<A>(), of.label.data<A>(), of.all.data<A>()});
     });
     if (b.needs(features_input)) b.give(features_input, slice(mixture, 0, 0, scores->samples()));
-    if (b.needs(weight_input)) {
-      b.give(weight_input, std::make_shared<ProductGradient>(scores, scores->features(), of));
-    }
-    if (b.needs(bias_input)) b.give(bias_input, bias_gradient(scores, of));
+    const auto of_bias = b.needs(bias_input) ? bias_gradient(scores, of) : nullptr;
+    if (b.needs(weight_input))
+      b.give(weight_input, std::make_shared<ProductGradient>(scores, scores->features(), of, of_bias));
+    if (of_bias != nullptr) b.give(bias_input, of_bias);
   }
 };
 

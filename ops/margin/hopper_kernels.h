@@ -49,6 +49,9 @@ struct GradientFactors {
   const int* first_term;     ///< From `ChainTerms`, like the next.
   const int* next_term;
   const float* terms;  ///< [any, width]
+  /// Optional: one more row of factors, and for each micro-batch its product alone, [micro-batches, count].
+  const bfloat16* side_factors;
+  float* side_products;
 };
 
 /// Makes `update` from that gradient.

@@ -47,6 +47,7 @@ template <class S>
 bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& parts, kernel::UpdateRows<S> update) {
   std::vector<const Scores*> scores;
   std::vector<Tensor> others;
+  std::vector<const ProductGradient*> biases;
   std::vector<Tensor> label_rows;
   std::vector<Tensor> terms;
   Tensor common;
@@ -54,11 +55,12 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
     const auto* product = dynamic_cast<const ProductGradient*>(part);
     if (product == nullptr) return false;
     const Scores& own = *scores.emplace_back(product->scores_.get());
-    if (!own.rows().suits_hopper() || own.samples() == 0 || scores.size() > kernel::most_micro_batches ||
+    if (!own.rows().suits_hopper() || update.width != own.rows().width() || own.samples() == 0 || scores.size() > kernel::most_micro_batches ||
         own.row_factors().raw() != scores.front()->row_factors().raw()) {
       return false;
     }
     others.push_back(product->others_);
+    if (product->bias_ != nullptr) biases.push_back(product->bias_.get());
     label_rows.push_back(slice(own.label_rows(), 0, 0, own.samples()));
     terms.push_back(product->labels_);
     if (product->common_.defined()) common = common.defined() ? common + product->common_ : product->common_;
@@ -75,6 +77,14 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
   const Tensor factors = transposed_factors(others);
   const Tensor all_terms = joined(terms);
   const Chains chains(joined(label_rows), rows.count(), common.defined());
+  Tensor bias_factors;
+  Tensor bias_products;
+  if (biases.size() == parts.size()) {  // then the exponentials are kept, and make one chunk
+    std::ranges::transform(biases, others.begin(), &ProductGradient::others_);
+    bias_factors = transposed_factors(others);
+    bias_products = empty({std::ssize(parts), rows.count(), 1}, rows.wide());
+    for (int64_t i = 0; i < std::ssize(biases); ++i) biases[i]->product_ = squeeze(slice(bias_products, 0, i, i + 1), 0);
+  }
   const bool kept = std::ranges::all_of(scores, &Scores::are_kept);
   for (const Chunk chunk : kept ? std::vector<Chunk>{{0, rows.count()}} : rows.chunks()) {
     std::vector<Tensor> exponentials;
@@ -90,7 +100,9 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
                                        .row_factors = chunk.of(row_factors).data<float>(),
                                        .first_term = chains.first.data<int>() + chunk.begin,
                                        .next_term = chains.next.data<int>(),
-                                       .terms = all_terms.data<float>()};
+                                       .terms = all_terms.data<float>(),
+ .side_factors = bias_factors.data<bfloat16>(),
+ .side_products = bias_products.data<float>()};
     update.weight_row = rows.map(chunk);
     if constexpr (kernel::with_cuda) kernel::launch_on_hopper(factors.device(), pass, batches, update);
   }

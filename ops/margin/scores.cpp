@@ -108,6 +108,7 @@ void Scores::score_chunks(Tally tally, const Tensor& mixture) const {
   const bool products_are_kept = tally == Tally::all && needs_shift(rows_) && are_kept();
   const bool kernel_mixes =
       on_hopper_ && tally == Tally::all && rows_.centres() == 1 && rows_.width() <= kernel::widest_mixed_row;
+  const bool in_place = row_factors_.defined() || rows_.has_whole_operand();
   for (const Chunk chunk : rows_.chunks()) {
     const Tensor rows = operand(chunk);
     const Destination sums{mixture, chunk.begin > 0};
@@ -118,8 +119,9 @@ void Scores::score_chunks(Tally tally, const Tensor& mixture) const {
       if (products_are_kept) exponentiate(chunk, scores, /*measure_only=*/false, tally);
       multiply_into(sums, transpose(scores), rows);
     }
-    if (row_sum_.defined()) store({row_sum_, true}, sum_of_rows(rows, chunk.of(row_factors_)));
+    if (row_sum_.defined() && !in_place) store({row_sum_, true}, sum_of_rows(rows, chunk.of(row_factors_)));
   }
+  if (row_sum_.defined() && in_place) store({row_sum_, true}, sum_of_rows(operand({0, rows_.count()}), row_factors_));
 }
 
 void Scores::total_logits() const {

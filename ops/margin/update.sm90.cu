@@ -111,24 +111,64 @@ __device__ void finish_row(const GradientFactors& pass, Product<panel / 2> (&sum
     reinterpret_cast<float2&>(to[i / 4 * 32 + swizzled(row_of(half), column_of(i % 4))]) = values(i);
 }
 
-__device__ void multiply(const GradientFactors& pass, const Layout& layout, Shared& shared, int group) {
+/// The product with the side factors, which a warp works out while its group's instructions run.
+class SideProduct {
+ public:
+  /// Column i of the second operand has the factors of a box's step i.
+  __device__ void load(const GradientFactors& pass, int column) {
+    const bfloat16* const own = pass.side_factors + column + tiles::own_row() % 4 * step_width + tiles::own_column();
+    factors_[0] = __ldg(reinterpret_cast<const tiles::Pair*>(own));
+    factors_[1] = __ldg(reinterpret_cast<const tiles::Pair*>(own + 8));
+  }
+
+  __device__ void add(const Box<group_rows>& box) {
+    const RowReader reader(address(box.values[warp_in_group() * warp_rows + threadIdx.x % warp_rows]), threadIdx.x);
+#pragma unroll
+    for (int step = 0; step < box_width / step_width; ++step) {
+      const bool own = tiles::own_row() == step;
+      tiles::multiply_blocks(sums_[0], sums_[1], reader.read(step), own ? factors_[0] : 0, own ? factors_[1] : 0);
+    }
+  }
+
+  /// Ends a micro-batch.
+  __device__ void write(const GradientFactors& pass, int batch, int first_row) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float sum = over_row(sums_[half].x + sums_[half].y, Add{});
+      const int row = first_row + row_of(half);
+      if (row < pass.count && threadIdx.x % 4 == 0) pass.side_products[int64_t{batch} * pass.count + row] = sum;
+      sums_[half] = {};
+    }
+  }
+
+ private:
+  tiles::Pair factors_[2];
+  float2 sums_[2] = {};
+};
+
+__device__ void multiply(const GradientFactors& pass, const Sources& sources, const Layout& layout, Shared& shared, int group) {
   OperandRing ring{shared.operands, shared.barriers, layout.panels};
+  const bool has_side = pass.side_factors != nullptr && layout.own_panel() == group % layout.panels;
   uint32_t lap = 0;
   for (int row = layout.first_row() + group * group_rows; row - group * group_rows < layout.count;
        row += layout.tile_stride) {
     const RowTerms terms[] = {{pass, row + row_of(0)}, {pass, row + row_of(1)}};
     Product<panel / 2> sums[2];  // with so many threads, one instruction cannot name all these registers
-    for (int column = 0; column < pass.factor_columns; column += box_width) {
+    SideProduct side;
+    for (int column = 0, batch = 0; column < pass.factor_columns; column += box_width) {
+      if (has_side) side.load(pass, column);
       const int stage = ring.next();
       const auto& exponentials = reinterpret_cast<const Box<group_rows>*>(&ring.slots[stage])[group];
       sums[0].start(exponentials, ring.slots[ring.next()], column > 0);
       sums[1].start(exponentials, ring.slots[ring.next()], column > 0);
+      if (has_side) side.add(exponentials);
       sums[0].finish_earlier();
       ring.release(stage + 1);
       sums[0].finish();
       sums[1].finish();
       ring.release(stage);
       ring.release(stage + 2);
+      if (has_side && column + box_width == sources.ends[batch]) side.write(pass, batch++, row);
     }
     shared.read[group].wait(lap ^= 1);
 #pragma unroll
@@ -193,11 +233,20 @@ __device__ void update(const UpdateRows<S>& u, const Layout& layout, Shared& sha
   }
 }
 
+/// In place of the update, after a failed step. The side products are still due.
+__device__ void discard(const Layout& layout, Shared& shared) {
+  for (int row = layout.first_row(), lap = 0; row < layout.count; row += layout.tile_stride, lap ^= 1) {
+    for (int group = 0; group < 2; ++group) {
+      shared.written[group].receive(lap);
+      signal(shared.read[group], layout, &Barrier::arrive_in);
+    }
+  }
+}
+
 template <class S, bool SecondMoment, int Lanes>
 __global__ void __launch_bounds__(4 * group_threads, 1)
     product_update(const __grid_constant__ GradientFactors pass, const __grid_constant__ UpdateRows<S> u,
                    const __grid_constant__ Sources sources, const __grid_constant__ Layout layout) {
-  if (*u.failed_step != 0) return;
   auto& shared = shared_memory<Shared>();
   if (threadIdx.x == 0) {
     shared.barriers.prepare(multiplying_warps * layout.panels);
@@ -207,12 +256,12 @@ __global__ void __launch_bounds__(4 * group_threads, 1)
   publish_barriers();
   if (const int group = warpgroup(); group < 2) {
     grow_registers<160>();
-    multiply(pass, layout, shared, group);
+    multiply(pass, sources, layout, shared, group);
     meet_cluster();
   } else {
     shrink_registers<96>();
     if (threadIdx.x / 32 < multiplying_warps + updating_warps) {
-      update<S, SecondMoment, Lanes>(u, layout, shared);
+      *u.failed_step == 0 ? update<S, SecondMoment, Lanes>(u, layout, shared) : discard(layout, shared);
     } else if (threadIdx.x % 32 == 0) {
       fetch(sources, pass.factor_columns, layout, shared);
     }

@@ -49,7 +49,7 @@ struct Training {
       for (int64_t part = 0; part < micro_batches; ++part) {
         const Tensor x = randn({samples - part, options.features}, {.device = Device::cuda()});
         const Tensor loss = head.classify(x.set_requires_grad(), slice(labels, 0, part, samples)).loss;
-        (loss / std::sqrt(micro_batches)).backward();  // so that the rows move as far as in the other cases
+        loss.backward();
         results = {{"loss", loss.detach()}, {"gradient", x.grad()}};
       }
       optimizer->step();
@@ -58,7 +58,7 @@ struct Training {
     if (dtype == DType::bfloat16 && options.head.kind == HeadKind::arcface) {
       const Tensor copy = empty_unit_rows(weight);
       write_unit_rows(copy, weight);
-      EXPECT_TRUE(min(head.weight().compute_copy() == copy).item<bool>());
+      EXPECT_TRUE(same(head.weight().compute_copy(), copy));
     }
     for (const auto& [name, state] : optimizer->state()) {
       if (state.rank() > 0) results[name] = state.to(DType::float32);
@@ -80,7 +80,7 @@ struct Training {
       if (options.sub_centers == 1) {  // else rounding may choose another centre
         EXPECT_LE(distance(exact), 0.02) << name;
       }
-      EXPECT_EQ(distance(again), 0) << name;
+      EXPECT_TRUE(same(again.at(name), result)) << name;
     }
   }
 };
@@ -125,6 +125,8 @@ TEST_P(HopperHeadOptions, AgreeWithTheOtherPaths) {
       {.options = {.sample_rate = 0.3}},
       {.options = {.head = {.workspace = little}, .sample_rate = 0.5}},
       {.options = {.head = {.kind = HeadKind::fc}}},
+      {.options = {.head = {.kind = HeadKind::fc, .label_smoothing = 0.1}}, .micro_batches = 3},
+      {.options = {.head = {.kind = HeadKind::fc}, .sample_rate = 0.5}},
       {.options = {.head = {.kind = HeadKind::fc, .label_smoothing = 0.2, .workspace = little}, .sample_rate = 0.5}},
       {.options = {.head = {.label_smoothing = 0.1}}},
       {.options = {.head = {.scale = 80}}},
@@ -144,7 +146,11 @@ TEST_P(HopperHeadOptions, AgreeWithTheOtherPaths) {
     training.samples = 200;
     training.options.classes = classes;
     training.options.features = GetParam();
-    if (training.options.storage == narrow) training.options.init_std = 0.003;  // to move by many last places
+    if (training.options.storage == narrow) {
+      training.options.init_std = 0.003;  // to move by many last places
+      // The other path rounds these rows twice, which moves a cosine by about 2^-9 / √D. So the logits move alike.
+      training.options.head.scale *= std::min(std::sqrt(GetParam() / 512.), 1.);
+    }
     training.check(draw_labels(200, classes));
   }
 }
@@ -215,6 +221,23 @@ TEST_F(HopperHead, CountsCorrectSamplesAndObeysAFailedStep) {
   optimizer.watch(full({}, NAN, on_gpu()));
   optimizer.step();
   EXPECT_TRUE(same(head.weight().master(), start));
+}
+
+TEST_F(HopperHead, TheBiasKeepsItsGradientThroughTheWeightsUpdate) {
+  for (const bool fails : {false, true}) {
+    const nn::DistributedClassifier head(
+        {.classes = 40'001, .features = 512, .head = {.kind = HeadKind::fc}, .compute = on_gpu(DType::bfloat16)});
+    const Tensor x = randn({200, 512}, on_gpu());
+    const Tensor labels = draw_labels(200, 40'001);
+    nn::Sgd optimizer(head, sgd);
+    head.classify(x, labels).loss.backward();
+    const Tensor expected = head.bias().grad().clone();
+    optimizer.zero_grad();
+    head.classify(x, labels).loss.backward();
+    if (fails) optimizer.watch(full({}, NAN, on_gpu()));
+    optimizer.step();
+    EXPECT_TRUE(close(1e4 * head.bias().grad(), 1e4 * expected, 1e-5));
+  }
 }
 
 TEST_F(HopperHead, FollowsFloat32OverAMillionClassesUntilTheLossHasHalved) {

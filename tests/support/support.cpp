@@ -3,6 +3,8 @@
 #include <fstream>
 #include <sstream>
 
+#include <tessera/ops/ops.h>
+
 #include "support/support.h"
 
 namespace tessera::test {
@@ -16,6 +18,10 @@ void OnEachDevice::SetUp() {
 ::testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (!actual.defined() || !expected.defined() || actual.shape() != expected.shape()) {
     return ::testing::AssertionFailure() << text("got {}, expected {}", actual, expected);
+  }
+  const bool alike = actual.dtype() == expected.dtype() && actual.device() == expected.device();
+  if (alike && actual.numel() > 1 << 20 && min(actual == expected).item<bool>()) {
+    return ::testing::AssertionSuccess();  // without copying so much from a GPU
   }
   const auto got = actual.to_vector<double>();
   const auto wanted = expected.to_vector<double>();
