@@ -213,12 +213,20 @@ __device__ inline void save_rounded(bfloat16* to, const Pack<float, 8>& values) 
 }
 
 /// Zeros unless `inside`. It is one predicated instruction: from a branch or a selection, the compiler makes code that
-/// waits for the load.
-__device__ inline Pack<Pair, 4> load_if(bool inside, const void* from) {
+/// waits for the load. What is read only `Once` stays out of the L1 cache.
+template <bool Once = false>
+__device__ Pack<Pair, 4> load_if(bool inside, const void* from) {
   Pack<Pair, 4> words{};
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-               : "l"(from), "r"(int{inside}));
+#define TESSERA_LOAD(hint) \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc." hint ".v4.b32 {%0, %1, %2, %3}, [%4]; }" \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) \
+               : "l"(from), "r"(int{inside}))
+  if constexpr (Once) {
+    TESSERA_LOAD("L1::no_allocate");
+  } else {
+    TESSERA_LOAD("L2::128B");
+  }
+#undef TESSERA_LOAD
   return words;
 }
 

@@ -27,10 +27,41 @@ __device__ inline void copy_later(void* to, const void* from, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(from), "r"(present ? 16 : 0));
 }
 
+__device__ inline void finish_own_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 /// Until the copies of all the block's threads have landed.
 __device__ inline void await_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  finish_own_copies();
   __syncthreads();
+}
+
+/// Where, among 16 × 16 values, the 8 lie that this lane names for `load_blocks`.
+struct Line {
+  int row;
+  int column;
+};
+
+template <bool Transposed>
+__device__ Line line_of() {
+  const int lane = threadIdx.x % 32;
+  return Transposed ? Line{lane % 16, lane / 16 * 8} : Line{lane % 8 + lane / 16 * 8, lane / 8 % 2 * 8};
+}
+
+/// Four 8 × 8 blocks from shared memory.
+template <bool Transposed>
+__device__ Pack<Pair, 4> load_blocks(const void* line) {
+  const auto at = static_cast<uint32_t>(__cvta_generic_to_shared(line));
+  Pack<Pair, 4> words;
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(at));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(at));
+  }
+  return words;
 }
 
 template <int Rows, int Columns>
@@ -55,21 +86,8 @@ struct alignas(16) SharedRows {
   /// those columns are rows here.
   template <bool Transposed>
   __device__ Pack<Pair, 4> operands(int row, int column) const {
-    const int lane = threadIdx.x % 32;
-    const bfloat16* const line = Transposed ? &values[row + lane % 16][column + lane / 16 * 8]
-                                            : &values[row + lane % 8 + lane / 16 * 8][column + lane / 8 % 2 * 8];
-    const auto at = static_cast<uint32_t>(__cvta_generic_to_shared(line));
-    Pack<Pair, 4> words;
-    if constexpr (Transposed) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                   : "r"(at));
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                   : "r"(at));
-    }
-    return words;
+    const Line line = line_of<Transposed>();
+    return load_blocks<Transposed>(&values[row + line.row][column + line.column]);
   }
 };
 
@@ -151,14 +169,14 @@ struct WarpSums {
   }
 
   /// Adds the dot products of `a` with the rows of `tile` from `first_row`.
-  template <int Depth, int Rows>
-  __device__ void add_dots(const WarpRows<Depth>& a, const SharedRows<Rows, Depth>& tile, int first_row) {
+  template <int Depth>
+  __device__ void add_dots(const WarpRows<Depth>& a, const auto& tile, int first_row) {
     add(a, [&](int inner, int column) { return tile.template operands<false>(first_row + column, inner); });
   }
 
   /// Adds `weights` times the rows of `tile` from `first_row`.
-  template <int Depth, int Rows>
-  __device__ void add_mixture(const WarpRows<Depth>& weights, const SharedRows<Rows, Columns>& tile, int first_row) {
+  template <int Depth>
+  __device__ void add_mixture(const WarpRows<Depth>& weights, const auto& tile, int first_row) {
     add(weights, [&](int inner, int column) { return tile.template operands<true>(first_row + inner, column); });
   }
 
@@ -179,13 +197,13 @@ struct WarpSums {
 
 template <class Layout>
 __device__ Layout& block_memory() {
-  extern __shared__ __align__(16) unsigned char block_bytes[];
+  extern __shared__ __align__(128) unsigned char block_bytes[];
   return *reinterpret_cast<Layout*>(block_bytes);
 }
 
 /// Launches a kernel whose `block_memory` has `bytes`.
 template <class... Parameters>
-void launch_with_memory(Device device, void (*function)(Parameters...), int64_t blocks, int threads, int bytes,
+void launch_with_memory(Device device, void (*function)(Parameters...), dim3 blocks, int threads, int bytes,
                         const auto&... arguments) {
   const cudaStream_t stream = cuda::stream_on(device);
   cuda::check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),

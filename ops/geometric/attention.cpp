@@ -67,22 +67,6 @@ Kept attend(const Problem& problem, const Tensor& result, bool keep) {
   return {};
 }
 
-/// [B, H, M, fields of a `Carry`].
-Tensor start_carries(const Problem& problem, const Kept& kept, const Tensor& d_result) {
-  Shape shape = d_result.shape();
-  shape.back() = sizeof(kernel::Carry<float>) / sizeof(float);
-  const Tensor carries = empty(shape, wide_options(d_result));
-  dispatch_floating(d_result.dtype(), [&]<class T>() {
-    using A = Wide<T>;
-    const kernel::Attention<T> attention = problem.arguments<T>();
-    kernel::for_each_row(carries.device(), {problem.rows(), attention.value_depth},
-                         kernel::StartCarries<T>{geometric::carries_of<A>(carries), kept.totals.data<A>(),
-                                                 kept.results.data<A>(), geometric::heads_of<T>(d_result),
-                                                 attention.queries, attention.value_depth, attention.normalize});
-  });
-  return carries;
-}
-
 /// `d_sides` begins with the gradients of `back` and `front`, along its last axis.
 void give(Backward& b, const geometric::Gradients& gradients, const Tensor& d_sides) {
   b.give(0, gradients.q);
@@ -99,12 +83,14 @@ void differentiate(const Problem& problem, const Kept& kept, Backward& b) {
     const Tensor d_sides = empty({d_result.size(0), d_result.size(1), d_result.size(2), 2}, wide_options(d_result));
     return give(b, differentiate_by_gemms(problem, d_result, d_sides), d_sides);
   }
-  const Tensor carries = start_carries(problem, kept, d_result);
+  Shape shape = d_result.shape();
+  shape.back() = sizeof(kernel::Carry<float>) / sizeof(float);
+  const Tensor carries = empty(shape, wide_options(d_result));
   auto* pass = geometric::differentiate_in_bands;
   if constexpr (kernel::with_cuda) {
     if (tiled) pass = geometric::differentiate_in_tiles;
   }
-  give(b, pass(problem, kept.reach, d_result, carries), carries);
+  give(b, pass(problem, kept, d_result, carries), carries);
 }
 
 }  // namespace

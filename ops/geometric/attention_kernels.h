@@ -75,6 +75,12 @@ struct Carry {
   A inverse;    ///< Normalises the weights.
   A shift;      ///< What normalising takes off each weight's gradient.
 
+  /// From the sum of the query's raw weights, and the dot product of its result with that one's gradient.
+  TESSERA_HOST_DEVICE static Carry start(A total, A product, bool normalize) {
+    const Normalizer<A> normalizer(total, normalize);
+    return {0, 0, 1, normalizer.divides ? 0 : product, normalizer.inverse, normalizer.divides ? product : 0};
+  }
+
   template <class B>
   TESSERA_HOST_DEVICE Carry<B> as() const {
     return {B(d_back), B(d_front), B(unmatched), B(remaining), B(inverse), B(shift)};
@@ -108,9 +114,7 @@ struct StartCarries {
     using A = Wide<T>;
     const T* const d_result = d_results.at(row / queries, row % queries);
     const A product = team.template sum<A>(depth, [&](int64_t i) { return results[row * depth + i] * A(d_result[i]); });
-    const Normalizer<A> normalizer(totals[row], normalize);
-    if (!team.leads()) return;
-    carries[row] = {0, 0, 1, normalizer.divides ? 0 : product, normalizer.inverse, normalizer.divides ? product : 0};
+    if (team.leads()) carries[row] = Carry<A>::start(totals[row], product, normalize);
   }
 };
 

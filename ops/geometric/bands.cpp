@@ -77,16 +77,19 @@ Kept attend_in_bands(const Problem& problem, const Tensor& result) {
   return kept;
 }
 
-Gradients differentiate_in_bands(const Problem& problem, const Tensor& reach, const Tensor& d_result,
+Gradients differentiate_in_bands(const Problem& problem, const Kept& kept, const Tensor& d_result,
                                  const Tensor& carries) {
   const TensorOptions options = wide_options(d_result);
   const Gradients sums{zeros(problem.q.shape(), options), zeros(problem.k.shape(), options),
                        zeros(problem.v.shape(), options)};
-  const Tensor head_reach = max(reach, {1});
+  const Tensor head_reach = max(kept.reach, {1});
   dispatch_floating(d_result.dtype(), [&]<class T>() {
     using A = Wide<T>;
-    Bands<T> bands(problem, reach, head_reach);
+    Bands<T> bands(problem, kept.reach, head_reach);
     const kernel::Attention<T>& attention = bands.attention;
+    kernel::for_each_row(options.device, {problem.rows(), attention.value_depth},
+                         kernel::StartCarries<T>{carries_of<A>(carries), kept.totals.data<A>(), kept.results.data<A>(),
+                                                 heads_of<T>(d_result), attention.queries, attention.value_depth, attention.normalize});
     const Tensor band = bands.make_band();
     const Tensor d_band = bands.make_band();
     do {

@@ -70,14 +70,14 @@ struct Gradients {
   Tensor v;
 };
 
-/// For every type and device.
+/// For every type and device. `carries` is room for each query's `kernel::Carry`, which gets the biases' gradients.
 Kept attend_in_bands(const Problem& problem, const Tensor& result);
-Gradients differentiate_in_bands(const Problem& problem, const Tensor& reach, const Tensor& d_result,
+Gradients differentiate_in_bands(const Problem& problem, const Kept& kept, const Tensor& d_result,
                                  const Tensor& carries);
 
 /// On tensor cores: bfloat16, with every row at a multiple of 16 bytes. It keeps the results only if `keep`.
 Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep);
-Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, const Tensor& d_result,
+Gradients differentiate_in_tiles(const Problem& problem, const Kept& kept, const Tensor& d_result,
                                  const Tensor& carries);
 
 /// For every type and device, with no early stop but the activation's. It keeps nothing. The contiguous

@@ -7,28 +7,9 @@
 
 #include <numbers>
 
-#include <tessera/ops/geometric/attention_kernels.h>
-#include <tessera/ops/geometric/products.cuh>
+#include <tessera/ops/geometric/tile_grid.cuh>
 
 namespace tessera::kernel::tiles {
-
-/// The sizes of a problem, in tiles. Tile 0 starts at the first query, so key tiles may have negative numbers.
-struct TileGrid {
-  int query_tiles;
-  int first_key_tile;
-  int end_key_tile;
-
-  __host__ __device__ explicit TileGrid(const Attention<bfloat16>& attention)
-      : query_tiles((attention.queries + side - 1) / side),
-        first_key_tile(-((attention.offset + side - 1) / side)),
-        end_key_tile((attention.keys - attention.offset + side - 1) / side) {}
-
-  __device__ bool has_keys(int tile) const { return first_key_tile <= tile && tile < end_key_tile; }
-};
-
-__device__ inline Matrix matrix_of(const Heads<bfloat16>& heads, int64_t head, int rows, int columns) {
-  return {heads.at(head), heads.row_stride, rows, columns};
-}
 
 /// Over the threads of a row, in their order: the `values` before this thread's, and all of them.
 struct RowScan {
@@ -64,8 +45,8 @@ struct Turns {
       const float odds = power_of_two(of[turn]);
       const float miss = reciprocal(1 + odds);
       of[turn] = odds * miss;
-      weights.of[turn] = of[turn] * left;
       left *= miss;
+      weights.of[turn] = odds * left;
     }
     const RowScan misses(left, 1, [](float a, float b) { return a * b; });
     const float reached = unmatched * misses.earlier;
@@ -87,45 +68,45 @@ class Scan {
   using Ring = Words[Planes][warp_rows][side + 2];
   using Results = WarpRows<side>[Planes];
 
-  /// `index` counts the halves of all heads' tiles.
-  __device__ Scan(const Attention<bfloat16>& attention, Ring& ring, int64_t index)
+  struct Tiles {
+    WarpSums<side> of[Planes];
+  };
+
+  __device__ Scan(const Attention<bfloat16>& attention, Ring& ring, const HalfTile& own)
       : attention_(attention),
         grid_(attention),
         ring_(ring),
-        head(index / 2 / grid_.query_tiles),
-        tile(static_cast<int>(index / 2 % grid_.query_tiles)),
-        lower(static_cast<int>(index % 2)),
-        first_query(tile * side + lower * warp_rows),
-        queries_(matrix_of(attention.q, head, attention.queries, attention.depth), first_query),
-        keys_(matrix_of(attention.k, head, attention.keys, attention.depth)),
-        padding_(attention.padding_of(head)) {
+        tile_(own.tile),
+        lower_(own.lower),
+        padding_(attention.padding_of(own.head)) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      biases_[half][0] = has_query(half) ? attention.back.value(head, query(half)) * log2_e : 0;
-      biases_[half][1] = has_query(half) ? attention.front.value(head, query(half)) * log2_e : 0;
+      const int query = min(own.query(half), attention.queries - 1);
+      biases_[half][0] = attention.back.value(own.head, query) * log2_e;
+      biases_[half][1] = attention.front.value(own.head, query) * log2_e;
     }
+    if (lower_ == 1) put_behind({}, 1);  // these keys all lie in front, so the first step passes over them
   }
 
-  /// This thread's two.
-  __device__ int query(int half) const { return first_query + own_row() + 8 * half; }
-  __device__ bool has_query(int half) const { return query(half) < attention_.queries; }
-  __device__ int first_key(int distance) const { return attention_.offset + (tile + distance) * side; }
   /// The steps until both sides have run out of keys.
-  __device__ int steps() const { return max(grid_.end_key_tile - tile, tile + lower - grid_.first_key_tile + 1); }
+  __device__ int steps() const { return max(grid_.end_key_tile - tile_, tile_ + lower_ - grid_.first_key_tile + 1); }
 
-  /// Takes a step, which is `cold` unless it follows the one before. `second(first_key)` gives a tile of the second
-  /// plane, and `replace(half, turns)` turns a row's planes into its results. `use(distance, results)` then gets the
-  /// tiles that are finished: `step` to the right, and `step - lower` to the left.
-  __device__ void take(int step, bool cold, const auto& second, const auto& replace, const auto& use) const {
-    const bool left = tile + lower - step >= grid_.first_key_tile;
-    const bool right = tile + step < grid_.end_key_tile;
+  /// The part of a step that the next one needs. `multiply(tile, ahead)` gives a tile's planes, of which the first is
+  /// the products of the queries with the keys.
+  __device__ void look_behind(int step, const auto& multiply) const {
+    const int distance = lower_ - step - 1;
+    if (!has_left(step) || distance == 0) return;
+    put_behind(grid_.has_keys(tile_ + distance) ? multiply(tile_ + distance, false) : Tiles{}, distance);
+  }
+
+  /// The rest of the step. `replace(half, turns)` turns a row's planes into its results. `use(distance, results)` then
+  /// gets the tiles that are finished: `step` to the right, and `step - lower` to the left.
+  __device__ void take(int step, const auto& multiply, const auto& replace, const auto& use) const {
+    const bool left = has_left(step);
+    const bool right = tile_ + step < grid_.end_key_tile;
     Tiles planes;
-#pragma unroll 1
-    for (int distance = lower - step - !cold; left && distance >= lower - step - 1; --distance) {
-      if (step > 0 || distance != 0) put_behind(multiply(distance, second), distance);
-    }
     if (right) {
-      planes = multiply(step, second);
+      planes = multiply(tile_ + step, true);
       if (step == 0) put_behind(planes, 0);
       make_logits<true>(planes.of[0], step);
     }
@@ -141,21 +122,21 @@ class Scan {
     __syncwarp();
     if (step == 0) join_diagonal(ahead);
     if (step > 0 && right) use(step, ahead);
-    hand_over(lower - step, use);
+    hand_over(lower_ - step, use);
   }
 
   /// In place of the step after the last: finishes the tile that the last one began, with zeros.
   __device__ void close(int step, const auto& use) const {
-    if (!grid_.has_keys(tile + lower - step)) return;
+    if (!grid_.has_keys(tile_ + lower_ - step)) return;
     __syncwarp();
     each_pair([&](int block, int half) { cell(0, half, mirrored_pair(step, block, half)) = {}; });
     __syncwarp();
-    hand_over(lower - step, use);
+    hand_over(lower_ - step, use);
   }
 
   /// A finished tile that is still in the ring.
   __device__ void hand_over(int distance, const auto& use) const {
-    if (distance > 0 || !grid_.has_keys(tile + distance)) return;
+    if (distance > 0 || !grid_.has_keys(tile_ + distance)) return;
     Results results;
     each_pair([&](int block, int half) {
       const Words words = cell(0, half, own_pair(distance, block));
@@ -166,10 +147,6 @@ class Scan {
   }
 
  private:
-  struct Tiles {
-    WarpSums<side> of[Planes];
-  };
-
   static constexpr float log2_e = std::numbers::log2e_v<float>;
 
   __device__ static void each_pair(const auto& visit) {
@@ -178,7 +155,7 @@ class Scan {
   }
 
   /// In the tile.
-  __device__ int row(int half) const { return lower * warp_rows + own_row() + 8 * half; }
+  __device__ int row(int half) const { return lower_ * warp_rows + own_row() + 8 * half; }
   /// These two count pairs of keys from the tile's first query.
   __device__ static int own_pair(int distance, int block) {
     return (distance & 1) * side / 2 + 2 * own_column() + block;
@@ -193,14 +170,7 @@ class Scan {
   /// A bit for each key of the diagonal's tile that lies after the query.
   __device__ unsigned keys_in_front(int half) const { return ~1U << row(half); }
 
-  /// The second plane, and the products of the queries with the keys.
-  __device__ Tiles multiply(int distance, const auto& second) const {
-    Tiles planes;
-    if (!grid_.has_keys(tile + distance)) return planes;
-    planes.of[0] = queries_.dots(keys_, first_key(distance));
-    if constexpr (Planes > 1) planes.of[1] = second(first_key(distance));
-    return planes;
-  }
+  __device__ bool has_left(int step) const { return tile_ + lower_ - step >= grid_.first_key_tile; }
 
   __device__ void put_behind(Tiles planes, int distance) const {
     make_logits<false>(planes.of[0], distance);
@@ -215,7 +185,7 @@ class Scan {
   template <bool InFront>
   __device__ void make_logits(WarpSums<side>& products, int distance) const {
     const bool hides_own =
-        (!InFront && distance > 0) || attention_.hides(padding_, first_key(distance) + threadIdx.x % 32);
+        (!InFront && distance > 0) || attention_.hides(padding_, attention_.offset + (tile_ + distance) * side + threadIdx.x % 32);
     const float scale = attention_.scale * log2_e;
     products.each([&](int, int half, float2& pair) {
       pair = {fmaf(pair.x, scale, biases_[half][InFront]), fmaf(pair.y, scale, biases_[half][InFront])};
@@ -277,16 +247,8 @@ class Scan {
   const Attention<bfloat16>& attention_;
   TileGrid grid_;
   Ring& ring_;
-
- public:
-  const int64_t head;
-  const int tile;
-  const int lower;  ///< 1 for the lower half of the tile.
-  const int first_query;
-
- private:
-  OwnRows queries_;
-  Matrix keys_;
+  int tile_;
+  int lower_;
   const bool* padding_;
   float biases_[2][2];  // of each row: back and front
 };

@@ -31,8 +31,9 @@ Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep) {
   return kept;
 }
 
-Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, const Tensor& d_result,
-                                 const Tensor& carries) {
+Gradients differentiate_in_tiles(const Problem& problem, const Kept& kept, const Tensor& d_result,
+ const Tensor& carries) {
+  const Tensor& reach = kept.reach;
   const int64_t offset = problem.options.pos_offset;
   const int64_t all_steps = std::max(divide_up(problem.k.size(2) - offset, attention_tile),
                                      reach.size(1) + divide_up(offset, attention_tile));
@@ -46,7 +47,8 @@ Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, co
   const Tensor head_reach = several ? max(flatten(reach, 1), {1}) : Tensor{};
   kernel::TiledWave wave{.attention = problem.arguments<bfloat16>(),
                          .d_results = heads_of<bfloat16>(d_result),
-                         .carries = carries_of<float>(carries),
+  .results = kept.results.data<float>(), .totals = kept.totals.data<float>(),
+ .carries = carries_of<float>(carries),
                          .reach = reach.data<int>(),
                          .head_reach = head_reach.data<int>(),
                          .weights = weights.data<bfloat16>(),
@@ -61,7 +63,8 @@ Gradients differentiate_in_tiles(const Problem& problem, const Tensor& reach, co
   }
   for (; wave.first < all_steps; wave.first += wave.steps) {
     wave.is_last = wave.first + steps >= all_steps;
-    launch_on_cuda(d_result.device(), wave);
+    const bool has_queries = fill_bands(d_result.device(), wave);
+    sum_bands(d_result.device(), wave, /*of_queries=*/!has_queries);
   }
   return {rounded[0], rounded[1], rounded[2]};
 }

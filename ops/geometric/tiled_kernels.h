@@ -27,18 +27,23 @@ struct TiledWave {
 
   Attention<bfloat16> attention;
   Heads<bfloat16> d_results;
-  Carry<float>* carries;
+  const float* results;
+  const float* totals;
+  Carry<float>* carries;  ///< The first wave starts them.
   const int* reach;
   const int* head_reach;  ///< The largest of each head. Null if there is only one wave.
   bfloat16* weights;      ///< For each query tile, `2 * steps` tiles.
   bfloat16* d_logits;
   Gradient gradients[3];  ///< Of q, k and v.
-  int first;
+  int first;  ///< 0, or at least 2.
   int steps;
   bool is_last;
 };
 
 void launch_on_cuda(Device device, const TiledForward& pass);
-void launch_on_cuda(Device device, const TiledWave& wave);
+/// Returns whether it has also summed the wave's share of dq.
+bool fill_bands(Device device, const TiledWave& wave);
+/// Sums the wave's shares of dk and dv, and perhaps of dq.
+void sum_bands(Device device, const TiledWave& wave, bool of_queries);
 
 }  // namespace tessera::kernel

@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(threads, Engine::key_blocks)
 template <class Engine>
 void launch(Device device, const FlashAttention& pass, const typename Engine::Sources& sources) {
   const auto run = [&](auto* kernel) {
-    const int64_t blocks = pass.samples * pass.heads * divide_up(pass.tokens, tile_tokens);
+    const dim3 blocks = pass.samples * pass.heads * divide_up(pass.tokens, tile_tokens);
     launch_with_memory(device, kernel, blocks, threads, Engine::shared_bytes, pass, sources);
   };
   if (pass.doutput == nullptr) return run(attend<Engine>);

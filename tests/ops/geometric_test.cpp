@@ -218,6 +218,15 @@ TEST(GeometricOnGpu, FusedAttentionCarriesItsSumsFromWaveToWave) {
     }
     AttentionCase{.queries = 100, .keys = 2000, .offset = 1217, .shift = shift}.check(Device::cuda());
   }
+  // A wave has 32 steps of 32 keys. Heads wider than 64 take the other engine.
+  for (const double shift : {-3.6, -3.9, -4.2, -8.}) {
+    for (const int64_t depth : {64, 72}) {
+      for (const int64_t length : {1024, 1025, 1057, 2130}) {
+        AttentionCase{.queries = length, .keys = length, .depth = depth, .shift = shift}.check(Device::cuda());
+      }
+      AttentionCase{.queries = 90, .keys = 3000, .offset = 1217, .depth = depth, .shift = shift}.check(Device::cuda());
+    }
+  }
 }
 
 TEST(GeometricOnGpu, Float32GoesInChunksOfQueriesAndThenInBands) {

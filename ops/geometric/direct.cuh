@@ -1,26 +1,9 @@
-// Products of a warp's 16 rows with tiles of 32, straight from global memory.
-//
-// `mma` gives a thread two adjacent columns of each block of 8, but which row of a tile stands for which column is
-// free. Keys are dealt so that a thread has 8 adjacent ones: block b holds its keys 2b and 2b + 1.
+// Products of a warp's 16 rows with tiles straight from global memory, which serve heads of any size.
 #pragma once
 
-#include <tessera/ops/warp_rows.cuh>
+#include <tessera/ops/geometric/tile_grid.cuh>
 
 namespace tessera::kernel::tiles {
-
-using Matrix = RowsIn<const bfloat16>;
-using Run = Pack<Pair, 4>;
-
-/// How many of a matrix's columns are taken at a time.
-constexpr int slab_width = 64;
-
-/// Which row of a tile a column of a block stands for.
-struct KeyOrder {
-  __device__ static int row(int block, int column) { return column / 2 * 8 + 2 * block + column % 2; }
-};
-struct QueryOrder {
-  __device__ static int row(int block, int column) { return 8 * block + column; }
-};
 
 struct Cell {
   int row;
@@ -137,6 +120,54 @@ struct Mixtures {
       visit(block, 8 * own_column() + 8, runs[1]);
     }
   }
+};
+
+/// An engine gives the scanning kernels their products. In this one each warp goes its own way.
+class DirectEngine {
+ public:
+  static constexpr int resident_blocks = 3;
+  /// Whether a row of the keys or the values is at most one slab.
+  static constexpr bool has_whole_rows = false;
+  struct Memory {};
+  using Rows = OwnRows;
+  using Sums = Mixtures<1>;
+
+  static unsigned blocks(const Attention<bfloat16>& attention) {
+    return divide_up(2 * attention.heads * TileGrid(attention).query_tiles, block_warps);
+  }
+
+  __device__ static HalfTile own_queries(const Attention<bfloat16>& attention) {
+    const unsigned tiles = TileGrid(attention).query_tiles;
+    const unsigned index = blockIdx.x * (block_warps / 2) + threadIdx.x / 64;
+    if (index >= attention.heads * tiles) return {0, static_cast<int>(tiles), 0};
+    return {index / tiles, static_cast<int>(index % tiles), static_cast<int>(threadIdx.x / 32 % 2)};
+  }
+
+  /// Whether this warp must go on. One that is not `busy` may have to help others.
+  __device__ static bool is_needed(bool busy) { return busy; }
+
+  __device__ DirectEngine(const Attention<bfloat16>& attention, Memory&, const HalfTile& own, int /*first_step*/)
+      : keys_(matrix_of(attention, Operand::keys, own.head)),
+        values_(matrix_of(attention, Operand::values, own.head)),
+        offset_(attention.offset) {}
+
+  /// Comes before each step, and returns `is_needed`.
+  __device__ static bool begin(int /*step*/, bool busy) { return busy; }
+
+  /// `ahead` says that the scan has reached the tile on its way to the right.
+  __device__ WarpSums<side> dots(const Rows& rows, Operand operand, int tile, bool /*ahead*/) const {
+    return rows.dots(operand == Operand::keys ? keys_ : values_, offset_ + tile * side);
+  }
+
+  __device__ void mix(Sums& sums, const WarpRows<side>& weights, Operand operand, int tile, bool /*ahead*/,
+                      int first_column) const {
+    sums.add<KeyOrder>({weights}, operand == Operand::keys ? keys_ : values_, {offset_ + tile * side, first_column});
+  }
+
+ private:
+  Matrix keys_;
+  Matrix values_;
+  int offset_;
 };
 
 }  // namespace tessera::kernel::tiles

@@ -1,0 +1,116 @@
+// Gives each tile of a gradient to a warp, which sums over a wave's band in a fixed order.
+#include <tessera/ops/geometric/direct.cuh>
+
+namespace tessera::kernel {
+namespace {
+
+using namespace tiles;
+
+/// The halves of a tile, or of its transpose.
+struct BandTile {
+  WarpRows<side> halves[2];
+
+  __device__ BandTile transposed() const {
+    BandTile result;
+    each_block([&](int row, int column) {
+      result.halves[column / 2].pair(row, column % 2) = tiles::transposed(halves[row / 2].pair(column, row % 2));
+    });
+    return result;
+  }
+};
+
+/// The tiles of a wave that one tile of a gradient sums: turns 2i and 2i + 1 lie `wave.first + i` to either side.
+struct BandWalk {
+  const TiledWave& wave;
+  TileGrid grid;
+  int64_t head;
+  int tile;
+  bool of_queries;
+
+  __device__ int distance(int turn) const { return (turn % 2 == 0 ? 1 : -1) * (wave.first + turn / 2); }
+  __device__ int query_tile(int turn) const { return of_queries ? tile : tile - distance(turn); }
+
+  /// A bit for each turn at which that half of the tile was written.
+  __device__ uint64_t written(int lower) const {
+    const auto is_written = [&](int turn) {
+      const int away = distance(turn);
+      const int own = query_tile(turn);
+      if (turn >= 2 * wave.steps || (away == 0 && turn == 1)) return false;
+      if (own < 0 || own >= grid.query_tiles || !grid.has_keys(own + away)) return false;
+      const int reach = wave.reach[2 * (head * grid.query_tiles + own) + lower];
+      return away > 0 ? away < reach : lower - away <= reach;
+    };
+    const int lane = threadIdx.x % 32;
+    return __ballot_sync(~0U, is_written(lane)) | uint64_t{__ballot_sync(~0U, is_written(32 + lane))} << 32;
+  }
+};
+
+/// The blocks take dv, dk and dq in turn, so that the last two meet in the cache. A head's last wave rounds its sums.
+__global__ void __launch_bounds__(32 * block_warps, 3) sum_tiles(const __grid_constant__ TiledWave wave, int gradients) {
+  const Attention<bfloat16>& attention = wave.attention;
+  const TileGrid grid(attention);
+  const int which = 2 - blockIdx.x % gradients;
+  const bool of_queries = which == 0;
+  const bool of_values = which == 2;
+  const int depth = of_values ? attention.value_depth : attention.depth;
+  const int tiles = of_queries ? grid.query_tiles : grid.end_key_tile - grid.first_key_tile;
+  const unsigned index = blockIdx.x / gradients * block_warps + threadIdx.x / 32;
+  const int64_t head = index / tiles;
+  const int tile = static_cast<int>(index % tiles) + (of_queries ? 0 : grid.first_key_tile);
+  const int first_column = static_cast<int>(blockIdx.y) * slab_width;
+  if (head >= attention.heads || first_column >= depth) return;
+  const int head_reach = wave.head_reach != nullptr ? wave.head_reach[head] : 0;
+  if (head_reach < wave.first) return;
+  const bool rounds = wave.is_last || head_reach < wave.first + wave.steps;
+
+  const BandWalk walk{wave, grid, head, tile, of_queries};
+  const uint64_t written[] = {walk.written(0), walk.written(1)};
+  uint64_t turns = written[0] | written[1];
+  if (turns == 0 && wave.first > 0 && !rounds) return;
+  const auto next_turn = [&] { return __ffsll(static_cast<long long>(turns)) - 1; };
+  const auto load_next = [&] {
+    const int turn = max(next_turn(), 0);
+    const Run* const from = band_tile(of_values ? wave.weights : wave.d_logits, wave,
+                                      head * grid.query_tiles + walk.query_tile(turn), walk.distance(turn));
+    BandTile loaded;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      loaded.halves[i / 2].steps[i % 2] = load_if</*Once=*/true>((turns & written[i / 2]) >> turn & 1, from + 32 * i);
+    return loaded;
+  };
+  const Matrix terms = of_queries ? matrix_of(attention.k, head, attention.keys, depth)
+                                  : matrix_of(of_values ? wave.d_results : attention.q, head, attention.queries, depth);
+  Mixtures<2> mixtures;
+  for (BandTile next = load_next(); turns != 0;) {
+    const int turn = next_turn();
+    const BandTile factors = of_queries ? next : next.transposed();
+    turns &= turns - 1;
+    next = load_next();
+    if (of_queries) {
+      const int first_key = attention.offset + (tile + walk.distance(turn)) * side;
+      mixtures.add<KeyOrder>(factors.halves, terms, {first_key, first_column});
+    } else {
+      mixtures.add<QueryOrder>(factors.halves, terms, {walk.query_tile(turn) * side, first_column});
+    }
+  }
+
+  const GradientWriter gradient(wave, wave.gradients[which], head, of_queries ? attention.queries : attention.keys, depth,
+                                of_values ? 1 : attention.scale, rounds);
+  mixtures.each_run([&](int block, int column, const Pack<float, 8>& run) {
+    const int row = of_queries ? QueryOrder::row(block, own_row()) : attention.offset + KeyOrder::row(block, own_row());
+    gradient.write(tile * side + row, first_column + column, run);
+  });
+}
+
+}  // namespace
+
+void sum_bands(Device device, const TiledWave& wave, bool of_queries) {
+  const Attention<bfloat16>& attention = wave.attention;
+  const TileGrid grid(attention);
+  const int gradients = of_queries ? 3 : 2;
+  const dim3 blocks(gradients * divide_up(attention.heads * (grid.end_key_tile - grid.first_key_tile), block_warps),
+                    divide_up(std::max(attention.depth, attention.value_depth), slab_width));
+  on_cuda::launch(device, sum_tiles, blocks, 32 * block_warps, wave, gradients);
+}
+
+}  // namespace tessera::kernel
