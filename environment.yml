@@ -37,4 +37,5 @@ dependencies:
   - cuda-nvtx-dev
   - libcublas-dev
   - libcudnn-dev=9
+  - libnvjpeg-dev
   - nccl

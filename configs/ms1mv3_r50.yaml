@@ -10,7 +10,7 @@ data:
   std: 0.5
   batch_size: 1024
 
-model: {type: iresnet, depths: [3, 4, 14, 3], embedding: 512}
+model: {type: iresnet, depths: [3, 4, 14, 3], embedding: 512, conv_init_std: 0.1}
 head: {type: arcface, margin: 0.5, scale: 64}
 optimizer: {type: sgd, lr: 0.1, momentum: 0.9, weight_decay: 5e-4}
 schedule: {type: poly, power: 1, warmup: 0}

@@ -21,6 +21,10 @@ __device__ inline float over_row(float value, const auto& combine) {
   return combine(value, __shfl_xor_sync(~0U, value, 2));
 }
 
+__device__ inline uint32_t address(const void* shared) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+}
+
 /// Two bfloat16 values.
 using Pair = uint32_t;
 
@@ -217,9 +221,9 @@ __device__ inline void save_rounded(bfloat16* to, const Pack<float, 8>& values) 
 template <bool Once = false>
 __device__ Pack<Pair, 4> load_if(bool inside, const void* from) {
   Pack<Pair, 4> words{};
-#define TESSERA_LOAD(hint) \
+#define TESSERA_LOAD(hint)                                                                                       \
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc." hint ".v4.b32 {%0, %1, %2, %3}, [%4]; }" \
-               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])                                  \
                : "l"(from), "r"(int{inside}))
   if constexpr (Once) {
     TESSERA_LOAD("L1::no_allocate");

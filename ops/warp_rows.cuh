@@ -21,9 +21,8 @@ struct RowsIn {
   __device__ T* at(int row, int column) const { return first + row * stride + column; }
 };
 
-/// Starts to copy 16 bytes to shared memory, or zeros if they are not `present`.
-__device__ inline void copy_later(void* to, const void* from, bool present) {
-  const auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+/// Starts to copy 16 bytes to shared memory, or zeros if they are not `present`. Then `from` is not read.
+__device__ inline void copy_later(uint32_t shared, const void* from, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(from), "r"(present ? 16 : 0));
 }
 
@@ -49,8 +48,7 @@ __device__ Line line_of() {
 
 /// Four 8 × 8 blocks from shared memory.
 template <bool Transposed>
-__device__ Pack<Pair, 4> load_blocks(const void* line) {
-  const auto at = static_cast<uint32_t>(__cvta_generic_to_shared(line));
+__device__ Pack<Pair, 4> load_blocks(uint32_t at) {
   Pack<Pair, 4> words;
   if constexpr (Transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -78,7 +76,7 @@ struct alignas(16) SharedRows {
       const int row = Threads % runs == 0 ? first / runs + threadIdx.x / runs : (first + threadIdx.x) / runs;
       const int column = (Threads % runs == 0 ? threadIdx.x : first + threadIdx.x) % runs * 8;
       const bool present = matrix.has(first_row + row, column);
-      copy_later(&values[row][column], present ? matrix.at(first_row + row, column) : matrix.first, present);
+      copy_later(address(&values[row][column]), present ? matrix.at(first_row + row, column) : matrix.first, present);
     }
   }
 
@@ -87,7 +85,7 @@ struct alignas(16) SharedRows {
   template <bool Transposed>
   __device__ Pack<Pair, 4> operands(int row, int column) const {
     const Line line = line_of<Transposed>();
-    return load_blocks<Transposed>(&values[row + line.row][column + line.column]);
+    return load_blocks<Transposed>(address(&values[row + line.row][column + line.column]));
   }
 };
 

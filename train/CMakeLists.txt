@@ -21,5 +21,11 @@ tessera_link_optional(tessera_train WEBP webp/decode.h "webpdemux;webp" data/ima
 tessera_link_optional(tessera_train GIF gif_lib.h gif data/image/formats/gif.cpp)
 tessera_link_optional(tessera_train TIFF tiffio.h tiff data/image/formats/tiff.cpp)
 tessera_link_optional(tessera_train AVIF avif/avif.h avif data/image/formats/avif.cpp)
+set(TESSERA_WITH_NVJPEG 0 CACHE INTERNAL "")
+if(TESSERA_WITH_CUDA) # Only the header: the library is loaded at run time.
+  list(APPEND CMAKE_INCLUDE_PATH ${CUDAToolkit_INCLUDE_DIRS})
+  tessera_link_optional(tessera_train NVJPEG nvjpeg.h "" data/image/gpu/jpeg_engines.cpp)
+  target_link_libraries(tessera_train PRIVATE CUDA::cudart ${CMAKE_DL_LIBS})
+endif()
 include(released/forwarders.cmake)
 include(cli/version.cmake)

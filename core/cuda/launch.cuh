@@ -43,6 +43,9 @@ void launch_early(Device device, void (*function)(Parameters...), dim3 grid, dim
   cuda::check(cudaLaunchKernelEx(&config, function, arguments...), "launching a kernel");
 }
 
+/// Asks the L2 cache for the line that holds `from`.
+__device__ inline void prefetch_line(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 /// Combines a value across a warp. Every lane gets the result, provided that `combine` commutes.
 template <class T>
 __device__ T warp_reduce(T value, const auto& combine) {

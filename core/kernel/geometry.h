@@ -11,6 +11,7 @@ constexpr int block_threads = 256;
 constexpr int pack_width = 8;
 
 constexpr int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
+constexpr int64_t round_up(int64_t count, int64_t unit) { return divide_up(count, unit) * unit; }
 
 /// Whether packs of any type can be read from `address`.
 inline bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }

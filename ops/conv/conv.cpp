@@ -11,9 +11,7 @@ namespace {
 
 constexpr int64_t tensor_core_channels = 8;
 
-int64_t padded_channels(int64_t channels) {
-  return kernel::divide_up(channels, tensor_core_channels) * tensor_core_channels;
-}
+int64_t padded_channels(int64_t channels) { return kernel::round_up(channels, tensor_core_channels); }
 
 /// Appends channels of zeros.
 Tensor pad_channels(const Tensor& x, int64_t channels) {

@@ -61,7 +61,7 @@ class CpuConvolution {
   /// A fixed number of partial sums, whatever the thread count, which are then added in order.
   void filter_gradient() const {
     const int64_t size = c_.filters * patch_;
-    const int64_t share = divide_up(divide_up(pixels_, 16), tile_) * tile_;
+    const int64_t share = round_up(divide_up(pixels_, 16), tile_);
     const int64_t parts = divide_up(pixels_, share);
     const auto partials = std::make_unique_for_overwrite<T[]>(parts * size);
     parallel_for(pixels_, share, [&](int64_t first, int64_t last) {

@@ -2,6 +2,7 @@
 // same 8 channels in every tile, so their sums stay in its registers until the block ends.
 #pragma once
 
+#include <tessera/core/cuda/launch.cuh>
 #include <tessera/ops/conv/hopper_kernels.h>
 #include <tessera/ops/hopper/fragments.cuh>
 #include <tessera/ops/hopper/warpgroup.cuh>
@@ -144,9 +145,8 @@ struct GradientEpilogue {
     for (int column = 0; column < Columns; column += box_width) {
       const int64_t at = int64_t{pixel} * result.channels + own.first_channel + column;
       if (pixel >= result.pixels || own.first_channel + column >= result.channels) return;
-      if (result.epilogue.add) asm volatile("prefetch.global.L2 [%0];" ::"l"(result.values + at));
-      if (result.epilogue.sums != nullptr)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(result.epilogue.norm_input + at));
+      if (result.epilogue.add) on_cuda::prefetch_line(result.values + at);
+      if (result.epilogue.sums != nullptr) on_cuda::prefetch_line(result.epilogue.norm_input + at);
     }
   }
 

@@ -46,7 +46,8 @@ struct BandWalk {
 };
 
 /// The blocks take dv, dk and dq in turn, so that the last two meet in the cache. A head's last wave rounds its sums.
-__global__ void __launch_bounds__(32 * block_warps, 3) sum_tiles(const __grid_constant__ TiledWave wave, int gradients) {
+__global__ void __launch_bounds__(32 * block_warps, 3)
+    sum_tiles(const __grid_constant__ TiledWave wave, int gradients) {
   const Attention<bfloat16>& attention = wave.attention;
   const TileGrid grid(attention);
   const int which = 2 - blockIdx.x % gradients;
@@ -68,34 +69,38 @@ __global__ void __launch_bounds__(32 * block_warps, 3) sum_tiles(const __grid_co
   uint64_t turns = written[0] | written[1];
   if (turns == 0 && wave.first > 0 && !rounds) return;
   const auto next_turn = [&] { return __ffsll(static_cast<long long>(turns)) - 1; };
+  const auto tile_at = [&](int turn) {
+    return band_tile(of_values ? wave.weights : wave.d_logits, wave, head * grid.query_tiles + walk.query_tile(turn),
+                     walk.distance(turn));
+  };
   const auto load_next = [&] {
     const int turn = max(next_turn(), 0);
-    const Run* const from = band_tile(of_values ? wave.weights : wave.d_logits, wave,
-                                      head * grid.query_tiles + walk.query_tile(turn), walk.distance(turn));
+    const Run* const from = tile_at(turn);
     BandTile loaded;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
       loaded.halves[i / 2].steps[i % 2] = load_if</*Once=*/true>((turns & written[i / 2]) >> turn & 1, from + 32 * i);
+    constexpr int foresight = 4;
+    if (turns >> turn >> foresight & 1) on_cuda::prefetch_line(tile_at(turn + foresight) + 3 * (threadIdx.x % 32));
     return loaded;
   };
-  const Matrix terms = of_queries ? matrix_of(attention.k, head, attention.keys, depth)
-                                  : matrix_of(of_values ? wave.d_results : attention.q, head, attention.queries, depth);
+  const Matrix matrix = of_queries
+                            ? matrix_of(attention.k, head, attention.keys, depth)
+                            : matrix_of(of_values ? wave.d_results : attention.q, head, attention.queries, depth);
   Mixtures<2> mixtures;
   for (BandTile next = load_next(); turns != 0;) {
     const int turn = next_turn();
+    const auto terms = of_queries ? mixtures.load<KeyOrder>(
+                                        matrix, {attention.offset + (tile + walk.distance(turn)) * side, first_column})
+                                  : mixtures.load<QueryOrder>(matrix, {walk.query_tile(turn) * side, first_column});
     const BandTile factors = of_queries ? next : next.transposed();
     turns &= turns - 1;
-    next = load_next();
-    if (of_queries) {
-      const int first_key = attention.offset + (tile + walk.distance(turn)) * side;
-      mixtures.add<KeyOrder>(factors.halves, terms, {first_key, first_column});
-    } else {
-      mixtures.add<QueryOrder>(factors.halves, terms, {walk.query_tile(turn) * side, first_column});
-    }
+    next = load_next();  // after the terms, which would otherwise wait for it
+    mixtures.add(factors.halves, terms);
   }
 
-  const GradientWriter gradient(wave, wave.gradients[which], head, of_queries ? attention.queries : attention.keys, depth,
-                                of_values ? 1 : attention.scale, rounds);
+  const GradientWriter gradient(wave, wave.gradients[which], head, of_queries ? attention.queries : attention.keys,
+                                depth, of_values ? 1 : attention.scale, rounds);
   mixtures.each_run([&](int block, int column, const Pack<float, 8>& run) {
     const int row = of_queries ? QueryOrder::row(block, own_row()) : attention.offset + KeyOrder::row(block, own_row());
     gradient.write(tile * side + row, first_column + column, run);

@@ -87,9 +87,10 @@ Gradients differentiate_in_bands(const Problem& problem, const Kept& kept, const
     using A = Wide<T>;
     Bands<T> bands(problem, kept.reach, head_reach);
     const kernel::Attention<T>& attention = bands.attention;
-    kernel::for_each_row(options.device, {problem.rows(), attention.value_depth},
-                         kernel::StartCarries<T>{carries_of<A>(carries), kept.totals.data<A>(), kept.results.data<A>(),
-                                                 heads_of<T>(d_result), attention.queries, attention.value_depth, attention.normalize});
+    kernel::for_each_row(
+        options.device, {problem.rows(), attention.value_depth},
+        kernel::StartCarries<T>{carries_of<A>(carries), kept.totals.data<A>(), kept.results.data<A>(),
+                                heads_of<T>(d_result), attention.queries, attention.value_depth, attention.normalize});
     const Tensor band = bands.make_band();
     const Tensor d_band = bands.make_band();
     do {

@@ -51,14 +51,16 @@ class OwnRows {
 
  private:
   __device__ void load(Run (&runs)[4], int column) const {
-    load_runs<warp_rows>(runs, matrix_, {first_row_, column}, {own_row(), 4 * own_column()},
-                         [](int i) { return Cell{i % 2 * 8, i / 2 * 32}; });
+    load_runs<warp_rows>(runs, matrix_, {first_row_, column}, {own_row(), 4 * own_column()}, [](int i) {
+      return Cell{i % 2 * 8, i / 2 * 32};
+    });
   }
 
   __device__ static void add_dots(WarpSums<side>& sums, const Run (&own)[4], const Matrix& keys, Cell corner) {
     Run theirs[8];
-    load_runs<side>(theirs, keys, corner, {KeyOrder::row(0, own_row()), 4 * own_column()},
-                    [](int i) { return Cell{KeyOrder::row(i % 4, 0), i / 4 * 32}; });
+    load_runs<side>(theirs, keys, corner, {KeyOrder::row(0, own_row()), 4 * own_column()}, [](int i) {
+      return Cell{KeyOrder::row(i % 4, 0), i / 4 * 32};
+    });
 #pragma unroll
     for (int step = 0; step < slab_width / 16; ++step) {
       const Run& upper = own[step / 2 * 2];
@@ -84,17 +86,27 @@ template <int Parts>
 struct Mixtures {
   WarpSums<slab_width> sums[Parts];
 
-  template <class Order>
-  __device__ void add(const WarpRows<side> (&weights)[Parts], const Matrix& terms, Cell corner) {
+  struct Terms {
     Run rows[8];
-    load_runs<side>(rows, terms, corner, {Order::row(0, own_column()), 8 * own_row()},
-                    [](int i) { return Cell{Order::row(i / 2, i % 2), 0}; });
+  };
+
+  template <class Order>
+  __device__ static Terms load(const Matrix& matrix, Cell corner) {
+    Terms terms;
+    load_runs<side>(terms.rows, matrix, corner, {Order::row(0, own_column()), 8 * own_row()}, [](int i) {
+      return Cell{Order::row(i / 2, i % 2), 0};
+    });
+    return terms;
+  }
+
+  __device__ void add(const WarpRows<side> (&weights)[Parts], const Terms& terms) {
 #pragma unroll
     for (int step = 0; step < 2; ++step) {
 #pragma unroll
       for (int column = 0; column < 8; ++column) {
         const auto pair = [&](int row) {
-          return __byte_perm(rows[row][column / 2], rows[row + 1][column / 2], column % 2 == 0 ? 0x5410 : 0x7632);
+          return __byte_perm(terms.rows[row][column / 2], terms.rows[row + 1][column / 2],
+                             column % 2 == 0 ? 0x5410 : 0x7632);
         };
         const Pair left = pair(4 * step);
         const Pair right = pair(4 * step + 2);
@@ -161,7 +173,8 @@ class DirectEngine {
 
   __device__ void mix(Sums& sums, const WarpRows<side>& weights, Operand operand, int tile, bool /*ahead*/,
                       int first_column) const {
-    sums.add<KeyOrder>({weights}, operand == Operand::keys ? keys_ : values_, {offset_ + tile * side, first_column});
+    sums.add({weights},
+             Sums::load<KeyOrder>(operand == Operand::keys ? keys_ : values_, {offset_ + tile * side, first_column}));
   }
 
  private:

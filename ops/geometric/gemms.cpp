@@ -25,13 +25,6 @@ Tensor queries_in(const Tensor& matrices, const QueryChunk& chunk) {
   return slice(heads_in(matrices, chunk), 1, chunk.first_query, chunk.first_query + chunk.queries);
 }
 
-/// A float32 GEMM is faster if `columns` is stored as it is used.
-Tensor products_of(const Tensor& rows, const Tensor& columns) {
-  Tensor products = empty({rows.size(0), rows.size(1), columns.size(2)}, rows.options());
-  multiply_into({products}, rows, columns);
-  return products;
-}
-
 class Chunks {
  public:
   explicit Chunks(const Problem& problem)
@@ -43,11 +36,12 @@ class Chunks {
     const int64_t rows = std::max<int64_t>(most_products / k.size(1), 1);
     const int64_t queries = std::min(rows, q.size(1));
     const int64_t heads = kernel::divide_up(q.size(0), kernel::divide_up(q.size(0), rows / queries));
+    // A float32 GEMM is faster if its second matrix is stored as it is used.
     const Tensor key_columns = transpose(k).contiguous();
     for (int64_t head = 0; head < q.size(0); head += heads) {
       for (int64_t query = 0; query < q.size(1); query += queries) {
         const QueryChunk chunk{head, std::min(heads, q.size(0) - head), query, std::min(queries, q.size(1) - query)};
-        visit(chunk, products_of(queries_in(q, chunk), heads_in(key_columns, chunk)));
+        visit(chunk, matmul(queries_in(q, chunk), heads_in(key_columns, chunk)));
       }
     }
   }
@@ -102,7 +96,7 @@ Gradients differentiate_by_gemms(const Problem& problem, const Tensor& d_result,
   const Tensor value_columns = transpose(chunks.v).contiguous();
   const Tensor side_sums = reshape(d_sides, {problem.heads(), -1, 2});
   chunks.each([&](const QueryChunk& chunk, const Tensor& products) {
-    const Tensor d_weights = products_of(queries_in(d_results, chunk), heads_in(value_columns, chunk));
+    const Tensor d_weights = matmul(queries_in(d_results, chunk), heads_in(value_columns, chunk));
     const Tensor& weights = products;
     const Tensor& d_logits = d_weights;
     chunks.run(chunk, products, [&]<class A>(const kernel::Logits<A>& logits) {

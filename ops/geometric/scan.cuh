@@ -184,8 +184,8 @@ class Scan {
   /// In base 2, with the keys of the other side hidden.
   template <bool InFront>
   __device__ void make_logits(WarpSums<side>& products, int distance) const {
-    const bool hides_own =
-        (!InFront && distance > 0) || attention_.hides(padding_, attention_.offset + (tile_ + distance) * side + threadIdx.x % 32);
+    const bool hides_own = (!InFront && distance > 0) ||
+                           attention_.hides(padding_, attention_.offset + (tile_ + distance) * side + threadIdx.x % 32);
     const float scale = attention_.scale * log2_e;
     products.each([&](int, int half, float2& pair) {
       pair = {fmaf(pair.x, scale, biases_[half][InFront]), fmaf(pair.y, scale, biases_[half][InFront])};

@@ -6,45 +6,76 @@
 
 namespace tessera::kernel::tiles {
 
-/// A tile with its rows in `KeyOrder`, and its runs swizzled so that 8 rows meet in no bank.
-struct alignas(128) SharedTile {
-  Run runs[side][slab_width / 8];
+/// A tile in shared memory, with its rows in `KeyOrder`, and its runs swizzled so that 8 rows meet in no bank.
+struct SharedTile {
+  static constexpr int row_bytes = slab_width * sizeof(bfloat16);
+  static constexpr int bytes = side * row_bytes;
+  uint32_t start;
 
-  /// By the whole block.
-  __device__ void fetch(const Matrix& matrix, int first_row) {
-#pragma unroll
-    for (int first = 0; first < side; first += 4 * block_warps) {
-      const int row = first + threadIdx.x / 8;
-      const int key = first_row + KeyOrder::row(row / 8, row % 8);
-      const int run = threadIdx.x % 8;
-      const bool present = matrix.has(key, 8 * run);
-      copy_later(&runs[row][run ^ row % 8], present ? matrix.at(key, 8 * run) : matrix.first, present);
-    }
-  }
+  __device__ uint32_t at(unsigned row, unsigned run) const { return start + row * row_bytes + (run ^ row % 8) * 16; }
 
   /// As `SharedRows` has them.
   template <bool Transposed>
   __device__ Run operands(int row, int column) const {
     const Line line = line_of<Transposed>();
-    return load_blocks<Transposed>(&runs[row + line.row][(column + line.column) / 8 ^ line.row % 8]);
+    return load_blocks<Transposed>((at(line.row, line.column / 8) ^ 2 * column) + row * row_bytes);
   }
+};
+
+/// A thread's share in fetching the tiles of a matrix, which is one run of two rows.
+class TileSource {
+ public:
+  /// So that a tile's bytes fit a word.
+  static constexpr int64_t longest_stride = (1 << 26) - 1;
+
+  /// Tile 0 starts at the row `first`.
+  __device__ TileSource(const Matrix& matrix, int first)
+      : key_(first + KeyOrder::row(own_line() / 8, own_line() % 8)),
+        keys_(8 * own_run() < matrix.columns ? matrix.rows : 0),
+        place_(SharedTile{0}.at(own_line(), own_run())),
+        tile_bytes_(side * matrix.stride * sizeof(bfloat16)),
+        first_(reinterpret_cast<const char*>(matrix.at(key_, 8 * own_run()))) {
+    asm("" : "+r"(keys_), "+r"(place_), "+l"(first_));  // or the compiler would work them out again at each step
+  }
+
+  __device__ void fetch(SharedTile to, unsigned tile) const {
+    const unsigned apart = KeyOrder::row(2, 0);
+    const char* const from = first_ + uint64_t{tile} * tile_bytes_;
+    copy_later(to.start + place_, from, key_ + tile * side < keys_);
+    copy_later(to.start + place_ + SharedTile::bytes / 2, from + tile_bytes_ / (side / apart),
+               key_ + tile * side + apart < keys_);
+  }
+
+ private:
+  static_assert(32 * block_warps == side / 2 * 8);
+  __device__ static int own_line() { return threadIdx.x / 8; }
+  __device__ static int own_run() { return threadIdx.x % 8; }
+
+  int key_;
+  unsigned keys_;
+  uint32_t place_;
+  uint32_t tile_bytes_;
+  const char* first_;
 };
 
 /// The tiles `Low` to `High` from a middle that moves by `Direction` at each step, and room for the next.
 template <int Direction, int Low, int High>
 struct Window {
-  SharedTile slots[High - Low + 2];
+  static constexpr unsigned slots = High - Low + 2;
+  alignas(SharedTile::row_bytes) char memory[slots][SharedTile::bytes];
 
-  __device__ SharedTile& at(const TileGrid& grid, int tile) {
-    return slots[unsigned(tile - grid.first_key_tile) % std::size(slots)];
+  __device__ SharedTile at(const TileGrid& grid, int tile) const {
+    return {address(memory) + (tile - grid.first_key_tile) % slots * SharedTile::bytes};
   }
 
-  /// Calls `fetch(tile)` for all of a step's tiles, or for the one that is new.
-  __device__ static void each_tile(int first_tile, int step, bool all, const auto& fetch) {
-    const int middle = first_tile + Direction * step;
-    if (!all) return fetch(middle + (Direction > 0 ? High : Low));
-#pragma unroll 1
-    for (int tile = middle + Low; tile <= middle + High; ++tile) fetch(tile);
+  /// Fetches all of a step's tiles, or the one that is new.
+  template <bool All>
+  __device__ void fetch(const TileGrid& grid, const TileSource& source, int first_tile, int step) {
+#pragma unroll
+    for (int i = All || Direction < 0 ? Low : High; i <= (All || Direction > 0 ? High : Low); ++i) {
+      const int tile = first_tile + Direction * step + i;
+      if (grid.has_keys(tile)) source.fetch(at(grid, tile), tile - grid.first_key_tile);
+    }
   }
 };
 
@@ -94,9 +125,9 @@ class StagedEngine {
   }
 
   __device__ static HalfTile own_queries(const Attention<bfloat16>& attention) {
-    const unsigned of_head = (TileGrid(attention).query_tiles + block_tiles - 1) / block_tiles;
+    const HalfTile first = first_queries(attention);
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);  // which tells the compiler that the lanes agree
-    return {blockIdx.x / of_head, static_cast<int>(blockIdx.x % of_head) * block_tiles + warp / 2, warp % 2};
+    return {first.head, first.tile + warp / 2, warp % 2};
   }
 
   __device__ static bool is_needed(bool busy) { return __syncthreads_or(busy) != 0; }
@@ -104,17 +135,16 @@ class StagedEngine {
   __device__ StagedEngine(const Attention<bfloat16>& attention, Memory& memory, const HalfTile& own, int first_step)
       : memory_(memory),
         grid_(attention),
-        keys_(matrix_of(attention, Operand::keys, own.head)),
-        values_(matrix_of(attention, Operand::values, own.head)),
-        offset_(attention.offset),
-        first_tile_(own.tile / block_tiles * block_tiles) {
-    fetch(first_step, /*all=*/true);
+        keys_(matrix_of(attention, Operand::keys, own.head), attention.offset + grid_.first_key_tile * side),
+        values_(matrix_of(attention, Operand::values, own.head), attention.offset + grid_.first_key_tile * side),
+        first_tile_(first_queries(attention).tile) {
+    fetch</*All=*/true>(first_step);
   }
 
   __device__ bool begin(int step, bool busy) const {
     finish_own_copies();
     if (!is_needed(busy)) return false;
-    fetch(step + 1, /*all=*/false);
+    fetch</*All=*/false>(step + 1);
     return true;
   }
 
@@ -130,28 +160,29 @@ class StagedEngine {
   }
 
  private:
-  __device__ const SharedTile& tile_of(Operand operand, int tile, bool ahead) const {
-    if (operand == Operand::keys) return ahead ? memory_.keys_ahead.at(grid_, tile) : memory_.keys_behind.at(grid_, tile);
+  __device__ static HalfTile first_queries(const Attention<bfloat16>& attention) {
+    const unsigned of_head = (TileGrid(attention).query_tiles + block_tiles - 1) / block_tiles;
+    return {blockIdx.x / of_head, static_cast<int>(blockIdx.x % of_head) * block_tiles, 0};
+  }
+
+  __device__ SharedTile tile_of(Operand operand, int tile, bool ahead) const {
+    if (operand == Operand::keys)
+      return ahead ? memory_.keys_ahead.at(grid_, tile) : memory_.keys_behind.at(grid_, tile);
     return ahead ? memory_.values_ahead.at(grid_, tile) : memory_.values_behind.at(grid_, tile);
   }
 
-  __device__ void fetch(int step, bool all) const {
-    const auto fill = [&](auto& window, const Matrix& matrix) {
-      window.each_tile(first_tile_, step, all, [&](int tile) {
-        if (grid_.has_keys(tile)) window.at(grid_, tile).fetch(matrix, offset_ + tile * side);
-      });
-    };
-    fill(memory_.keys_ahead, keys_);
-    fill(memory_.values_ahead, values_);
-    fill(memory_.keys_behind, keys_);
-    fill(memory_.values_behind, values_);
+  template <bool All>
+  __device__ void fetch(int step) const {
+    memory_.keys_ahead.template fetch<All>(grid_, keys_, first_tile_, step);
+    memory_.values_ahead.template fetch<All>(grid_, values_, first_tile_, step);
+    memory_.keys_behind.template fetch<All>(grid_, keys_, first_tile_, step);
+    memory_.values_behind.template fetch<All>(grid_, values_, first_tile_, step);
   }
 
   Memory& memory_;
   TileGrid grid_;
-  Matrix keys_;
-  Matrix values_;
-  int offset_;
+  TileSource keys_;
+  TileSource values_;
   int first_tile_;
 };
 

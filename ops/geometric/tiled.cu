@@ -211,14 +211,15 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
     scan.look_behind(step, multiply);
     if (step < begin) continue;
     if (step == last) carries.keep(wave, own);
-    scan.take(step, multiply, [&](int half, auto& turns) { differentiate(carries.of[half], turns); }, store);
+    scan.take(
+        step, multiply, [&](int half, auto& turns) { differentiate(carries.of[half], turns); }, store);
   }
   if (!has_work) return;
   const bool is_done = reach <= last || wave.is_last;
   if (is_done) carries.keep(wave, own);
   if constexpr (Engine::has_whole_rows) {
-    const GradientWriter gradient(wave, wave.gradients[0], own.head, attention.queries, attention.depth, attention.scale,
-                                  is_done);
+    const GradientWriter gradient(wave, wave.gradients[0], own.head, attention.queries, attention.depth,
+                                  attention.scale, is_done);
     d_queries.each_run(
         [&](int half, int column, const Pack<float, 8>& run) { gradient.write(own.query(half), column, run); });
   }
@@ -226,7 +227,8 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
 
 /// A short sequence would leave most of a block's warps idle.
 bool suits_stages(const Attention<bfloat16>& attention) {
-  return std::max(attention.depth, attention.value_depth) <= slab_width && attention.keys > side;
+  return std::max(attention.depth, attention.value_depth) <= slab_width && attention.keys > side &&
+         std::max(attention.k.row_stride, attention.v.row_stride) <= TileSource::longest_stride;
 }
 
 template <class Engine>

@@ -32,7 +32,7 @@ Kept attend_in_tiles(const Problem& problem, const Tensor& result, bool keep) {
 }
 
 Gradients differentiate_in_tiles(const Problem& problem, const Kept& kept, const Tensor& d_result,
- const Tensor& carries) {
+                                 const Tensor& carries) {
   const Tensor& reach = kept.reach;
   const int64_t offset = problem.options.pos_offset;
   const int64_t all_steps = std::max(divide_up(problem.k.size(2) - offset, attention_tile),
@@ -47,8 +47,9 @@ Gradients differentiate_in_tiles(const Problem& problem, const Kept& kept, const
   const Tensor head_reach = several ? max(flatten(reach, 1), {1}) : Tensor{};
   kernel::TiledWave wave{.attention = problem.arguments<bfloat16>(),
                          .d_results = heads_of<bfloat16>(d_result),
-  .results = kept.results.data<float>(), .totals = kept.totals.data<float>(),
- .carries = carries_of<float>(carries),
+                         .results = kept.results.data<float>(),
+                         .totals = kept.totals.data<float>(),
+                         .carries = carries_of<float>(carries),
                          .reach = reach.data<int>(),
                          .head_reach = head_reach.data<int>(),
                          .weights = weights.data<bfloat16>(),

@@ -35,7 +35,7 @@ struct TiledWave {
   bfloat16* weights;      ///< For each query tile, `2 * steps` tiles.
   bfloat16* d_logits;
   Gradient gradients[3];  ///< Of q, k and v.
-  int first;  ///< 0, or at least 2.
+  int first;              ///< 0, or at least 2.
   int steps;
   bool is_last;
 };

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <tessera/ops/hopper/launch.cuh>
+#include <tessera/ops/tiles.cuh>
 
 namespace tessera::kernel::hopper {
 
-__device__ inline uint32_t address(const void* shared) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
-}
+using tiles::address;
 
 /// Of the same place in a block of the cluster.
 __device__ inline uint32_t address_in(int block, const void* shared) {

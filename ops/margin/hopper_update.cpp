@@ -17,8 +17,7 @@ Tensor joined(const std::vector<Tensor>& parts) { return parts.size() == 1 ? par
 Tensor transposed_factors(const std::vector<Tensor>& parts) {
   std::vector<int64_t> begins{0};
   for (const Tensor& part : parts)
-    begins.push_back(begins.back() +
-                     kernel::divide_up(part.size(0), kernel::factor_alignment) * kernel::factor_alignment);
+    begins.push_back(begins.back() + kernel::round_up(part.size(0), kernel::factor_alignment));
   const Tensor factors = zeros({parts.front().size(1), begins.back()}, parts.front().options());
   for (size_t i = 0; i < parts.size(); ++i)
     store({slice(factors, 1, begins[i], begins[i] + parts[i].size(0))}, transpose(parts[i]));
@@ -55,8 +54,8 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
     const auto* product = dynamic_cast<const ProductGradient*>(part);
     if (product == nullptr) return false;
     const Scores& own = *scores.emplace_back(product->scores_.get());
-    if (!own.rows().suits_hopper() || update.width != own.rows().width() || own.samples() == 0 || scores.size() > kernel::most_micro_batches ||
-        own.row_factors().raw() != scores.front()->row_factors().raw()) {
+    if (!own.rows().suits_hopper() || update.width != own.rows().width() || own.samples() == 0 ||
+        scores.size() > kernel::most_micro_batches || own.row_factors().raw() != scores.front()->row_factors().raw()) {
       return false;
     }
     others.push_back(product->others_);
@@ -83,7 +82,8 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
     std::ranges::transform(biases, others.begin(), &ProductGradient::others_);
     bias_factors = transposed_factors(others);
     bias_products = empty({std::ssize(parts), rows.count(), 1}, rows.wide());
-    for (int64_t i = 0; i < std::ssize(biases); ++i) biases[i]->product_ = squeeze(slice(bias_products, 0, i, i + 1), 0);
+    for (int64_t i = 0; i < std::ssize(biases); ++i)
+      biases[i]->product_ = squeeze(slice(bias_products, 0, i, i + 1), 0);
   }
   const bool kept = std::ranges::all_of(scores, &Scores::are_kept);
   for (const Chunk chunk : kept ? std::vector<Chunk>{{0, rows.count()}} : rows.chunks()) {
@@ -101,8 +101,8 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
                                        .first_term = chains.first.data<int>() + chunk.begin,
                                        .next_term = chains.next.data<int>(),
                                        .terms = all_terms.data<float>(),
- .side_factors = bias_factors.data<bfloat16>(),
- .side_products = bias_products.data<float>()};
+                                       .side_factors = bias_factors.data<bfloat16>(),
+                                       .side_products = bias_products.data<float>()};
     update.weight_row = rows.map(chunk);
     if constexpr (kernel::with_cuda) kernel::launch_on_hopper(factors.device(), pass, batches, update);
   }

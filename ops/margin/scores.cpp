@@ -38,7 +38,7 @@ Scores::Scores(ClassRows rows, const Tensor& features, const Tensor& labels, boo
       on_hopper_(rows_.suits_hopper() && !rows_.smooths_by_floor() && samples() > 0),
       row_factors_(on_hopper_ ? rows_.inverse_lengths() : Tensor{}) {
   const Device device = features.device();
-  const int64_t padded = kernel::divide_up(samples(), kernel::pack_width) * kernel::pack_width;
+  const int64_t padded = kernel::round_up(samples(), kernel::pack_width);
   narrow_features_ = zeros({padded, rows_.width()}, rows_.narrow());
   store({slice(narrow_features_, 0, 0, samples())}, features_);
   label_rows_ = full({padded}, -1, {DType::int64, device});

@@ -146,7 +146,8 @@ class SideProduct {
   float2 sums_[2] = {};
 };
 
-__device__ void multiply(const GradientFactors& pass, const Sources& sources, const Layout& layout, Shared& shared, int group) {
+__device__ void multiply(const GradientFactors& pass, const Sources& sources, const Layout& layout, Shared& shared,
+                         int group) {
   OperandRing ring{shared.operands, shared.barriers, layout.panels};
   const bool has_side = pass.side_factors != nullptr && layout.own_panel() == group % layout.panels;
   uint32_t lap = 0;
@@ -278,7 +279,7 @@ void launch_on_hopper(Device device, const GradientFactors& pass, std::span<cons
   Sources sources{.factors = tensor_map(pass.factors, pass.width, pass.factor_columns, tile_rows)};
   for (int batch = 0, end = 0; batch < std::ssize(batches); ++batch) {
     sources.exponentials[batch] = tensor_map(batches[batch].values, pass.count, batches[batch].columns, tile_rows);
-    sources.ends[batch] = end += divide_up(batches[batch].columns, box_width) * box_width;
+    sources.ends[batch] = end += round_up(batches[batch].columns, box_width);
   }
   const int panels = divide_up(pass.width, panel);
   const void* function = choose_variant(

@@ -13,6 +13,7 @@ namespace tessera {
 namespace {
 
 using kernel::divide_up;
+using kernel::round_up;
 using kernel::screen_group;
 
 template <class T>
@@ -126,8 +127,7 @@ int64_t groups_to_score(const Tensor& rows, int64_t k) { return rows.dtype() == 
 
 struct RoundedRows {
   explicit RoundedRows(const Tensor& x)
-      : rows(empty({x.size(0), divide_up(x.size(1), kernel::pack_width) * kernel::pack_width},
-                   {DType::bfloat16, x.device()})),
+      : rows(empty({x.size(0), round_up(x.size(1), kernel::pack_width)}, {DType::bfloat16, x.device()})),
         lengths(empty({x.size(0)}, x.options())),
         errors(empty_like(lengths)) {
     kernel::for_each_row(x.device(), rows_of(x),

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view name = "split_projections";
 
-int64_t padded(int64_t width) { return kernel::divide_up(width, kernel::pack_width) * kernel::pack_width; }
+int64_t padded(int64_t width) { return kernel::round_up(width, kernel::pack_width); }
 
 /// `gradients` are those of `outputs`, or none.
 template <class T>

@@ -37,7 +37,7 @@ void run_pass(const kernel::SoftmaxAttention& attention, const Tensor& doutput =
     return doutput.defined() ? kernel::attend_back_by_gemms(attention, doutput, dqkv)
                              : kernel::attend_by_gemms(attention);
   if constexpr (kernel::with_cuda) {
-    const int64_t padded = kernel::divide_up(qkv.size(1), kernel::flash_tile) * kernel::flash_tile;
+    const int64_t padded = kernel::round_up(qkv.size(1), kernel::flash_tile);
     const Tensor terms = doutput.defined() ? empty({qkv.size(0), qkv.size(3), padded, 2}, wide_options(qkv)) : Tensor{};
     const kernel::FlashAttention pass{.samples = qkv.size(0),
                                       .tokens = static_cast<int>(qkv.size(1)),

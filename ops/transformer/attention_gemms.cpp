@@ -36,7 +36,7 @@ class HeadMatrices {
 enum QkvPart : int64_t { queries, keys, values };
 
 /// Rows start where a GEMM can read whole packs.
-int64_t padded_row(int64_t tokens) { return divide_up(tokens, pack_width) * pack_width; }
+int64_t padded_row(int64_t tokens) { return round_up(tokens, pack_width); }
 
 Tensor square_matrices(int64_t count, int64_t tokens, TensorOptions options) {
   return slice(empty({count, tokens, padded_row(tokens)}, options), 2, 0, tokens);

@@ -65,7 +65,7 @@ class WarpEngine {
     stage.first.template fetch<threads>(first_, tile * tile_tokens);
     stage.second.template fetch<threads>(second_, tile * tile_tokens);
     if (of_queries_ && threadIdx.x < tile_tokens / 2)
-      copy_later(stage.terms + 2 * threadIdx.x, place_.terms() + tile * tile_tokens + 2 * threadIdx.x, true);
+      copy_later(address(stage.terms + 2 * threadIdx.x), place_.terms() + tile * tile_tokens + 2 * threadIdx.x, true);
   }
 
   const Place& place_;

@@ -51,7 +51,7 @@ struct Share {
   template <class T>
   __device__ void ask_for(const T* matrix, int64_t first_row) const {
     const int64_t row = first_row + threadIdx.x % held_rows;  // neighbouring threads share a line
-    if (matrix != nullptr && has(row)) asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix + row * width + column));
+    if (matrix != nullptr && has(row)) on_cuda::prefetch_line(matrix + row * width + column);
   }
 
   __device__ Quad read_scale(const float* scale) const { return scale != nullptr ? read(scale) : Quad{{1, 1, 1, 1}}; }

@@ -5,7 +5,7 @@ set -uo pipefail
 cd "$(dirname "$0")/../.." || exit 2
 train_order=(files config logging metrics utilities data finetune checkpoint evaluation report recipe tasks loop
   inference cli released)
-private='cuda|cublas|cudnn|nccl|mpi\.h|spdlog|yaml-cpp|nlohmann|CLI/|jpeglib|png\.h|zlib\.h|cblas|dlpack/'
+private='cuda|cublas|cudnn|nccl|mpi\.h|spdlog|yaml-cpp|nlohmann|CLI/|jpeglib|nvjpeg|png\.h|zlib\.h|cblas|dlpack/'
 private+='|onnx/|google/|webp/|gif_lib|tiffio|avif/|utf8proc|tessera/.*\.cuh'
 
 status=0

@@ -1,9 +1,8 @@
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <sstream>
-
-#include <tessera/ops/ops.h>
 
 #include "support/support.h"
 
@@ -15,14 +14,22 @@ void OnEachDevice::SetUp() {
   }
 }
 
+namespace {
+
+/// For large tensors this is several times faster than comparing their values.
+bool have_equal_bytes(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.numel() < 1 << 16) return false;
+  const auto on_host = [](const Tensor& tensor) { return tensor.detach().to(Device::cpu()).contiguous(); };
+  return std::memcmp(on_host(a).raw(), on_host(b).raw(), a.nbytes()) == 0;
+}
+
+}  // namespace
+
 ::testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (!actual.defined() || !expected.defined() || actual.shape() != expected.shape()) {
     return ::testing::AssertionFailure() << text("got {}, expected {}", actual, expected);
   }
-  const bool alike = actual.dtype() == expected.dtype() && actual.device() == expected.device();
-  if (alike && actual.numel() > 1 << 20 && min(actual == expected).item<bool>()) {
-    return ::testing::AssertionSuccess();  // without copying so much from a GPU
-  }
+  if (tolerance == 0 && have_equal_bytes(actual, expected)) return ::testing::AssertionSuccess();
   const auto got = actual.to_vector<double>();
   const auto wanted = expected.to_vector<double>();
   double magnitude = 1;

@@ -114,7 +114,7 @@ void break_down(const std::string& config_path, const Changes& changes) {
     return read;
   });
   const TensorOptions compute = join_ranks(config, world);
-  const TaskContext context{config, open_training_set(config, world), {}, compute, world};
+  const TaskContext context{config, open_training_set(config, world, compute.device), {}, compute, world};
   const int64_t samples = config.data.shared.batch_size;
   std::string line = text(R"({{"device": {:?}, "ranks": {})", device_name(compute.device), world.size());
   const auto note = [&](std::string_view name, double own_seconds) {
@@ -123,12 +123,7 @@ void break_down(const std::string& config_path, const Changes& changes) {
     return slowest;
   };
 
-  Loader loader(context.training, {.batch_size = samples,
-                                   .device = compute.device,
-                                   .rank = world.rank(),
-                                   .ranks = world.size(),
-                                   .parts = config.train.accumulate,
-                                   .workers = config.data.shared.workers});
+  Loader loader(context.training, training_loader_options(config, world, compute.device));
   note("input", run_collectively(world, [&] { return input_seconds(loader); }));
   const double step = note("step", step_seconds(context, loader.batch()));
   if (config.task.type == "classify") {

@@ -51,7 +51,8 @@ class StepCase:
 
 
 STEP_CASES = [
+    *(StepCase("iresnet50", batch) for batch in (64, 200)),
     StepCase("iresnet100", 96),
-    StepCase("resnet50", 256),
+    *(StepCase("resnet50", batch) for batch in (256, 64, 200)),
     *(StepCase(model, 128) for model in ("vit", "face_vit", "mobilefacenet")),
 ]

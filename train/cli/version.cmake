@@ -1,7 +1,7 @@
 # What `tessera --version` prints.
 set(with)
 set(without)
-foreach(part CUDA MPI NCCL ONNX WEBP GIF TIFF AVIF UTF8PROC DLPACK)
+foreach(part CUDA MPI NCCL NVJPEG ONNX WEBP GIF TIFF AVIF UTF8PROC DLPACK)
   if(NOT TESSERA_WITH_${part})
     list(APPEND without ${part})
   elseif(part STREQUAL "CUDA")

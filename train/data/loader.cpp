@@ -50,7 +50,7 @@ Loader::~Loader() {
 
 int64_t Loader::steps_per_epoch() const { return prefetcher_->steps_per_epoch(); }
 
-/// Once the last batch is in place, its pinned buffers and the staging area are free. Workers thus never call CUDA.
+/// Once the last batch is in place, its pinned buffers and the staging area are free.
 void Loader::finish_delivery() {
   if (!std::exchange(delivering_, false)) return;
   delivered_.synchronize();

@@ -45,6 +45,8 @@ void describe(config::Section& section, DataOptions& options) {
       "scaled_decoding", options.scaled_decoding,
       {{"never", ScaledDecoding::never}, {"training", ScaledDecoding::training}, {"always", ScaledDecoding::always}},
       "When large JPEGs are decoded at a part of their size. Unless it is given, a new run takes `training`.");
+  section.key("gpu_decoding", options.gpu_decoding, "Whether a GPU's JPEG engines do that scaled decoding in training.")
+      .operational();
   section.key("channels", options.channels, "1 for grey, or 3 for colour.").locate(options.places.channels);
   section.key("mean", options.mean, "Subtracted from pixels in [0, 1]: one value, or one per channel.")
       .at_least(0)

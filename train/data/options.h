@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <tessera/core/device.h>
 #include <tessera/train/config/values.h>
 #include <tessera/train/data/dataset.h>
 #include <tessera/train/data/image/image.h>
@@ -61,6 +62,8 @@ struct DataOptions {
   std::optional<double> crop_share;
   CropRounding crop_rounding = CropRounding::down;
   ScaledDecoding scaled_decoding = ScaledDecoding::never;
+  bool gpu_decoding = true;
+  Device decoding_device = Device::cpu();  ///< No key: a run sets it for its training set, under `gpu_decoding`.
 
   /// Throws `InputError` if the keys do not agree with each other.
   void check() const;

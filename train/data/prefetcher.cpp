@@ -57,7 +57,10 @@ Prefetcher::Prefetcher(DatasetPointer dataset, const LoaderOptions& options)
   const int64_t samples = dataset_->size();
   steps_per_epoch_ = options.training ? samples / options.batch_size : divide_up(samples, options.batch_size);
   const int64_t rows = divide_up(std::min(options.batch_size, samples), options.ranks);
-  pieces_ = std::min(options.workers > 0 ? options.workers : default_workers(options.device), rows);
+  pieces_ =
+      std::min(options.workers > 0 ? options.workers
+                                   : std::max<int64_t>(options.workers_per_core, 1) * default_workers(options.device),
+               rows);
   for (Slot& slot : ring_) {
     slot.buffers = pinned_batch(dataset_->layout(), rows, options.device);
     slot.errors.resize(pieces_);

@@ -169,14 +169,9 @@ class Trainer {
   double learning_rate(int64_t step) const { return peak_lr_ * config_.schedule.factor(step, total_steps_); }
 
   LoaderOptions loader_options() const {
-    return {.batch_size = config_.data.shared.batch_size,
-            .device = context_.compute.device,
-            .seed = static_cast<uint64_t>(config_.seed),
-            .first_step = step_,
-            .rank = group_.rank(),
-            .ranks = group_.size(),
-            .parts = config_.train.accumulate,
-            .workers = config_.data.shared.workers};
+    LoaderOptions options = training_loader_options(config_, group_, context_.compute.device);
+    options.first_step = step_;
+    return options;
   }
 
   /// Brings the tensors and the run folder to the present step.
@@ -345,7 +340,7 @@ TrainResult train(const RunConfig& config, const TrainOptions& options) {
   const Group world = Group::world();
   const TensorOptions compute = join_ranks(config, world);
   run_collectively(world, [&] { config.require_even_shares(world.size()); });
-  const DatasetPointer training = open_training_set(config, world);
+  const DatasetPointer training = open_training_set(config, world, compute.device);
   const TaskContext context{config, training, open_evaluation_sets(config, *training, world), compute, world};
   Journal journal(config.output, world, options.progress);
   try {

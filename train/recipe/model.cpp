@@ -62,7 +62,8 @@ void describe(config::Section& section, IResNetKeys& options) {
       .key("conv_init_std", options.conv_init_std,
            "The deviation of the convolutions' first weights; InsightFace's is 0.1. Unless set, they start as "
            "PyTorch's.")
-      .above(0);
+      .above(0)
+      .operational();  // it means nothing to a run that has begun
   section.check([&options] {
     options.depths_place.require(!options.depths.empty() && options.depths.size() == options.widths.size(),
                                  "is {} and model.widths is {}, but each stage needs one of each", options.depths,

@@ -4,6 +4,7 @@
 #include <tessera/distributed/collectively.h>
 #include <tessera/train/checkpoint/store.h>
 #include <tessera/train/config/spelling.h>
+#include <tessera/train/data/image/gpu/jpeg_engines.h>
 #include <tessera/train/data/sets/roster.h>
 #include <tessera/train/logging/run_folder.h>
 #include <tessera/train/recipe/open_sets.h>
@@ -30,11 +31,12 @@ DatasetPointer open_set(const config::Component<DatasetMaker>& open, const Datas
 bool needs_roster(const RunConfig& run) { return run.data.train.type == "folder"; }
 
 /// All of `data.train`, with the samples that it had when the run began.
-DatasetPointer open_whole(const RunConfig& run, bool augmented) {
+DatasetPointer open_whole(const RunConfig& run, bool augmented, Device device) {
   DatasetContext context = context_of(run, "data.train", true);
   context.data.augmented = augmented;
   if (augmented && context.data.scaled_decoding == ScaledDecoding::training)
     context.data.scaled_decoding = ScaledDecoding::always;
+  if (context.data.gpu_decoding) context.data.decoding_device = device;
   DatasetPointer set = open_set(run.data.train, context);
   const RunPaths paths{run.output.path};
   std::error_code absent;
@@ -49,8 +51,8 @@ struct TrainingParts {
   std::map<std::string, DatasetPointer> held_out;
 };
 
-TrainingParts open_parts(const RunConfig& run, bool augmented) {
-  TrainingParts parts{.kept = open_whole(run, augmented)};
+TrainingParts open_parts(const RunConfig& run, bool augmented, Device device = Device::cpu()) {
+  TrainingParts parts{.kept = open_whole(run, augmented, device)};
   // Whole classes go first, so that the samples held out after them are all of classes that are trained.
   for (const SplitBy by : {SplitBy::classes, SplitBy::samples}) {
     for (const EvaluationSetConfig& set : run.data.eval) {
@@ -74,16 +76,18 @@ void tell_of_empty_classes(const Dataset& set) {
   if (count > 0) log_info("{}: {} of the {} classes have no sample", set.source(), count, set.classes());
 }
 
-}  // namespace
-
-DatasetPointer RunConfig::open_training_set() const {
-  const TrainingParts parts = open_parts(*this, true);
-  data.train.place.require(parts.kept->size() >= data.shared.batch_size,
-                           "'{}' has {} samples{}, fewer than one batch of {}. Lower data.batch_size.",
-                           parts.kept->source(), parts.kept->size(),
-                           parts.held_out.empty() ? "" : " that are not held out", data.shared.batch_size);
+DatasetPointer open_for_training(const RunConfig& run, Device device) {
+  const TrainingParts parts = open_parts(run, true, device);
+  const int64_t batch_size = run.data.shared.batch_size;
+  run.data.train.place.require(
+      parts.kept->size() >= batch_size, "'{}' has {} samples{}, fewer than one batch of {}. Lower data.batch_size.",
+      parts.kept->source(), parts.kept->size(), parts.held_out.empty() ? "" : " that are not held out", batch_size);
   return parts.kept;
 }
+
+}  // namespace
+
+DatasetPointer RunConfig::open_training_set() const { return open_for_training(*this, Device::cpu()); }
 
 std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& training) const {
   std::vector<EvaluationSet> sets;
@@ -113,14 +117,28 @@ std::vector<EvaluationSet> RunConfig::open_evaluation_sets(const Dataset& traini
   return sets;
 }
 
-DatasetPointer open_training_set(const RunConfig& config, const Group& group) {
+DatasetPointer open_training_set(const RunConfig& config, const Group& group, Device device) {
   DatasetPointer set = run_collectively(group, [&] {
-    DatasetPointer opened = config.open_training_set();
+    DatasetPointer opened = open_for_training(config, device);
     tell_of_empty_classes(*opened);
     return opened;
   });
   if (group.size() > 1) require_agreement(group, "data", {{"data.train", summary(*set)}});
   return set;
+}
+
+LoaderOptions training_loader_options(const RunConfig& config, const Group& group, Device device) {
+  const DataOptions& data = config.data.shared;
+  const bool may_sleep = data.gpu_decoding && data.scaled_decoding != ScaledDecoding::never && data.channels == 3 &&
+                         !data.preload && may_have_jpeg_engines(device);
+  return {.batch_size = data.batch_size,
+          .device = device,
+          .seed = static_cast<uint64_t>(config.seed),
+          .rank = group.rank(),
+          .ranks = group.size(),
+          .parts = config.train.accumulate,
+          .workers = data.workers,
+          .workers_per_core = may_sleep ? 2 : 1};
 }
 
 std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group) {

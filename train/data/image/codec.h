@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include <tessera/core/device.h>
 #include <tessera/train/data/image/image.h>
 #include <tessera/train/files/bytes.h>
 
@@ -19,6 +20,8 @@ struct DecodeOptions {
   int64_t max_pixels = int64_t{1} << 27;  ///< A larger image is refused from its header.
   /// If set, a JPEG is decoded at 1/2, 1/4 or 1/8 of its size, as long as its shorter side keeps so many pixels.
   std::optional<int64_t> least_side;
+  /// The JPEG engines of this GPU, if it has any, decode such files. Their pixels differ a little from the CPU's.
+  Device device = Device::cpu();
 };
 
 /// The upright image, or the first of several. Throws `InputError` with the reason, to which the caller adds the place.

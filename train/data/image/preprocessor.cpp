@@ -123,6 +123,7 @@ Preprocessor::Preprocessor(DataOptions data, const AugmentOptions& augment)
   data_.check();
   decoding_ = {.background = to_colour(data_.background), .max_pixels = data_.max_pixels};
   if (data_.scaled_decoding != ScaledDecoding::always) return;
+  decoding_.device = data_.decoding_device;
   // So that no window has fewer pixels than the input.
   const double least_share =
       augment_.crop < 1 ? std::sqrt(augment_.crop / augment_.aspect) : data_.crop_share.value_or(1);

@@ -5,12 +5,13 @@
 #include <utility>
 
 // clang-format off: jerror.h needs jpeglib.h first
-#include <jpeglib.h>
 #include <jerror.h>
+#include <jpeglib.h>
 // clang-format on
 
 #include <tessera/core/error.h>
 #include <tessera/train/data/image/formats/formats.h>
+#include <tessera/train/data/image/gpu/jpeg_engines.h>
 
 namespace tessera::formats {
 namespace {
@@ -48,6 +49,7 @@ class Decompressor {
   Decompressor(const Decompressor&) = delete;
   Decompressor& operator=(const Decompressor&) = delete;
 
+  const jpeg_decompress_struct& operator*() const { return state_; }
   const jpeg_decompress_struct* operator->() const { return &state_; }
 
   template <class Calls>
@@ -105,6 +107,28 @@ unsigned reduction_of(int64_t side, const DecodeOptions& options) {
              : 1;
 }
 
+/// Whether the coded pixels lead to the closing marker, with no other on the way but restarts.
+bool is_one_whole_scan(Bytes rest) {
+  const std::string_view letters = to_letters(rest);
+  for (size_t at = letters.find('\xFF'); at != std::string_view::npos && at + 1 < rest.size();
+       at = letters.find('\xFF', at + 2)) {
+    const uint8_t marker = rest[at + 1];
+    if (marker != 0 && (marker & ~7) != JPEG_RST0) return marker == JPEG_EOI;
+  }
+  return false;
+}
+
+/// Whether it is the usual photograph. The engines tell of no damage, so they get no file that shows some.
+bool suits_engines(const jpeg_decompress_struct& state) {
+  if (state.jpeg_color_space != JCS_YCbCr || state.progressive_mode != 0 || state.arith_code != 0) return false;
+  const auto area = [&](int channel) {
+    return state.comp_info[channel].h_samp_factor * state.comp_info[channel].v_samp_factor;
+  };
+  return state.comps_in_scan == 3 && state.max_h_samp_factor <= 2 &&
+         state.max_v_samp_factor <= state.max_h_samp_factor && area(1) == 1 && area(2) == 1 &&
+         is_one_whole_scan({state.src->next_input_byte, state.src->bytes_in_buffer});
+}
+
 /// A JPEG file holds each ink inverted, as the share of light that it lets through.
 Image from_inks(const Image& inks) {
   Image image(inks.height, inks.width, 3);
@@ -132,6 +156,12 @@ Image decode_jpeg(Bytes bytes, const DecodeOptions& options) {
     state->scale_denom = reduction_of(std::min(state->image_height, state->image_width), options);
     jpeg_calc_output_dimensions(state);
   });
+  if (options.device.is_cuda() && jpeg->scale_denom > 1 && suits_engines(*jpeg)) {
+    const ReducedJpeg file{bytes, static_cast<int>(jpeg->image_height), static_cast<int>(jpeg->image_width),
+                           static_cast<int>(jpeg->scale_denom)};
+    if (std::optional<Image> decoded = decode_on_engines(options.device, file))
+      return upright(std::move(*decoded), find_exif(jpeg->marker_list));
+  }
 
   Image image(jpeg->output_height, jpeg->output_width, jpeg->num_components);
   jpeg.run([&](j_decompress_ptr state) {

@@ -1,0 +1,27 @@
+// The JPEG engines of data-centre GPUs, which decode beside the multiprocessors.
+#pragma once
+
+#include <optional>
+
+#include <tessera/core/device.h>
+#include <tessera/train/data/image/image.h>
+#include <tessera/train/files/bytes.h>
+
+namespace tessera {
+
+/// A baseline JPEG file in colour, of which each square of `reduction` pixels a side is to become one.
+struct ReducedJpeg {
+  Bytes bytes;
+  int height;
+  int width;
+  int reduction;
+};
+
+/// Whether `device` is a GPU, and this build could use its engines. It does not look whether there are any.
+bool may_have_jpeg_engines(Device device);
+
+/// Nothing if the device has no engines, or they refuse this file. The calls of several threads share a batch, and
+/// sleep while it is decoded.
+std::optional<Image> decode_on_engines(Device device, const ReducedJpeg& file);
+
+}  // namespace tessera
