@@ -70,7 +70,8 @@ def head_limit(results: Results, case: HeadCase) -> float:
 
 def head_rows(results: Results) -> Iterator[Row]:
     for case in HEAD_CASES:
-        yield Row(case.title, case.name, head_limit(results, case))
+        in_float32 = f"head B={case.batch} C={case.classes}" if case.storage == "bfloat16" else None
+        yield Row(case.title, case.name, head_limit(results, case), in_float32)
     for batch, classes in [(1024, 250_000), (1024, 2_000_000), (128, 2_000_000)]:
         limit = head_limit(results, HeadCase("", batch, classes))
         yield Row(f"Batch {batch}, {classes:,} classes", f"head B={batch} C={classes}", limit)

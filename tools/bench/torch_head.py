@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The cases of head_cases.py in PyTorch, with float32 rows. Prints JSON lines as torch_baselines.py does."""
+"""The cases of head_cases.py that have float32 rows, in PyTorch. Prints JSON lines as torch_baselines.py does."""
 
 import math
 
@@ -71,4 +71,5 @@ def measure(case: HeadCase) -> None:
 if __name__ == "__main__":
     torch.set_default_device("cuda")
     for each in HEAD_CASES:
-        measure(each)
+        if each.storage == "float32":
+            measure(each)
