@@ -157,7 +157,11 @@ class Engines {
     waiting_.push_back(&job);
     while (!job.done) {
       const auto idle = std::ranges::find(lanes_, 0, &Lane::readers);
-      job.lane == nullptr&& idle != lanes_.end() ? lead(*idle, lock) : changed_.wait(lock);
+      if (job.lane != nullptr || idle == lanes_.end()) {
+        changed_.wait(lock);
+      } else {
+        lead(*idle, lock);
+      }
     }
     lock.unlock();
     const bool decoded = job.pixels != nullptr && job.error == nullptr;
