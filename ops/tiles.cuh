@@ -255,6 +255,17 @@ class Strip {
     return tile;
   }
 
+  /// The products of each of these rows with each of `other`'s.
+  __device__ Sums times(const Strip& other) const {
+    Sums sums;
+    for (int column = 0; column < columns_; column += 2 * side) {
+      const Tile tiles[] = {load(column), other.load(column), load(column + side), other.load(column + side)};
+      sums.add_product(tiles[0], tiles[1]);
+      sums.add_product(tiles[2], tiles[3]);
+    }
+    return sums;
+  }
+
  private:
   const bfloat16* first_;
   int64_t stride_;

@@ -44,9 +44,10 @@ Tensor convolve_unfolded(const Tensor& x, const Tensor& weight, const Shape& sha
   kernel::for_each_index(
       x.device(), rows.numel() / kernel::pack_width,
       kernel::Unfold{images.data<bfloat16>(), rows.data<bfloat16>(), static_cast<int>(x.size(1)),
-                     static_cast<int>(width / kernel::pack_width), pair(x.size(2), x.size(3)),
-                     pair(weight.size(2), weight.size(3)), pair(shape[2], shape[3]),
-                     pair(options.stride[0], options.stride[1]), pair(options.padding[0], options.padding[1])});
+                     kernel::Divisor(width / kernel::pack_width), kernel::Divisor(weight.size(3) * x.size(1)),
+                     kernel::Divisor(shape[2]), kernel::Divisor(shape[3]), static_cast<int>(weight.size(2)),
+                     pair(x.size(2), x.size(3)), pair(options.stride[0], options.stride[1]),
+                     pair(options.padding[0], options.padding[1])});
   return conv2d(rows, width > filters.size(1) ? pad_channels(filters, width) : filters);
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
+#include <tessera/core/kernel/divisor.h>
 #include <tessera/core/kernel/geometry.h>
 #include <tessera/core/kernel/pack.h>
 
@@ -13,27 +15,31 @@ struct Unfold {
   const bfloat16* x;
   bfloat16* rows;
   int channels;
-  int packs;  ///< Of a row.
-  std::array<int, 2> input, window, output, stride, padding;
+  Divisor packs;  ///< Of a row.
+  Divisor run;    ///< The values of a line of the window, which are adjacent in memory.
+  Divisor output_height;
+  Divisor output_width;
+  int window_height;
+  std::array<int, 2> input, stride, padding;
 
   TESSERA_HOST_DEVICE void operator()(int64_t index) const {
-    const unsigned pixel = static_cast<unsigned>(index) / packs;
-    const unsigned line = pixel / output[1];
-    const unsigned image = line / output[0];
-    const int top = static_cast<int>(line - image * output[0]) * stride[0] - padding[0];
-    const int left = (static_cast<int>(pixel - line * output[1]) * stride[1] - padding[1]) * channels;
-    const int run = window[1] * channels;  // a line of the window is adjacent in memory
+    const auto [pixel, pack] = packs.divide(static_cast<uint32_t>(index));
+    const auto [line, column] = output_width.divide(pixel);
+    const auto [image, row] = output_height.divide(line);
+    const auto [down, across] = run.divide(pack * pack_width);
+    const int top = static_cast<int>(row) * stride[0] - padding[0];
+    const int left = (static_cast<int>(column) * stride[1] - padding[1]) * channels;
+    const int right = left + static_cast<int>(run.value());
     const int line_length = input[1] * channels;
+    const unsigned bottom = std::clamp(top + window_height, 0, input[0]);
     const bfloat16* const own = x + int64_t{image} * input[0] * line_length;
-    const int first = static_cast<int>(static_cast<unsigned>(index) - pixel * packs) * pack_width;
-    int down = first / run;
-    int across = first - down * run;
+    int y = top + static_cast<int>(down);
+    int at = left + static_cast<int>(across);
     Pack<bfloat16, pack_width> values;
     for (int i = 0; i < pack_width; ++i) {
-      const bool inside = down < window[0] && unsigned(top + down) < unsigned(input[0]) &&
-                          unsigned(left + across) < unsigned(line_length);
-      values[i] = inside ? own[(top + down) * line_length + left + across] : bfloat16{};
-      if (++across == run) across = 0, ++down;
+      const bool inside = unsigned(y) < bottom && unsigned(at) < unsigned(line_length);
+      values[i] = inside ? own[y * line_length + at] : bfloat16{};
+      if (++at == right) at = left, ++y;
     }
     save(rows + index * pack_width, values);
   }

@@ -178,9 +178,20 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 Tensor clamp(const Tensor& x, double low, double high) {
   if (tracing()) return traced("clamp", {x}, {{"low", low}, {"high", high}}, [&] { return clamp(x, low, high); });
   require(low <= high, "clamp: the range [{}, {}] is empty", low, high);
-  const Tensor y = apply("clamp", Binary::minimum, apply("clamp", Binary::maximum, x.detach(), low), high);
-  record({y}, {x}, {x},
-         [=](Backward& b) { b.give(0, where((b.saved(0) >= low) & (b.saved(0) <= high), b.grad(0), 0)); });
+  if (!x.defined() || !is_floating(x.dtype()))
+    return apply("clamp", Binary::minimum, apply("clamp", Binary::maximum, x, low), high);
+  const auto run = [low, high](const Tensor& values, const Tensor& dy) {
+    const Tensor result = empty_like(values);
+    const Strides& dy_strides = (dy.defined() ? dy : values).strides();
+    dispatch_floating(values.dtype(), [&]<class T>() {
+      kernel::for_each_element(
+          values.device(), kernel::make_walk<3>(values.shape(), {result.strides(), values.strides(), dy_strides}),
+          kernel::Clamp<T>{Wide<T>(low), Wide<T>(high), result.data<T>(), values.data<T>(), dy.data<T>()});
+    });
+    return result;
+  };
+  const Tensor y = run(x, {});
+  record({y}, {x}, {x}, [run](Backward& b) { b.give(0, run(b.saved(0), b.grad(0))); });
   return y;
 }
 

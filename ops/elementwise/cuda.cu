@@ -4,7 +4,7 @@
 namespace tessera::kernel {
 
 template <class T>
-using OfOneOperand = ElementKernels<ApplyUnary<T>, UnaryGradient<T>>;
+using OfOneOperand = Joined<ElementKernels<ApplyUnary<T>, UnaryGradient<T>, Clamp<T>>, IndexKernels<Drop<T>>>;
 template <class T>
 using OfTwoOperands = ElementKernels<ApplyBinary<T>, Compare<T>, Select<T>>;
 

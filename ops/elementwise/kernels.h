@@ -5,6 +5,7 @@
 #include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
 #include <tessera/core/kernel/walk.h>
+#include <tessera/core/philox.h>
 
 namespace tessera::kernel {
 
@@ -78,6 +79,49 @@ struct UnaryGradient {
     with_function(function, exponent, [&](const auto&, const auto& df) {
       run.map(dx, [&](Offsets<3> at) { return T(df(A(x[at[1]]), A(y[at[0]]), A(dy[at[2]]))); });
     });
+  }
+};
+
+template <class T>
+struct Clamp {
+  using A = Wide<T>;
+  static constexpr int operands = 3;
+  static constexpr int run_width = run_width_of<T>;
+  A low;
+  A high;
+  T* y;
+  const T* x;
+  const T* dy;  ///< If it is given, `y` gets the gradient.
+
+  TESSERA_HOST_DEVICE void operator()(const auto& run) const {
+    if (dy == nullptr) return run.map(y, [&](Offsets<3> at) { return T(Smaller{}(Larger{}(A(x[at[1]]), low), high)); });
+    run.map(y, [&](Offsets<3> at) {
+      const A value = A(x[at[1]]);
+      return T(choose((low <= value) & (value <= high), A(dy[at[2]]), A(0)));
+    });
+  }
+};
+
+/// Keeps the values for which `rand` would give at least `probability`. An index is a Philox block.
+template <class T>
+struct Drop {
+  T* y;
+  const T* x;
+  int64_t first;  ///< Among the values of the draw.
+  int64_t count;
+  const RandomKey* draw;
+  float probability;
+  Wide<T> scale;
+
+  TESSERA_HOST_DEVICE void operator()(int64_t index) const {
+    const int64_t begin = 4 * index - first % 4;
+    Wide<T> values[4];
+    for (int i = 0; i < 4; ++i) values[i] = Wide<T>(x[Smaller{}(Larger{}(begin + i, int64_t{0}), count - 1)]);
+    const RandomBlock random = philox(*draw, first / 4 + index);
+    for (int i = 0; i < 4; ++i) {
+      const bool kept = static_cast<float>(random.words[i] >> 8) * 0x1p-24F >= probability;
+      if (0 <= begin + i && begin + i < count) y[begin + i] = T(kept ? values[i] * scale : 0);
+    }
   }
 };
 

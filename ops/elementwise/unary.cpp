@@ -34,6 +34,19 @@ Tensor apply(std::string_view name, Unary function, const Tensor& x, double expo
   return y;
 }
 
+Tensor drop(const Tensor& x, double probability, const RandomDraw& draw) {
+  const Tensor values = x.detach().contiguous();
+  const Tensor y = empty(x.shape(), x.options());
+  const int64_t first = draw.part * x.numel();
+  dispatch_floating(x.dtype(), [&]<class T>() {
+    kernel::for_each_index(
+        x.device(), kernel::divide_up(first % 4 + x.numel(), 4),
+        kernel::Drop<T>{y.data<T>(), values.data<T>(), first, x.numel(), static_cast<const RandomKey*>(draw.key.raw()),
+                        static_cast<float>(probability), Wide<T>(probability < 1 ? 1 / (1 - probability) : 0)});
+  });
+  return y;
+}
+
 }  // namespace
 
 Tensor abs(const Tensor& x) { return apply("abs", Unary::abs, x); }
@@ -59,8 +72,10 @@ Tensor dropout(const Tensor& x, double probability) {
   require_floating("dropout", x);
   require(0 <= probability && probability <= 1, "dropout: the probability is {}, but must lie in [0, 1]", probability);
   if (probability == 0) return x;
-  const Tensor kept = rand(x.shape(), {.device = x.device()}) >= probability;
-  return where(kept, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
+  const RandomDraw draw = take_draw(x.device());
+  const Tensor y = drop(x, probability, draw);
+  record({y}, {x}, {}, [probability, draw](Backward& b) { b.give(0, drop(b.grad(0), probability, draw)); });
+  return y;
 }
 
 }  // namespace tessera

@@ -4,7 +4,9 @@
 namespace tessera::kernel {
 
 template <class T>
-using Pools = ColumnKernels<Pool<T, true>, Pool<T, false>, PoolGradient<T, true>, PoolGradient<T, false>>;
+using Pools =
+    ColumnKernels<Pool<T, true, uint8_t>, Pool<T, true, int32_t>, Pool<T, false, uint8_t>,
+                  PoolGradient<T, true, uint8_t>, PoolGradient<T, true, int32_t>, PoolGradient<T, false, uint8_t>>;
 
 TESSERA_COMPILE_KERNELS(ForFloatingTypes<Pools>);
 

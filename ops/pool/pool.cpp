@@ -29,16 +29,22 @@ kernel::PoolAxis lay_out(std::string_view operation, const Tensor& x, const Pool
   require(inputs > 0 && window <= inputs + 2 * padding, "{}: a window of {} does not fit in the padded images {}",
           operation, window, x);
   const int64_t outputs = (inputs + 2 * padding - window) / stride + 1;
-  return {int(inputs), int(outputs), int(window), int(stride), int(padding)};
+  return {int(inputs), int(outputs), int(window), kernel::Divisor(stride), int(padding)};
 }
 
 /// Runs a kernel that fills the rows of `to` from those of `from`.
-template <template <class, bool> class Kernel, bool Maximum>
+template <template <class, bool, class> class Kernel, bool Maximum>
 void gather(const kernel::PoolWindows& windows, const Tensor& from, const Tensor& to, const Tensor& winners) {
   const auto cut = kernel::cut_columns(to.device(), row_count(to), to.size(1), {from.raw()});
   dispatch_floating(to.dtype(), [&]<class T>() {
-    kernel::for_each_column(to.device(), kernel::in_short_parts(to.device(), cut),
-                            Kernel<T, Maximum>{windows, from.data<T>(), to.data<T>(), winners.data<int32_t>()});
+    const auto run = [&]<class Mark>(Mark* marks) {
+      kernel::for_each_column(to.device(), kernel::in_short_parts(to.device(), cut),
+                              Kernel<T, Maximum, Mark>{windows, from.data<T>(), to.data<T>(), marks});
+    };
+    if constexpr (Maximum) {
+      if (winners.defined() && winners.dtype() == DType::int32) return run(winners.data<int32_t>());
+    }
+    run(winners.data<uint8_t>());
   });
 }
 
@@ -54,7 +60,9 @@ Tensor pool(std::string_view operation, const Tensor& x, const PoolOptions& opti
   const kernel::PoolWindows windows{lay_out(operation, x, options, 0), lay_out(operation, x, options, 1)};
   const Tensor y =
       empty_channels_last({x.size(0), x.size(1), windows.down.outputs, windows.across.outputs}, x.options());
-  const Tensor winners = Maximum && any_requires_grad({x}) ? empty_like(y, DType::int32) : Tensor{};
+  const bool small = std::max(options.window[0], options.window[1]) <= kernel::PoolWindows::small_window;
+  const Tensor winners =
+      Maximum && any_requires_grad({x}) ? empty_like(y, small ? DType::uint8 : DType::int32) : Tensor{};
   gather<kernel::Pool, Maximum>(windows, x.detach().channels_last(), y, winners);
   record({y}, {x}, {winners}, [windows, shape = x.shape()](Backward& b) {
     const Tensor dx = empty_channels_last(shape, b.grad(0).options());

@@ -1,6 +1,7 @@
 // What the table's random inputs cannot show: extreme values, ties, state, and errors.
 #include <cmath>
 
+#include <tessera/core/kernel/divisor.h>
 #include <tessera/ops/ops.h>
 
 #include "support/support.h"
@@ -71,6 +72,42 @@ TEST_P(Edges, DropoutKeepsTheMeanAndIsTheSameOnEveryDevice) {
   EXPECT_EQ(max(y).item(), 4);
   EXPECT_NEAR(mean(y).item(), 1, 0.02);
   EXPECT_EQ(sum(dropout(y, 1)).item(), 0);
+}
+
+TEST_P(Edges, DropoutKeepsWhatRandWouldKeep) {
+  for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
+    const Tensor x = transpose(randn({37, 29}, {dtype, device()}));
+    for (const int64_t part : {1, 2, 0}) {
+      set_generator_part(part);
+      manual_seed(5);
+      const Tensor expected = where(rand(x.shape(), {.device = device()}) >= 0.3, x * (1 / (1 - 0.3)), 0);
+      const Tensor next = rand({3}, x.options());
+      manual_seed(5);
+      EXPECT_TRUE(same(dropout(x, 0.3), expected));
+      EXPECT_TRUE(same(rand({3}, x.options()), next));
+    }
+  }
+}
+
+TEST_P(Edges, AMaximumsGradientFindsItsPixelInWindowsOfAnySize) {
+  for (const int64_t window : {16, 17}) {
+    const Tensor x = randn({1, 8, window + 3, window + 3}, {DType::float64, device()}).set_requires_grad();
+    const Tensor y = max_pool2d(x, {.window = {window, window}, .stride = {3, 3}});
+    sum(y).backward();
+    EXPECT_TRUE(same(sum(x.grad(), {2, 3}), full({1, 8}, 4)));
+    EXPECT_TRUE(close(sum(x.grad() * x, {2, 3}), sum(y, {2, 3}), 1e-12));
+  }
+}
+
+TEST(Divisor, AgreesWithDivisionAroundEveryEdge) {
+  for (const uint32_t value : {1U, 2U, 3U, 7U, 112U, 641U, 12'544U, 65'537U, (1U << 31) - 1, 1U << 31}) {
+    const uint32_t last = UINT32_MAX / value * value;
+    for (const uint32_t number : {0U, value - 1, value, value + 1, 1U << 31, last - 1, last, UINT32_MAX}) {
+      const auto [quotient, rest] = kernel::Divisor(value).divide(number);
+      EXPECT_EQ(quotient, number / value);
+      EXPECT_EQ(rest, number % value);
+    }
+  }
 }
 
 TEST_P(Edges, ErrorsNameTheOperatorAndWhatItGot) {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include <tessera/core/bfloat16.h>
+
+namespace tessera::kernel {
+
+/// Divides 32-bit numbers by a multiplication (Granlund and Montgomery, 1994), which takes a GPU a fifth of the time.
+class Divisor {
+ public:
+  /// From 1 to 2^31.
+  explicit Divisor(int64_t value)
+      : value_(static_cast<uint32_t>(value)),
+        shift_(std::bit_width(value_ - 1)),
+        multiplier_(static_cast<uint32_t>((((uint64_t{1} << shift_) - value_) << 32) / value_ + 1)) {}
+
+  struct Result {
+    uint32_t quotient;
+    uint32_t rest;
+  };
+
+  TESSERA_HOST_DEVICE Result divide(uint32_t number) const {
+    const auto quotient = static_cast<uint32_t>(((uint64_t{number} * multiplier_ >> 32) + number) >> shift_);
+    return {quotient, number - quotient * value_};
+  }
+
+  TESSERA_HOST_DEVICE uint32_t value() const { return value_; }
+
+ private:
+  uint32_t value_;
+  uint32_t shift_;
+  uint32_t multiplier_;
+};
+
+}  // namespace tessera::kernel
