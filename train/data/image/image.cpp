@@ -72,39 +72,54 @@ class Filter {
   std::vector<int32_t> weights_;
 };
 
-/// The channels of a pixel, with a spare lane, so that a tap is one SIMD product.
-using Lanes = int32_t __attribute__((vector_size(16)));
+/// So many rows are filtered across at once. Their values are interleaved meanwhile, so that a tap is whole vectors.
+constexpr int band_rows = 8;
 
-/// `wide` has room for the row, and one value more.
-TESSERA_VECTORISED void blend_colours(const uint8_t* row, const Filter& filter, int32_t* wide, uint8_t* to) {
-#pragma omp simd
-  for (int64_t at = 3 * filter.first_input(); at < 3 * filter.end_input(); ++at) wide[at] = row[at];
-  for (int64_t column = 0; column < filter.outputs(); ++column) {
+template <int Channels>
+void blend_columns(const uint8_t* columns, const Filter& filter, uint8_t* to) {
+  constexpr int values = Channels * band_rows;
+  for (int64_t column = 0; column < filter.outputs(); ++column, to += values) {
     const auto [first, count, weights] = filter[column];
-    Lanes sums = Lanes{} + one_half;
+    int32_t sums[values];
+    std::ranges::fill(sums, one_half);
     for (int64_t tap = 0; tap < count; ++tap) {
-      Lanes pixel;
-      std::memcpy(&pixel, wide + 3 * (first + tap), sizeof pixel);
-      sums += pixel * weights[tap];
+      const uint8_t* const from = columns + (first + tap) * values;
+#pragma omp simd simdlen(band_rows)
+      for (int at = 0; at < values; ++at) sums[at] += weights[tap] * from[at];
     }
-    for (int channel = 0; channel < 3; ++channel) *to++ = to_pixel(sums[channel]);
-  }
-}
-
-void blend_greys(const uint8_t* row, const Filter& filter, uint8_t* to) {
-  for (int64_t column = 0; column < filter.outputs(); ++column) {
-    const auto [first, count, weights] = filter[column];
-    to[column] = to_pixel(std::inner_product(weights, weights + count, row + first, one_half));
+#pragma omp simd simdlen(band_rows)
+    for (int at = 0; at < values; ++at) to[at] = to_pixel(sums[at]);
   }
 }
 
 /// Only the rows from `top` to before `end` are filled.
-Image filter_across(const Image& image, const Filter& filter, int64_t top, int64_t end) {
+TESSERA_VECTORISED Image filter_across(const Image& image, const Filter& filter, int64_t top, int64_t end) {
   Image result(image.height, filter.outputs(), image.channels);
-  std::vector<int32_t> wide(image.width * image.channels + 1);
-  for (int64_t row = top; row < end; ++row) {
-    image.channels == 1 ? blend_greys(image.at(row), filter, result.at(row))
-                        : blend_colours(image.at(row), filter, wide.data(), result.at(row));
+  const int64_t channels = image.channels;
+  std::vector<uint8_t> inputs(image.width * channels * band_rows);
+  std::vector<uint8_t> outputs(result.width * channels * band_rows);
+  for (; top < end; top += band_rows) {
+    std::array<const uint8_t*, band_rows> from;
+    std::array<uint8_t*, band_rows> to;
+    for (int row = 0; row < band_rows; ++row) {
+      from[row] = image.at(std::min(top + row, end - 1));
+      to[row] = result.at(std::min(top + row, end - 1));
+    }
+    uint8_t* const in = inputs.data();
+    const int64_t last = channels * filter.end_input();
+#pragma omp simd
+    for (int64_t at = channels * filter.first_input(); at < last; ++at) {
+#pragma GCC unroll band_rows
+      for (int row = 0; row < band_rows; ++row) in[at * band_rows + row] = from[row][at];
+    }
+    (channels == 1 ? blend_columns<1>(in, filter, outputs.data()) : blend_columns<3>(in, filter, outputs.data()));
+    const uint8_t* const out = outputs.data();
+    const int64_t count = channels * result.width;
+#pragma omp simd
+    for (int64_t at = 0; at < count; ++at) {
+#pragma GCC unroll band_rows
+      for (int row = 0; row < band_rows; ++row) to[row][at] = out[at * band_rows + row];
+    }
   }
   return result;
 }
