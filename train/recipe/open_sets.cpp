@@ -138,7 +138,7 @@ LoaderOptions training_loader_options(const RunConfig& config, const Group& grou
           .ranks = group.size(),
           .parts = config.train.accumulate,
           .workers = data.workers,
-          .workers_per_core = may_sleep ? 2 : 1};
+          .workers_per_core = may_sleep ? 3 : 1};
 }
 
 std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group) {

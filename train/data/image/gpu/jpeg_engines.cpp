@@ -145,7 +145,7 @@ class Engines {
                nvjpeg_.create == nullptr ? "libnvjpeg was not found" : "the GPU offers no engine for them");
       return;
     }
-    constexpr int count = 3;  // two decode while the third hands out its pixels
+    constexpr int count = 4;  // some decode while others hand out their pixels
     for (int i = 0; i < count; ++i) lanes_.emplace_back(device, nvjpeg_, handle);
   }
 
