@@ -15,11 +15,28 @@ ClassGradient::Layout layout_of(const ClassRows& rows, int64_t width) {
   return {rows.sample(), rows.centres(), width, rows.unit(), rows.chunks()};
 }
 
-/// A bias's gradient from kept exponentials, which needs the weight no more.
-class KeptBiasGradient : public ProductGradient {
+/// A bias's gradient whose product is left to the weight's update, if that comes first. Its bits do not depend on
+/// whether the exponentials are kept.
+class LateBiasGradient : public ProductGradient {
  public:
-  using ProductGradient::ProductGradient;
+  LateBiasGradient(const std::shared_ptr<const Scores>& scores, const Tensor& inputs, const ScoreGradients& of)
+      : ProductGradient(scores, inputs, of), scale_(ones({}, inputs.options())) {
+    if (scores->are_kept()) return;
+    product_ = empty({scores->rows().count(), 1}, inputs.options());  // now, while the weight is as it was scored
+    for (const Chunk chunk : layout().chunks) multiply(chunk, {chunk.of(product_)});
+  }
+
+  void write_tile(Chunk chunk, const Destination& tile) const override {
+    const Tensor own = empty_like(tile.tensor);
+    ProductGradient::write_tile(chunk, {own});
+    store(tile, own * scale_);
+  }
+  void rescale(const Tensor& factor) const override { store({scale_}, scale_ * factor); }
+  Tensor finite_check() const override { return ProductGradient::finite_check() * scale_.to(DType::float64); }
   void require_current() const override {}
+
+ private:
+  Tensor scale_;
 };
 
 }  // namespace
@@ -74,7 +91,6 @@ void ProductGradient::require_current() const {
 void ProductGradient::rescale(const Tensor& factor) const {
   store({others_}, others_.to(factor.dtype()) * factor);
   store({labels_}, labels_ * factor);
-  product_ = {};
   if (common_.defined()) store({common_}, common_ * factor);
 }
 
@@ -83,16 +99,16 @@ Tensor ProductGradient::finite_check() const {
   return sum(others_).to(DType::float64) + sum(labels_).to(DType::float64);
 }
 
+void ProductGradient::multiply(Chunk chunk, const Destination& tile) const {
+  const Tensor& factors = scores_->row_factors();
+  if (!factors.defined()) return multiply_into(tile, scores_->exponentials(chunk), others_);
+  const Tensor scaled = empty_like(tile.tensor);
+  multiply_into({scaled}, scores_->exponentials(chunk), others_);
+  store(tile, scaled / unsqueeze(chunk.of(factors), 1));
+}
+
 void ProductGradient::write_tile(Chunk chunk, const Destination& tile) const {
-  if (product_.defined()) {
-    store(tile, chunk.of(product_));
-  } else if (const Tensor& factors = scores_->row_factors(); factors.defined()) {
-    const Tensor scaled = empty_like(tile.tensor);
-    multiply_into({scaled}, scores_->exponentials(chunk), others_);
-    store(tile, scaled / unsqueeze(chunk.of(factors), 1));
-  } else {
-    multiply_into(tile, scores_->exponentials(chunk), others_);
-  }
+  product_.defined() ? store(tile, chunk.of(product_)) : multiply(chunk, tile);
   if (common_.defined()) store({tile.tensor, true}, common_);
   const int64_t samples = scores_->samples();
   const int64_t width = layout().width;
@@ -118,8 +134,7 @@ std::shared_ptr<const ClassGradient> bias_gradient(const std::shared_ptr<const S
                                                    const ScoreGradients& of) {
   const ClassRows& rows = scores->rows();
   const Tensor inputs = ones({scores->samples(), 1}, rows.wide());
-  if (rows.suits_hopper() && rows.centres() == 1 && scores->are_kept())
-    return std::make_shared<KeptBiasGradient>(scores, inputs, of);
+  if (rows.suits_hopper() && rows.centres() == 1) return std::make_shared<LateBiasGradient>(scores, inputs, of);
   const Tensor of_centres = empty({rows.count(), 1}, rows.wide());
   write_all_tiles(ProductGradient(scores, inputs, of), of_centres);
   return std::make_shared<StoredGradient>(ClassGradient::Layout{rows.sample(), 1, 1, false, {{0, rows.slots()}}},

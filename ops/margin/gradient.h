@@ -71,6 +71,12 @@ class ProductGradient : public ClassGradient {
   Tensor finite_check() const override;
   void require_current() const override;
 
+ protected:
+  /// The exponentials times `others_`, for a chunk.
+  void multiply(Chunk chunk, const Destination& tile) const;
+
+  mutable Tensor product_;  ///< That for all rows, if it is known. The weight's update may make the bias's in passing.
+
  private:
   Tensor finish_tile(Chunk chunk, const Tensor& tile) const override;
 
@@ -80,7 +86,6 @@ class ProductGradient : public ClassGradient {
   Tensor common_;  // [1, width], wide; optional: what every row gets
   int64_t weight_version_;
   std::shared_ptr<const ProductGradient> bias_;
-  mutable Tensor product_;  // of the exponentials and `others_`, where the weight's update has made it in passing
 };
 
 /// Held as a matrix of the rows that it has.

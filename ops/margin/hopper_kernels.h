@@ -49,9 +49,10 @@ struct GradientFactors {
   const int* first_term;     ///< From `ChainTerms`, like the next.
   const int* next_term;
   const float* terms;  ///< [any, width]
-  /// Optional: one more row of factors, and for each micro-batch its product alone, [micro-batches, count].
+  /// Optional: one more row of factors, and for each micro-batch its product alone, [count, micro_batches].
   const bfloat16* side_factors;
   float* side_products;
+  int micro_batches;
 };
 
 /// Makes `update` from that gradient.

@@ -78,12 +78,11 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
   const Chains chains(joined(label_rows), rows.count(), common.defined());
   Tensor bias_factors;
   Tensor bias_products;
-  if (biases.size() == parts.size()) {  // then the exponentials are kept, and make one chunk
+  if (biases.size() == parts.size()) {
     std::ranges::transform(biases, others.begin(), &ProductGradient::others_);
     bias_factors = transposed_factors(others);
-    bias_products = empty({std::ssize(parts), rows.count(), 1}, rows.wide());
-    for (int64_t i = 0; i < std::ssize(biases); ++i)
-      biases[i]->product_ = squeeze(slice(bias_products, 0, i, i + 1), 0);
+    bias_products = empty({rows.count(), std::ssize(parts)}, rows.wide());
+    for (int64_t i = 0; i < std::ssize(biases); ++i) biases[i]->product_ = slice(bias_products, 1, i, i + 1);
   }
   const bool kept = std::ranges::all_of(scores, &Scores::are_kept);
   for (const Chunk chunk : kept ? std::vector<Chunk>{{0, rows.count()}} : rows.chunks()) {
@@ -102,7 +101,8 @@ bool ProductGradient::update_on_hopper(const std::vector<const ClassGradient*>& 
                                        .next_term = chains.next.data<int>(),
                                        .terms = all_terms.data<float>(),
                                        .side_factors = bias_factors.data<bfloat16>(),
-                                       .side_products = bias_products.data<float>()};
+                                       .side_products = chunk.of(bias_products).data<float>(),
+                                       .micro_batches = static_cast<int>(batches.size())};
     update.weight_row = rows.map(chunk);
     if constexpr (kernel::with_cuda) kernel::launch_on_hopper(factors.device(), pass, batches, update);
   }

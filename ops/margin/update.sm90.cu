@@ -136,7 +136,7 @@ class SideProduct {
     for (int half = 0; half < 2; ++half) {
       const float sum = over_row(sums_[half].x + sums_[half].y, Add{});
       const int row = first_row + row_of(half);
-      if (row < pass.count && threadIdx.x % 4 == 0) pass.side_products[int64_t{batch} * pass.count + row] = sum;
+      if (row < pass.count && threadIdx.x % 4 == 0) pass.side_products[int64_t{row} * pass.micro_batches + batch] = sum;
       sums_[half] = {};
     }
   }

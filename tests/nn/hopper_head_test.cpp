@@ -223,6 +223,20 @@ TEST_F(HopperHead, CountsCorrectSamplesAndObeysAFailedStep) {
   EXPECT_TRUE(same(head.weight().master(), start));
 }
 
+TEST_F(HopperHead, KeepingTheScoresChangesNoBit) {
+  // Both workspaces give the same chunks, and only the larger holds the scores.
+  const Tensor labels = draw_labels(1024, 600'000);
+  for (const HeadKind kind : {HeadKind::arcface, HeadKind::fc}) {
+    const auto run = [&](int64_t workspace) {
+      const nn::ClassifierOptions options{
+          .classes = 600'000, .features = 64, .head = {.kind = kind, .workspace = workspace}};
+      return Training{1024, options, 2}.run(DType::bfloat16, true, labels);
+    };
+    const auto kept = run(int64_t{8} << 30);
+    for (const auto& [name, result] : run(1 << 30)) EXPECT_TRUE(same(result, kept.at(name))) << name;
+  }
+}
+
 TEST_F(HopperHead, TheBiasKeepsItsGradientThroughTheWeightsUpdate) {
   for (const bool fails : {false, true}) {
     const nn::DistributedClassifier head(

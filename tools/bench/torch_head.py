@@ -41,7 +41,7 @@ class Head(nn.Module):
         if case.sub_centers == 1:
             own_cosine = (unit * rows[label]).sum(1)
         else:
-            cosines = cosines.unflatten(1, (-1, case.sub_centers)).max(2).values
+            cosines = cosines.unflatten(1, (-1, case.sub_centers)).amax(2)
             own_cosine = (unit[:, None] * rows.unflatten(0, (-1, case.sub_centers))[label]).sum(2).amax(1)
         own = self.label_cosine(own_cosine, x, label)
         is_label = torch.arange(case.classes, device=x.device) == label[:, None]

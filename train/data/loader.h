@@ -20,8 +20,7 @@ struct LoaderOptions {
   /// In training, a batch is this many consecutive parts, and a rank gets its share of each in turn. A part thus has
   /// the same samples at any rank count.
   int64_t parts = 1;
-  int64_t workers = 0;           ///< 0 chooses from the cores that this process may use.
-  int64_t workers_per_core = 1;  ///< For that choice. More suit workers that often sleep.
+  int64_t workers = 0;  ///< 0 chooses from the cores that this process may use.
 };
 
 class Prefetcher;

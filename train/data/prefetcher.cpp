@@ -4,6 +4,7 @@
 
 #include <tessera/core/kernel/geometry.h>
 #include <tessera/core/threads.h>
+#include <tessera/train/data/image/gpu/jpeg_engines.h>
 #include <tessera/train/data/permutation.h>
 #include <tessera/train/data/prefetcher.h>
 #include <tessera/train/files/mappings.h>
@@ -57,19 +58,22 @@ Prefetcher::Prefetcher(DatasetPointer dataset, const LoaderOptions& options)
   const int64_t samples = dataset_->size();
   steps_per_epoch_ = options.training ? samples / options.batch_size : divide_up(samples, options.batch_size);
   const int64_t rows = divide_up(std::min(options.batch_size, samples), options.ranks);
-  pieces_ =
-      std::min(options.workers > 0 ? options.workers
-                                   : std::max<int64_t>(options.workers_per_core, 1) * default_workers(options.device),
-               rows);
+  const int64_t workers = std::min(options.workers > 0 ? options.workers : default_workers(options.device), rows);
+  const bool may_sleep = options.workers == 0 && options.training && options.device.is_cuda();
+  pieces_ = may_sleep ? std::min(3 * workers, rows) : workers;
   for (Slot& slot : ring_) {
     slot.buffers = pinned_batch(dataset_->layout(), rows, options.device);
     slot.errors.resize(pieces_);
   }
-  for (int64_t worker = 0; worker < pieces_; ++worker) {
+  start_workers(workers);
+}
+
+void Prefetcher::start_workers(int64_t count) {
+  for (auto worker = std::ssize(workers_); worker < count; ++worker) {
     try {
       workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
     } catch (const std::system_error& error) {
-      fail("cannot start reading thread {} of {}: {}.{}", worker + 1, pieces_, error.code().message(),
+      fail("cannot start reading thread {} of {}: {}.{}", worker + 1, count, error.code().message(),
            worker > 0 ? " Lower data.workers." : "");
     }
   }
@@ -152,6 +156,7 @@ void Prefetcher::pop() {
     slot_of(popped_batches_++).finished_pieces = 0;
   }
   has_room_.notify_all();
+  if (jpeg_engines_are_in_use()) start_workers(pieces_);
 }
 
 }  // namespace tessera

@@ -14,8 +14,9 @@ namespace tessera {
 
 /// The host side of a `Loader`: threads that read a rank's batches, in order, into a ring of pinned buffers.
 ///
-/// Every batch is cut into as many pieces as there are workers, and the pieces of all batches are numbered through. A
-/// worker takes the next number, so all work on the batch that is needed first, and sleep when the ring is full.
+/// Every batch is cut into as many pieces as there may be workers, and the pieces of all batches are numbered through.
+/// A worker takes the next number, so all work on the batch that is needed first, and sleep when the ring is full. They
+/// also sleep while a GPU decodes for them, so then more are started.
 class Prefetcher {
  public:
   Prefetcher(DatasetPointer dataset, const LoaderOptions& options);
@@ -54,6 +55,7 @@ class Prefetcher {
   Share share_of(int64_t batch) const;
   Slot& slot_of(int64_t batch) { return ring_[batch % ring_.size()]; }
 
+  void start_workers(int64_t count);
   void work(const std::stop_token& stop);
   std::optional<int64_t> claim_piece(const std::stop_token& stop);
   void read_piece(int64_t batch, int64_t piece);

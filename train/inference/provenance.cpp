@@ -24,7 +24,7 @@ std::string hash_of_weights(const nn::Module& network) {
 }
 
 bool shapes_embeddings(const std::string& key) {
-  if (key == "data.batch_size" || key == "data.scaled_decoding") return false;
+  if (key == "data.batch_size") return false;
   if (key.starts_with("data.")) return !key.starts_with("data.train");
   constexpr std::string_view of_training[] = {"drop", "freeze", "sync_bn", "mask", "_init", "stochastic"};
   return key.starts_with("model.") &&
@@ -45,6 +45,7 @@ Provenance provenance_of(const SavedRun& run, bool flip) {
   config::Recipe settings = config::recipe_of(config.resolved);
   std::erase_if(settings, [](const auto& setting) { return !shapes_embeddings(setting.first); });
   const DataOptions& data = config.data.shared;
+  if (data.scaled_decoding == ScaledDecoding::training) settings["data.scaled_decoding"] = "never";  // as it is here
   settings["data.size"] = shortest_form(data.size);
   settings["data.mean"] = shortest_form(data.mean);
   settings["data.std"] = shortest_form(data.std);

@@ -4,7 +4,6 @@
 #include <tessera/distributed/collectively.h>
 #include <tessera/train/checkpoint/store.h>
 #include <tessera/train/config/spelling.h>
-#include <tessera/train/data/image/gpu/jpeg_engines.h>
 #include <tessera/train/data/sets/roster.h>
 #include <tessera/train/logging/run_folder.h>
 #include <tessera/train/recipe/open_sets.h>
@@ -129,16 +128,13 @@ DatasetPointer open_training_set(const RunConfig& config, const Group& group, De
 
 LoaderOptions training_loader_options(const RunConfig& config, const Group& group, Device device) {
   const DataOptions& data = config.data.shared;
-  const bool may_sleep = data.gpu_decoding && data.scaled_decoding != ScaledDecoding::never && data.channels == 3 &&
-                         !data.preload && may_have_jpeg_engines(device);
   return {.batch_size = data.batch_size,
           .device = device,
           .seed = static_cast<uint64_t>(config.seed),
           .rank = group.rank(),
           .ranks = group.size(),
           .parts = config.train.accumulate,
-          .workers = data.workers,
-          .workers_per_core = may_sleep ? 3 : 1};
+          .workers = data.workers};
 }
 
 std::vector<EvaluationSet> open_evaluation_sets(const RunConfig& config, const Dataset& training, const Group& group) {

@@ -46,6 +46,9 @@ TEST_F(SavedEmbeddings, OfOtherWeightsOrPreprocessingAreRefused) {
       failed(search(gallery, {"--checkpoint", "1"}), 2, "at step 1. Embed its images again, or use --checkpoint 2"));
   EXPECT_TRUE(failed(search(gallery, {"data.mean=0.25"}), 2, "it was made with data.mean 0.5, and not 0.25"));
   EXPECT_TRUE(failed(search(gallery, {"data.fit=pad"}), 2, "data.fit stretch, and not pad"));
+  EXPECT_TRUE(
+      failed(search(gallery, {"data.scaled_decoding=always"}), 2, "data.scaled_decoding never, and not always"));
+  EXPECT_TRUE(succeeded(search(gallery, {"data.scaled_decoding=never"})));
   EXPECT_TRUE(contains(search(gallery, {"--flip"}).log, "was made without --flip"));
 
   const std::string earlier = embedded("earlier", {queries.folder, "--checkpoint", "1"});

@@ -2,6 +2,7 @@
 
 #if TESSERA_WITH_NVJPEG
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -17,6 +18,7 @@
 #include <tessera/core/log.h>
 #include <tessera/core/stream.h>
 #include <tessera/train/data/image/gpu/shrink_kernels.h>
+#include <tessera/train/utilities/memory_advice.h>
 
 namespace tessera {
 namespace {
@@ -27,6 +29,7 @@ using kernel::ShrinkImages;
 
 constexpr int64_t batch_pixels = 1 << 25;
 constexpr int longest_side = 1 << 14;
+std::atomic<bool> in_use = false;
 
 /// It is loaded only when needed, and may be missing: PyTorch, for one, comes without it.
 struct Nvjpeg {
@@ -146,7 +149,10 @@ class Engines {
       return;
     }
     constexpr int count = 4;  // some decode while others hand out their pixels
-    for (int i = 0; i < count; ++i) lanes_.emplace_back(device, nvjpeg_, handle);
+    with_memory_advice("There is no room to decode JPEG files on the GPU: set data.gpu_decoding=false.", [&] {
+      for (int i = 0; i < count; ++i) lanes_.emplace_back(device, nvjpeg_, handle);
+    });
+    in_use = true;
   }
 
   std::optional<Image> decode(const ReducedJpeg& file) {
@@ -215,7 +221,7 @@ std::optional<Image> decode_on_engines(Device device, const ReducedJpeg& file) {
   return device.is_cuda() && fits && file.reduction > 1 ? engines_of(device).decode(file) : std::nullopt;
 }
 
-bool may_have_jpeg_engines(Device device) { return device.is_cuda(); }
+bool jpeg_engines_are_in_use() { return in_use; }
 
 }  // namespace tessera
 
@@ -224,7 +230,7 @@ bool may_have_jpeg_engines(Device device) { return device.is_cuda(); }
 namespace tessera {
 
 std::optional<Image> decode_on_engines(Device /*device*/, const ReducedJpeg& /*file*/) { return std::nullopt; }
-bool may_have_jpeg_engines(Device /*device*/) { return false; }
+bool jpeg_engines_are_in_use() { return false; }
 
 }  // namespace tessera
 

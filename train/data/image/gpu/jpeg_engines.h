@@ -17,11 +17,11 @@ struct ReducedJpeg {
   int reduction;
 };
 
-/// Whether `device` is a GPU, and this build could use its engines. It does not look whether there are any.
-bool may_have_jpeg_engines(Device device);
-
 /// Nothing if the device has no engines, or they refuse this file. The calls of several threads share a batch, and
 /// sleep while it is decoded.
 std::optional<Image> decode_on_engines(Device device, const ReducedJpeg& file);
+
+/// Whether this process has given engines any file.
+bool jpeg_engines_are_in_use();
 
 }  // namespace tessera
