@@ -274,8 +274,11 @@ template <class Kernel>
 void for_each_column(Device device, const Columns& cut, const Kernel& kernel) {
   const dim3 grid(divide_up(cut.columns, cut.lanes * (cut.packed ? pack_width : 1)), cut.parts);
   const dim3 block(cut.lanes, block_threads / cut.lanes);
-  launch_early(device, cut.packed ? column_kernel<Kernel, pack_width> : column_kernel<Kernel, 1>, grid, block, cut,
-               kernel);
+  const auto function = cut.packed ? column_kernel<Kernel, pack_width> : column_kernel<Kernel, 1>;
+  // A long pass was measured to lose more by an early start than its launch takes.
+  const bool is_long = cut.rows * cut.columns > 1 << 24;
+  is_long ? launch(device, function, grid, block, cut, kernel)
+          : launch_early(device, function, grid, block, cut, kernel);
 }
 
 }  // namespace tessera::kernel::on_cuda

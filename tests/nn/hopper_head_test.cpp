@@ -38,6 +38,8 @@ struct Training {
     nn::ClassifierOptions chosen = options;
     chosen.compute = {dtype, Device::cuda()};
     chosen.head.hopper_kernels = hopper_kernels;
+    // Other cards round each cosine, which grows as 1 / √D. So that narrow rows' logits are as exact as wider ones':
+    if (!kernel::is_hopper(Device::cuda())) chosen.head.scale *= std::min(std::sqrt(options.features / 256.), 1.);
     const nn::DistributedClassifier head(chosen);
     const Tensor weight = head.weight().master();
     const Tensor start = weight.clone();

@@ -164,6 +164,8 @@ void print_result(std::string_view result) {
 
 int run_cli(int argc, const char* const* argv, const Registry& registry, const std::vector<Command>& extra_commands) {
   survive_broken_streams();
+  // In CUDA's usual 8 queues the JPEG engines' work often lands behind a whole step's graph.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
   Group world;
   try {
     world = Group::world();
