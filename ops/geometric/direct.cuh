@@ -51,16 +51,14 @@ class OwnRows {
 
  private:
   __device__ void load(Run (&runs)[4], int column) const {
-    load_runs<warp_rows>(runs, matrix_, {first_row_, column}, {own_row(), 4 * own_column()}, [](int i) {
-      return Cell{i % 2 * 8, i / 2 * 32};
-    });
+    load_runs<warp_rows>(runs, matrix_, {first_row_, column}, {own_row(), 4 * own_column()},
+                         [](int i) { return Cell{i % 2 * 8, i / 2 * 32}; });
   }
 
   __device__ static void add_dots(WarpSums<side>& sums, const Run (&own)[4], const Matrix& keys, Cell corner) {
     Run theirs[8];
-    load_runs<side>(theirs, keys, corner, {KeyOrder::row(0, own_row()), 4 * own_column()}, [](int i) {
-      return Cell{KeyOrder::row(i % 4, 0), i / 4 * 32};
-    });
+    load_runs<side>(theirs, keys, corner, {KeyOrder::row(0, own_row()), 4 * own_column()},
+                    [](int i) { return Cell{KeyOrder::row(i % 4, 0), i / 4 * 32}; });
 #pragma unroll
     for (int step = 0; step < slab_width / 16; ++step) {
       const Run& upper = own[step / 2 * 2];
@@ -93,9 +91,8 @@ struct Mixtures {
   template <class Order>
   __device__ static Terms load(const Matrix& matrix, Cell corner) {
     Terms terms;
-    load_runs<side>(terms.rows, matrix, corner, {Order::row(0, own_column()), 8 * own_row()}, [](int i) {
-      return Cell{Order::row(i / 2, i % 2), 0};
-    });
+    load_runs<side>(terms.rows, matrix, corner, {Order::row(0, own_column()), 8 * own_row()},
+                    [](int i) { return Cell{Order::row(i / 2, i % 2), 0}; });
     return terms;
   }
 

@@ -211,8 +211,7 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
     scan.look_behind(step, multiply);
     if (step < begin) continue;
     if (step == last) carries.keep(wave, own);
-    scan.take(
-        step, multiply, [&](int half, auto& turns) { differentiate(carries.of[half], turns); }, store);
+    scan.take(step, multiply, [&](int half, auto& turns) { differentiate(carries.of[half], turns); }, store);
   }
   if (!has_work) return;
   const bool is_done = reach <= last || wave.is_last;

@@ -293,14 +293,12 @@ TEST_F(HopperHead, UpdatesRowsPastElement2To32) {
   constexpr int64_t samples = 128;
   if (available_memory(Device::cuda()) < int64_t{48} << 30) GTEST_SKIP() << "needs 48 GiB of GPU memory";
   const Tensor pattern = randn({period, 512}, on_gpu());
-  const nn::DistributedClassifier head({.classes = period * repeats,
-                                        .features = 512,
-                                        .head = {.margin = 0, .cos_margin = 0.4, .scale = 16},
-                                        .initializer =
-                                            [&](const Tensor& rows, int64_t) {
-                                              reshape(rows, {repeats, period, 512}).copy_from(pattern);
-                                            },
-                                        .compute = on_gpu(DType::bfloat16)});
+  const nn::DistributedClassifier head(
+      {.classes = period * repeats,
+       .features = 512,
+       .head = {.margin = 0, .cos_margin = 0.4, .scale = 16},
+       .initializer = [&](const Tensor& rows, int64_t) { reshape(rows, {repeats, period, 512}).copy_from(pattern); },
+       .compute = on_gpu(DType::bfloat16)});
   const Tensor x = randn({samples, 512}, on_gpu());
   nn::Sgd optimizer(head, {.lr = 1000, .momentum = 0.9});
   head.classify(x, arange(samples, Device::cuda()) + (repeats - 1) * period).loss.backward();

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numbers>
-#include <numeric>
 #include <optional>
 #include <span>
 
@@ -84,8 +82,9 @@ void blend_columns(const uint8_t* columns, const Filter& filter, uint8_t* to) {
     std::ranges::fill(sums, one_half);
     for (int64_t tap = 0; tap < count; ++tap) {
       const uint8_t* const from = columns + (first + tap) * values;
+      const int32_t weight = weights[tap];
 #pragma omp simd simdlen(band_rows)
-      for (int at = 0; at < values; ++at) sums[at] += weights[tap] * from[at];
+      for (int at = 0; at < values; ++at) sums[at] += weight * from[at];
     }
 #pragma omp simd simdlen(band_rows)
     for (int at = 0; at < values; ++at) to[at] = to_pixel(sums[at]);
@@ -112,7 +111,7 @@ TESSERA_VECTORISED Image filter_across(const Image& image, const Filter& filter,
 #pragma GCC unroll band_rows
       for (int row = 0; row < band_rows; ++row) in[at * band_rows + row] = from[row][at];
     }
-    (channels == 1 ? blend_columns<1>(in, filter, outputs.data()) : blend_columns<3>(in, filter, outputs.data()));
+    channels == 1 ? blend_columns<1>(in, filter, outputs.data()) : blend_columns<3>(in, filter, outputs.data());
     const uint8_t* const out = outputs.data();
     const int64_t count = channels * result.width;
 #pragma omp simd
