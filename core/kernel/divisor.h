@@ -7,7 +7,7 @@
 
 namespace tessera::kernel {
 
-/// Divides 32-bit numbers by a multiplication (Granlund and Montgomery, 1994), which takes a GPU a fifth of the time.
+/// Divides 32-bit numbers by a multiplication (Granlund and Montgomery, 1994), since a GPU cannot divide integers.
 class Divisor {
  public:
   /// From 1 to 2^31.

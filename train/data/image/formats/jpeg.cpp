@@ -5,8 +5,8 @@
 #include <utility>
 
 // clang-format off: jerror.h needs jpeglib.h first
-#include <jerror.h>
 #include <jpeglib.h>
+#include <jerror.h>
 // clang-format on
 
 #include <tessera/core/error.h>
