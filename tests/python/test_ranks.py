@@ -63,6 +63,9 @@ def match_one_process(device, _folder):
     assert_near(head.classify(x[rows], labels[rows]).sample_losses, whole.classify(x, labels).sample_losses[rows])
     assert_near(head.predict(x[rows], CLASSES - 1), tuple(best[rows] for best in whole.predict(x, CLASSES - 1)))
 
+    with pytest.raises(tessera.InputError, match=r"seed must be the same on every rank, but the ranks have \[0, 1"):
+        make_head(device, group=group, uneven_batches=True, seed=dist.get_rank())(x[rows], labels[rows])
+
 
 def under_ddp(device, _folder):
     def backbone():

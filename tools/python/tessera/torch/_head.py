@@ -224,6 +224,7 @@ class MarginHead(nn.Module):
         self._refuse_ddp()
         self._refuse_recomputing()
         refuse_tangents("MarginHead", [features, self.weight])
+        self._ranks.require_agreement(features.device, classes=self.classes, features=self.features, seed=self.seed)
         batch = Batch(self._ranks, features, self.uneven_batches)
         shard = self._shard(features)
         inputs = features, self.weight, self.bias

@@ -22,6 +22,18 @@ class Ranks:
         self.size = 1 if group is None else dist.get_world_size(group)
         if self.rank < 0:
             raise InputError("MarginHead: this process is not in the group")
+        self._agreed = self.size == 1
+
+    def require_agreement(self, device: torch.device, **settings: int) -> None:
+        """Compares the ranks' settings the first time, for which it waits for the device."""
+        if self._agreed:
+            return
+        own = torch.tensor([[list(int(value).to_bytes(8, "little")) for value in settings.values()]], device=device)
+        for name, of_ranks in zip(settings, self.all_gather(own).transpose(0, 1).tolist()):
+            values = [int.from_bytes(bytes(value), "little") for value in of_ranks]
+            if len(set(values)) > 1:
+                raise InputError(f"MarginHead: {name} must be the same on every rank, but the ranks have {values}")
+        self._agreed = True
 
     def __deepcopy__(self, memo: object) -> "Ranks":
         return self
