@@ -28,6 +28,14 @@ __device__ inline void copy_later(uint32_t shared, const void* from, bool presen
 
 __device__ inline void finish_own_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+__device__ inline void close_copy_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Until this thread's batches have landed, but for the `Latest` few.
+template <int Latest>
+__device__ void finish_copy_batches() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Latest) : "memory");
+}
+
 /// Until the copies of all the block's threads have landed.
 __device__ inline void await_copies() {
   finish_own_copies();

@@ -1,49 +1,11 @@
 // Gives each tile of a gradient to a warp, which sums over a wave's band in a fixed order.
+#include <tessera/ops/geometric/band.cuh>
 #include <tessera/ops/geometric/direct.cuh>
 
 namespace tessera::kernel {
 namespace {
 
 using namespace tiles;
-
-/// The halves of a tile, or of its transpose.
-struct BandTile {
-  WarpRows<side> halves[2];
-
-  __device__ BandTile transposed() const {
-    BandTile result;
-    each_block([&](int row, int column) {
-      result.halves[column / 2].pair(row, column % 2) = tiles::transposed(halves[row / 2].pair(column, row % 2));
-    });
-    return result;
-  }
-};
-
-/// The tiles of a wave that one tile of a gradient sums: turns 2i and 2i + 1 lie `wave.first + i` to either side.
-struct BandWalk {
-  const TiledWave& wave;
-  TileGrid grid;
-  int64_t head;
-  int tile;
-  bool of_queries;
-
-  __device__ int distance(int turn) const { return (turn % 2 == 0 ? 1 : -1) * (wave.first + turn / 2); }
-  __device__ int query_tile(int turn) const { return of_queries ? tile : tile - distance(turn); }
-
-  /// A bit for each turn at which that half of the tile was written.
-  __device__ uint64_t written(int lower) const {
-    const auto is_written = [&](int turn) {
-      const int away = distance(turn);
-      const int own = query_tile(turn);
-      if (turn >= 2 * wave.steps || (away == 0 && turn == 1)) return false;
-      if (own < 0 || own >= grid.query_tiles || !grid.has_keys(own + away)) return false;
-      const int reach = wave.reach[2 * (head * grid.query_tiles + own) + lower];
-      return away > 0 ? away < reach : lower - away <= reach;
-    };
-    const int lane = threadIdx.x % 32;
-    return __ballot_sync(~0U, is_written(lane)) | uint64_t{__ballot_sync(~0U, is_written(32 + lane))} << 32;
-  }
-};
 
 /// The blocks take dv, dk and dq in turn, so that the last two meet in the cache. A head's last wave rounds its sums.
 __global__ void __launch_bounds__(32 * block_warps, 3)
@@ -60,9 +22,8 @@ __global__ void __launch_bounds__(32 * block_warps, 3)
   const int tile = static_cast<int>(index % tiles) + (of_queries ? 0 : grid.first_key_tile);
   const int first_column = static_cast<int>(blockIdx.y) * slab_width;
   if (head >= attention.heads || first_column >= depth) return;
-  const int head_reach = wave.head_reach != nullptr ? wave.head_reach[head] : 0;
-  if (head_reach < wave.first) return;
-  const bool rounds = wave.is_last || head_reach < wave.first + wave.steps;
+  if (wave.is_past(head)) return;
+  const bool rounds = wave.is_last_for(head);
 
   const BandWalk walk{wave, grid, head, tile, of_queries};
   const uint64_t written[] = {walk.written(0), walk.written(1)};
@@ -112,8 +73,10 @@ __global__ void __launch_bounds__(32 * block_warps, 3)
 void sum_bands(Device device, const TiledWave& wave, bool of_queries) {
   const Attention<bfloat16>& attention = wave.attention;
   const TileGrid grid(attention);
+  const int key_tiles = grid.end_key_tile - grid.first_key_tile;
+  if (!of_queries && key_tiles >= block_warps) return sum_bands_in_stages(device, wave);
   const int gradients = of_queries ? 3 : 2;
-  const dim3 blocks(gradients * divide_up(attention.heads * (grid.end_key_tile - grid.first_key_tile), block_warps),
+  const dim3 blocks(gradients * divide_up(attention.heads * key_tiles, block_warps),
                     divide_up(std::max(attention.depth, attention.value_depth), slab_width));
   on_cuda::launch(device, sum_tiles, blocks, 32 * block_warps, wave, gradients);
 }

@@ -38,6 +38,11 @@ struct TiledWave {
   int first;              ///< 0, or at least 2.
   int steps;
   bool is_last;
+
+  TESSERA_HOST_DEVICE int reach_of(int64_t head) const { return head_reach != nullptr ? head_reach[head] : 0; }
+  /// Whether an earlier wave was a head's last, and whether this one is.
+  TESSERA_HOST_DEVICE bool is_past(int64_t head) const { return reach_of(head) < first; }
+  TESSERA_HOST_DEVICE bool is_last_for(int64_t head) const { return is_last || reach_of(head) < first + steps; }
 };
 
 void launch_on_cuda(Device device, const TiledForward& pass);
@@ -45,5 +50,7 @@ void launch_on_cuda(Device device, const TiledForward& pass);
 bool fill_bands(Device device, const TiledWave& wave);
 /// Sums the wave's shares of dk and dv, and perhaps of dq.
 void sum_bands(Device device, const TiledWave& wave, bool of_queries);
+/// The same for dk and dv, where a head has at most 64 columns.
+void sum_bands_in_stages(Device device, const TiledWave& wave);
 
 }  // namespace tessera::kernel
