@@ -1,6 +1,7 @@
 // The parameters are cut into pieces of bounded size, listed in a table on the device. A team takes one piece.
 #pragma once
 
+#include <tessera/core/kernel/pack.h>
 #include <tessera/ops/optim/rule.h>
 
 namespace tessera::kernel {
@@ -46,11 +47,34 @@ struct UpdatePieces {
     const Piece<A> piece = pieces[index];
     const Stepper<A> step(piece.rule, *lr, piece.steps);
     const A scale = gradient_scale != nullptr ? A(*gradient_scale) : 1;
-    team.each(piece.count, [&](int64_t i) {
-      const A weight = step(piece.master[i], scale * piece.gradient[i], piece.first, piece.second, i);
+    struct Element {
+      A weight, gradient, first, second;
+    };
+    const auto read = [&](int64_t i) {
+      return Element{piece.master[i], piece.gradient[i], piece.first != nullptr ? piece.first[i] : 0,
+                     piece.second != nullptr ? piece.second[i] : 0};
+    };
+    const auto update = [&](int64_t i, Element old) {
+      const A weight = step(old.weight, scale * old.gradient, old.first, old.second);
       piece.master[i] = weight;
+      if (piece.first != nullptr) piece.first[i] = old.first;
+      if (piece.second != nullptr) piece.second[i] = old.second;
       if (piece.copy != nullptr) piece.copy[i] = bfloat16(float(weight));
+    };
+    int64_t done = 0;
+#ifdef __CUDA_ARCH__
+    constexpr int depth = 4;  // a thread reads this many before it writes, so that their loads overlap
+    const int64_t apart = piece.count / depth;
+    team.each(apart, [&](int64_t i) {
+      Element old[depth];
+      TESSERA_EACH_LANE
+      for (int j = 0; j < depth; ++j) old[j] = read(i + j * apart);
+      TESSERA_EACH_LANE
+      for (int j = 0; j < depth; ++j) update(i + j * apart, old[j]);
     });
+    done = depth * apart;
+#endif
+    team.each(piece.count - done, [&](int64_t i) { update(done + i, read(done + i)); });
   }
 };
 
