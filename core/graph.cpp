@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include <tessera/core/deferred.h>
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
 #include <tessera/core/graph.h>
@@ -25,7 +26,7 @@ Graph::Graph(Device device, std::function<void()> work, GraphOptions options)
 void Graph::run() {
   require_host_access("running another graph");
   if (runs_ < options_.eager_runs) {
-    work_();
+    allow_deferring(work_);
     ++runs_;
   } else if (device_.is_cuda() && options_.capture) {
     if (!captured()) capture();
@@ -40,7 +41,7 @@ void Graph::run_checked() const {
     Inside() { current_pass = ++graph_passes; }
     ~Inside() { current_pass = 0; }
   } const inside;
-  work_();
+  allow_deferring(work_);
 }
 
 void Graph::capture() {

@@ -2,6 +2,7 @@
 #include <mutex>
 #include <utility>
 
+#include <tessera/core/deferred.h>
 #include <tessera/core/driver.h>
 #include <tessera/core/error.h>
 #include <tessera/core/kernel/fault.h>
@@ -44,6 +45,11 @@ Stream Stream::wrap(Device device, void* native) {
   stream.device_ = device;
   stream.handle_ = {native != nullptr ? native : legacy, [](void*) {}};
   return stream;
+}
+
+void* Stream::native() const {
+  run_deferred();
+  return handle_.get();
 }
 
 Event Stream::record() const {

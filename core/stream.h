@@ -37,13 +37,15 @@ class Stream {
 
   Device device() const { return device_; }
   /// The `cudaStream_t`.
-  void* native() const { return handle_.get(); }
+  void* native() const;
 
   Event record() const;
   /// Holds back this stream's later work until `event`, without blocking the host.
   void wait(const Event& event) const;
   /// Blocks the host until the queue is empty, and throws what a kernel had to report.
   void synchronize() const;
+
+  friend bool operator==(const Stream&, const Stream&) = default;
 
  private:
   Device device_;

@@ -2,6 +2,7 @@
 
 #include <tessera/core/allocator.h>
 #include <tessera/core/borrow.h>
+#include <tessera/core/deferred.h>
 #include <tessera/core/driver.h>
 #include <tessera/core/graph.h>
 #include <tessera/core/tensor.h>
@@ -79,6 +80,7 @@ bool Tensor::is_dense() const { return same_layout(shape(), strides(), dense_str
 
 void* Tensor::raw() const {
   if (!defined()) return nullptr;
+  run_deferred();
   state_->storage->settle_unread_remark(State::Standing::lapsed);
   return static_cast<char*>(state_->storage->memory.get()) + state_->offset * size_of(dtype());
 }

@@ -273,10 +273,10 @@ void for_each_row(Device device, Rows rows, const Kernel& kernel) {
 template <class Kernel>
 void for_each_column(Device device, const Columns& cut, const Kernel& kernel) {
   const dim3 grid(divide_up(cut.columns, cut.lanes * (cut.packed ? pack_width : 1)), cut.parts);
-  const dim3 block(cut.lanes, block_threads / cut.lanes);
+  const dim3 block(cut.lanes, cut.threads / cut.lanes);
   const auto function = cut.packed ? column_kernel<Kernel, pack_width> : column_kernel<Kernel, 1>;
   // A long pass was measured to lose more by an early start than its launch takes.
-  const bool is_long = cut.rows * cut.columns > 1 << 24;
+  const bool is_long = cut.rows * cut.columns > 1 << 20;
   is_long ? launch(device, function, grid, block, cut, kernel)
           : launch_early(device, function, grid, block, cut, kernel);
 }

@@ -31,10 +31,15 @@ struct Columns {
   int lanes;      ///< The threads of a GPU block that lie side by side.
   int64_t parts;  ///< Ranges of rows. A reduction leaves one value per column and part.
   int64_t part_rows;
+  int threads = block_threads;  ///< Of a GPU block.
 };
 
 /// `matrices` are the addresses that the kernel will read or write, which decide whether packs are aligned.
 Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializer_list<const void*> matrices);
+
+/// The same cut in blocks of half the size, of which one fits on a multiprocessor beside the kernel of a weight's
+/// gradient. It has about so many `waves` of them, and the more it has, the sooner it spreads out when that one ends.
+Columns in_thin_blocks(Device device, Columns cut, int waves);
 
 /// The same cut for a kernel that reduces nothing and waits for each row. On a GPU it has many short parts.
 Columns in_short_parts(Device device, Columns cut);

@@ -53,6 +53,20 @@ TESSERA_HOST_DEVICE Loaded<T, Width> load_optional(const T* base, int64_t offset
   return base != nullptr ? load<Width>(base + offset) : Loaded<T, Width>{};
 }
 
+/// The same for values that will not be read again soon, which a GPU's cache then gives up first.
+template <int Width, class T>
+TESSERA_HOST_DEVICE Loaded<T, Width> load_once(const T* from) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Pack<T, Width>) == sizeof(uint4)) {
+    const uint4 words = __ldcs(reinterpret_cast<const uint4*>(from));
+    Pack<T, Width> pack;
+    memcpy(&pack, &words, sizeof pack);
+    return pack;
+  }
+#endif
+  return load<Width>(from);
+}
+
 /// Not to shared memory.
 template <class T, int Width>
 TESSERA_HOST_DEVICE void save(T* to, const Pack<T, Width>& pack) {

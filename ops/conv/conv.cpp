@@ -112,9 +112,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
     const Tensor& input = b.saved(0);
     const Tensor dy = b.grad(0).channels_last();
     conv::give_input_gradient(b, input.shape(), b.saved(1), dy, options);
-    b.beside(1, [input, dy, options](const Destination& to) {
-      store(to, conv::filter_gradient(input, to.tensor.shape(), dy, options));
-    });
+    b.beside(1, [input, dy, options](const Destination& to) { conv::store_filter_gradient(to, input, dy, options); });
   });
   return y;
 }

@@ -26,6 +26,18 @@ bool worth_timing(const Convolution& c) {
   return outputs * (c.channels / c.groups) * c.window[0] * c.window[1] >= 1 << 28;
 }
 
+/// The address of a pass's result, and the bytes that a rival writes there.
+std::pair<void**, int64_t> result_of(Convolution& c) {
+  if (c.pass == ConvPass::output) return {&c.y, size_of(c.dtype) * c.images * c.filters * c.output[0] * c.output[1]};
+  if (c.pass == ConvPass::input_gradient)
+    return {&c.x, size_of(c.dtype) * c.images * c.channels * c.input[0] * c.input[1]};
+  return {&c.w, size_of(DType::float32) * c.filters * c.channels * c.window[0] * c.window[1]};
+}
+
+/// What a kernel that moves so many bytes takes in the midst of a step, on an H100. Timed by itself, it would find them
+/// in the cache.
+double seconds_of_passes(int64_t bytes) { return bytes > 0 ? 3e-6 + static_cast<double>(bytes) / 2.5e12 : 0; }
+
 bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status{};
   cuda::check(cudaStreamIsCapturing(stream, &status), "inspecting a stream");
@@ -42,7 +54,7 @@ class Context {
 
   void convolve(const Convolution& conv, cudaStream_t stream) {
     const std::scoped_lock lock(mutex_);
-    plan_for(conv, stream).run(handle_, device_, conv);
+    run(plan_for(conv, stream), conv);
   }
 
   bool prefers(const Convolution& conv, const Rival& rival, cudaStream_t stream) {
@@ -61,7 +73,6 @@ class Context {
 
  private:
   const Plan& plan_for(const Convolution& conv, cudaStream_t stream) {
-    cudnn::check(cudnnSetStream(handle_, stream), "choosing the stream");
     const std::string problem = problem_name(conv);
     const std::string recorded = find_conv_plan(problem);
     auto found = plans_.find(problem);
@@ -72,22 +83,14 @@ class Context {
     return found->second;
   }
 
-  /// Both write to a spare result. Beside cuDNN's kernel, copies of that stand for the passes that ours saves.
+  /// Both write to a spare result.
   bool wins(Convolution conv, const Rival& rival, cudaStream_t stream) {
-    const bool backward = conv.pass == ConvPass::input_gradient;
-    const int64_t bytes =
-        size_of(conv.dtype) * conv.images *
-        (backward ? conv.channels * conv.input[0] * conv.input[1] : conv.filters * conv.output[0] * conv.output[1]);
+    const auto [result, bytes] = result_of(conv);
     const auto spare = allocate(device_, bytes);
-    (backward ? conv.x : conv.y) = spare.get();
+    *result = spare.get();
     const Plan& plan = plan_for(conv, stream);
-    const auto by_library = [&] {
-      plan.run(handle_, device_, conv);
-      for (int pass = 0; pass < rival.passes_saved; ++pass)
-        driver(device_).copy(static_cast<char*>(spare.get()) + bytes / 2, spare.get(), bytes / 2, stream);
-    };
-    const double theirs = seconds_of(by_library);
-    return seconds_of([&] { rival.run(conv); }) < theirs;
+    const double theirs = seconds_of([&] { rival.against ? rival.against(conv) : run(plan, conv); });
+    return seconds_of([&] { rival.run(conv); }) < theirs + seconds_of_passes(rival.passes_saved * bytes);
   }
 
   Plan choose(const Convolution& conv, const std::string& recorded, bool may_time) const {
@@ -107,24 +110,34 @@ class Context {
     std::pair<double, std::string> best{std::numeric_limits<double>::infinity(), ""};
     for (const Plan& plan : make_plans(handle_, conv, "", engines_to_time)) {
       if (plan.workspace > available_memory(device_) / 2) continue;
-      best = std::min(best, {seconds_of([&] { plan.run(handle_, device_, conv); }), plan.engine});
+      best = std::min(best, {seconds_of([&] { run(plan, conv); }), plan.engine});
     }
     return best.second;
   }
 
-  /// The best of a few runs, which are queued together so that the host's share stays out of it.
+  /// As part of a graph, where the host has no share, and where an engine that clears memory first pays for that.
   double seconds_of(const std::function<void()>& work) const {
+    constexpr int repeats = 3;
     const MemoryPool pool(device_);  // keeps the losers' workspaces out of the allocator's cache
     const MemoryPool::Scope scope(pool);
-    const Stream stream = current_stream(device_);
+    const Stream own(device_);
+    own.wait(current_stream(device_).record());
+    const StreamGuard guard(own);
+    work();
+    const Driver::Handle graph = driver(device_).capture(own.native(), [&] {
+      for (int i = 0; i < repeats; ++i) work();
+    });
     std::vector<Event> ends;
-    for (int run = 0; run < 8; ++run) {
-      work();
-      ends.push_back(stream.record());
+    for (int i = 0; i < 3; ++i) {
+      driver(device_).launch(graph.get(), own.native());
+      ends.push_back(own.record());
     }
-    double seconds = std::numeric_limits<double>::infinity();
-    for (size_t run = 1; run < ends.size(); ++run) seconds = std::min(seconds, ends[run].seconds_since(ends[run - 1]));
-    return seconds;
+    return std::min(ends[1].seconds_since(ends[0]), ends[2].seconds_since(ends[1])) / repeats;
+  }
+
+  void run(const Plan& plan, const Convolution& conv) const {
+    cudnn::check(cudnnSetStream(handle_, cuda::stream_on(device_)), "choosing the stream");
+    plan.run(handle_, device_, conv);
   }
 
   Device device_;

@@ -15,9 +15,14 @@ constexpr int tile_pixels = 128;
 /// The result, as a matrix with a row for each pixel.
 struct ConvResult {
   bfloat16* values;
-  int pixels;
   int channels;
   ConvEpilogue epilogue;
+};
+
+/// The pixels of a tile, which may be none.
+struct PixelRange {
+  int first;
+  int count;
 };
 
 /// A thread's share of the tiles.
@@ -44,9 +49,7 @@ struct TileShare {
     return int64_t{first_pixel + own_row()} * result.channels + channel();
   }
   /// How many rows there are from this thread's first on.
-  __device__ int rows_left(int first_pixel) const {
-    return channel() < result.channels ? result.pixels - first_pixel - own_row() : 0;
-  }
+  __device__ int rows_left(PixelRange tile) const { return channel() < result.channels ? tile.count - own_row() : 0; }
   __device__ void meet() const { hopper::meet(barrier, group_threads); }
 
   /// `skipped` is a multiple of 8.
@@ -90,14 +93,14 @@ struct OutputEpilogue {
   typename Share::Sums sums[2] = {};
   int count = 0;
 
-  __device__ void look_ahead(int /*first_pixel*/) const {}
+  __device__ void look_ahead(PixelRange /*tile*/) const {}
 
-  __device__ void take(int first_pixel) {
+  __device__ void take(PixelRange tile) {
     if (count == 0) origin = own.read(0);
-    count += max(min(own.result.pixels - first_pixel, int{tile_pixels}), 0);
+    count += tile.count;
     const auto centre = tiles::floats_of(origin);
-    bfloat16* const to = own.result.values + own.offset(first_pixel);
-    const int left = own.rows_left(first_pixel);
+    bfloat16* const to = own.result.values + own.offset(tile.first);
+    const int left = own.rows_left(tile);
     typename Share::Run runs[Share::rows];
 #pragma unroll
     for (int i = 0; i < Share::rows; ++i) runs[i] = own.read(own.own_row(), i * Share::row_step);
@@ -133,77 +136,87 @@ struct OutputEpilogue {
 template <int Columns>
 struct GradientEpilogue {
   using Share = TileShare<Columns>;
+  enum class Below { nothing, norm, activation, signs };
   static constexpr int batch = 8;
   Share own;
   typename Share::Sums sums[3] = {};
 
   /// Asks the L2 cache for what `take` will read.
-  __device__ void look_ahead(int first_pixel) const {
+  __device__ void look_ahead(PixelRange tile) const {
     const ConvResult& result = own.result;
-    const int pixel = first_pixel + threadIdx.x % group_threads;
+    const int pixel = tile.first + threadIdx.x % group_threads;
 #pragma unroll
     for (int column = 0; column < Columns; column += box_width) {
       const int64_t at = int64_t{pixel} * result.channels + own.first_channel + column;
-      if (pixel >= result.pixels || own.first_channel + column >= result.channels) return;
+      if (pixel >= tile.first + tile.count || own.first_channel + column >= result.channels) return;
       if (result.epilogue.add) on_cuda::prefetch_line(result.values + at);
       if (result.epilogue.sums != nullptr) on_cuda::prefetch_line(result.epilogue.norm_input + at);
     }
   }
 
-  __device__ void take(int first_pixel) {
+  /// Each instruction here delays the other group's products, so every case has code of its own.
+  __device__ void take(PixelRange tile) {
+    const ConvEpilogue& e = own.result.epilogue;
+    const auto take_for = [&]<Below Kind>() { e.add ? take_as<Kind, true>(tile) : take_as<Kind, false>(tile); };
+    if (e.sums == nullptr) return take_for.template operator()<Below::nothing>();
+    if (e.signs != nullptr) return take_for.template operator()<Below::signs>();
+    e.activated ? take_for.template operator()<Below::activation>() : take_for.template operator()<Below::norm>();
+  }
+
+  template <Below Kind, bool Add>
+  __device__ void take_as(PixelRange tile) {
     const ConvEpilogue& e = own.result.epilogue;
     const int channels = own.result.channels;
-    const int left = own.rows_left(first_pixel);
+    const int left = own.rows_left(tile);
+    if (left <= 0) return;
     const auto of_channels = [&](TableRow row) {
-      return load_optional<8>(left > 0 ? e.table : nullptr, row * channels + own.channel());
+      return Kind != Below::nothing ? load<8>(e.table + row * channels + own.channel()) : typename Share::Sums{};
     };
     const auto mean = of_channels(mean_row);
     const auto scale = of_channels(scale_row);
     const auto bias = of_channels(bias_row);
     const auto slope = of_channels(slope_row);
 #pragma unroll 1
-    for (int first = 0; first < min(left, int{tile_pixels}); first += batch * Share::row_step) {
-      const int64_t at = own.offset(first_pixel + first);
+    for (int first = 0; first < left; first += batch * Share::row_step) {
+      const int64_t at = own.offset(tile.first + first);
       const int step = Share::row_step * channels;
+      typename Share::Run products[batch];
       typename Share::Run earlier[batch];
       typename Share::Run inputs[batch];
       unsigned signs[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
         const bool present = first + i * Share::row_step < left;
-        earlier[i] = load_if(present && e.add, own.result.values + at + i * step);
-        inputs[i] = load_if(present && e.sums != nullptr, e.norm_input + at + i * step);
-        signs[i] = present && e.signs != nullptr ? e.signs[uint64_t(at) / 8 + i * (step / 8)] : 0;
+        if (Add) earlier[i] = load_if(present, own.result.values + at + i * step);
+        if (Kind != Below::nothing) inputs[i] = load_if(present, e.norm_input + at + i * step);
+        if (Kind == Below::signs) signs[i] = present ? e.signs[uint64_t(at) / 8 + i * (step / 8)] : 0;
       }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) products[i] = own.read(own.own_row(), first + i * Share::row_step);
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
         if (first + i * Share::row_step >= left) break;
-        auto g = tiles::floats_of(own.read(own.own_row(), first + i * Share::row_step));
-        const auto x = tiles::floats_of(inputs[i]);
-        if (e.add) each_lane([&](int j) { g[j] += tiles::floats_of(earlier[i])[j]; });
-        if (e.signs != nullptr) {
-          each_lane([&](int j) {
-            if (signs[i] >> j & 1) g[j] *= 0;
-          });
-        } else if (e.activated) {
-          each_lane([&](int j) {
-            const float z = fmaf(x[j] - mean[j], scale[j], bias[j]);
-            if (z <= 0) sums[2][j] = fmaf(g[j], z, sums[2][j]), g[j] *= slope[j];
-          });
+        auto g = tiles::floats_of(products[i]);
+        TESSERA_EACH_LANE
+        for (int j = 0; j < 8; ++j) {
+          if constexpr (Add) g[j] += tiles::floats_of(earlier[i])[j];
+          if constexpr (Kind != Below::nothing) {
+            const float centred = tiles::floats_of(inputs[i])[j] - mean[j];
+            const float z = fmaf(centred, scale[j], bias[j]);
+            if (Kind == Below::activation && z <= 0) sums[2][j] = fmaf(g[j], z, sums[2][j]), g[j] *= slope[j];
+            if (Kind == Below::signs && signs[i] >> j & 1) g[j] *= 0;
+            sums[0][j] += g[j];
+            sums[1][j] = fmaf(g[j], centred, sums[1][j]);
+          }
         }
-        save(own.result.values + at + i * step, tiles::stored_as<bfloat16>(g));
-        each_lane([&](int j) { sums[0][j] += g[j], sums[1][j] = fmaf(g[j], x[j] - mean[j], sums[1][j]); });
+        constexpr bool changed = Add || Kind == Below::activation || Kind == Below::signs;
+        save(own.result.values + at + i * step, changed ? tiles::stored_as<bfloat16>(g) : products[i]);
       }
     }
   }
 
   __device__ void finish() const {
     if (own.result.epilogue.sums != nullptr) own.write_sums(sums);
-  }
-
-  __device__ static void each_lane(const auto& visit) {
-    TESSERA_EACH_LANE
-    for (int j = 0; j < 8; ++j) visit(j);
   }
 
   /// As one predicated instruction, which nothing waits for.

@@ -1,4 +1,4 @@
-// Our own convolution for Hopper GPUs, which also takes the sums of the batch norm next to it.
+// Our own convolutions for Hopper GPUs, which also do some of the work of the batch norms next to them.
 #pragma once
 
 #include <tessera/core/bfloat16.h>
@@ -6,9 +6,16 @@
 
 namespace tessera::kernel {
 
-/// Whether the kernel can take this pass: the output or the input's gradient, in bfloat16, of a 1 × 1 or 3 × 3 window
-/// that keeps the images' size.
-bool suits_hopper(Device device, const Convolution& conv);
+/// A batch norm whose result, `y`, is the convolution's input and is yet to be written. The kernel writes it on its
+/// way.
+struct ConvPrologue {
+  const bfloat16* norm_input = nullptr;  ///< Null if there is none.
+  const bfloat16* residual = nullptr;    ///< Optional, under ReLU.
+  const float* table = nullptr;
+  bool activated = false;
+  bfloat16* y = nullptr;
+  uint8_t* signs = nullptr;
+};
 
 /// What happens to the result on its way to memory.
 struct ConvEpilogue {
@@ -23,7 +30,15 @@ struct ConvEpilogue {
   const uint8_t* signs = nullptr;
 };
 
+/// Whether the kernel can take this pass: the output or the input's gradient, in bfloat16, of a 1 × 1 or 3 × 3 window
+/// that keeps the images' size.
+bool suits_hopper(Device device, const Convolution& conv, const ConvPrologue& prologue = {});
 int64_t hopper_conv_parts(Device device, const Convolution& conv);
-void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilogue& epilogue);
+void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilogue& epilogue,
+                        const ConvPrologue& prologue = {});
+
+/// The gradient of 3 × 3 filters in bfloat16, with a padding of 1 and a stride of 1 or 2. Its `w` is float32.
+bool filter_gradient_suits_hopper(Device device, const Convolution& conv);
+void filter_gradient_on_hopper(Device device, const Convolution& conv, bool add);
 
 }  // namespace tessera::kernel

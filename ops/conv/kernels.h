@@ -41,9 +41,10 @@ void convolve_on_cuda(Device device, const Convolution& conv);
 
 /// Our own kernel for a pass, which does more than cuDNN's.
 struct Rival {
-  std::string extras;  ///< Names what more it does.
-  int passes_saved;    ///< Over the result's memory, which those would otherwise take.
+  std::string extras;    ///< Names what more it does.
+  int passes_saved = 0;  ///< Over the result's memory, which those would otherwise take.
   std::function<void(const Convolution&)> run;
+  std::function<void(const Convolution&)> against;  ///< What it must beat, if that is not cuDNN.
 };
 
 /// Whether that is the faster. Like cuDNN's engine, the choice is timed once and then recorded. It changes no tensor of

@@ -10,6 +10,6 @@ Tensor output(const Tensor& x, const Tensor& weight, const Shape& shape, const C
 /// For the operation's input 0, which has `shape`.
 void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& weight, const Tensor& dy,
                          const ConvOptions& options);
-Tensor filter_gradient(const Tensor& x, const Shape& shape, const Tensor& dy, const ConvOptions& options);
+void store_filter_gradient(const Destination& to, const Tensor& x, const Tensor& dy, const ConvOptions& options);
 
 }  // namespace tessera::conv

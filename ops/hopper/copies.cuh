@@ -86,6 +86,15 @@ __device__ inline void load_box(void* box, const CUtensorMap& map, Corner at, Ba
       : "memory");
 }
 
+/// Through a `pixel_map`.
+__device__ inline void load_pixels(void* boxes, const CUtensorMap& map, PixelAxes at, Barrier& filled) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+      :
+      : "r"(address(boxes)), "l"(&map), "r"(at.channel), "r"(at.image), "r"(at.x), "r"(at.y), "r"(address(&filled))
+      : "memory");
+}
+
 /// All three are multiples of 16.
 __device__ inline void load_bytes(void* to, const void* from, uint32_t bytes, Barrier& filled) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -114,9 +123,9 @@ struct Ring {
     Barrier released[Stages];
 
     /// `reading_warps` counts those of the whole cluster.
-    __device__ void prepare(int reading_warps) {
+    __device__ void prepare(int reading_warps, int writers = 1) {
       for (int stage = 0; stage < Stages; ++stage) {
-        filled[stage].expect_arrivals(1);
+        filled[stage].expect_arrivals(writers);
         released[stage].expect_arrivals(reading_warps);
       }
     }

@@ -5,6 +5,7 @@
 
 #include <tessera/core/error.h>
 #include <tessera/core/kernel/geometry.h>
+#include <tessera/core/shape.h>
 #include <tessera/ops/hopper/hopper.h>
 #include <tessera/ops/hopper/launch.cuh>
 
@@ -25,6 +26,26 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
   require(function != nullptr, "the NVIDIA driver lacks cuTensorMapEncodeTiled");
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
+
+/// The axes are innermost first. `strides` are in bytes, and leave out the first.
+template <size_t Rank>
+CUtensorMap encode_map(const bfloat16* values, std::array<int64_t, Rank> sizes, std::array<int64_t, Rank - 1> strides,
+                       std::array<int, Rank> box) {
+  static const auto encode = find_encoder();
+  std::array<cuuint32_t, Rank> steps;
+  steps.fill(1);
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, Rank, const_cast<bfloat16*>(values),
+             reinterpret_cast<const cuuint64_t*>(sizes.data()), reinterpret_cast<const cuuint64_t*>(strides.data()),
+             reinterpret_cast<const cuuint32_t*>(box.data()), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  require(status == CUDA_SUCCESS, "CUDA: describing a tensor of {} failed with error {}",
+          Shape(sizes.rbegin(), sizes.rend()), static_cast<int>(status));
+  return map;
+}
+
+constexpr int64_t value_bytes = sizeof(bfloat16);
 
 }  // namespace
 
@@ -59,19 +80,15 @@ CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, 
 
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count,
                        MatrixStrides apart) {
-  static const auto encode = find_encoder();
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows),
-                              static_cast<cuuint64_t>(count)};
-  const cuuint64_t strides[] = {apart.rows * sizeof(bfloat16), apart.matrices * sizeof(bfloat16)};
-  const cuuint32_t box[] = {box_width, static_cast<cuuint32_t>(box_rows), 1};
-  const cuuint32_t steps[] = {1, 1, 1};
-  CUtensorMap map;
-  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, const_cast<bfloat16*>(matrices), sizes,
-                                 strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  require(status == CUDA_SUCCESS, "CUDA: describing a matrix of [{}, {}] failed with error {}", rows, columns,
-          static_cast<int>(status));
-  return map;
+  return encode_map<3>(matrices, {columns, rows, count}, {apart.rows * value_bytes, apart.matrices * value_bytes},
+                       {box_width, box_rows, 1});
+}
+
+CUtensorMap pixel_map(const bfloat16* images, PixelAxes sizes, PixelAxes loaded) {
+  const int64_t pixel = sizes.channel * value_bytes;
+  return encode_map<4>(images, {sizes.channel, sizes.image, sizes.x, sizes.y},
+                       {pixel * sizes.x * sizes.y, pixel, pixel * sizes.x},
+                       {loaded.channel, loaded.image, loaded.x, loaded.y});
 }
 
 ClusterLaunch::ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes,

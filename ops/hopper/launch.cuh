@@ -36,6 +36,17 @@ struct MatrixStrides {
 CUtensorMap tensor_map(const bfloat16* matrices, int64_t rows, int64_t columns, int box_rows, int64_t count,
                        MatrixStrides apart);
 
+/// A place in a batch of images, or a size.
+struct PixelAxes {
+  int channel;
+  int image;
+  int x;
+  int y;
+};
+
+/// Describes channels-last images so that a load brings a box for each pixel, with a row for each image.
+CUtensorMap pixel_map(const bfloat16* images, PixelAxes sizes, PixelAxes loaded);
+
 /// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.
 class ClusterLaunch {
  public:

@@ -12,12 +12,17 @@
   TESSERA_NAMES_64                                                                   \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TESSERA_NAMES_192                                                            \
+  TESSERA_NAMES_128                                                                  \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define TESSERA_BLOCK(at) "+f"(values[at][0].x), "+f"(values[at][0].y), "+f"(values[at][1].x), "+f"(values[at][1].y)
 #define TESSERA_BLOCKS(at) TESSERA_BLOCK(at), TESSERA_BLOCK(at + 1), TESSERA_BLOCK(at + 2), TESSERA_BLOCK(at + 3)
 #define TESSERA_VALUES_16 TESSERA_BLOCK(0), TESSERA_BLOCK(1)
 #define TESSERA_VALUES_32 TESSERA_BLOCKS(0)
 #define TESSERA_VALUES_64 TESSERA_VALUES_32, TESSERA_BLOCKS(4)
 #define TESSERA_VALUES_128 TESSERA_VALUES_64, TESSERA_BLOCKS(8), TESSERA_BLOCKS(12)
+#define TESSERA_VALUES_192 TESSERA_VALUES_128, TESSERA_BLOCKS(16), TESSERA_BLOCKS(20)
 #define TESSERA_WGMMA(columns, add_number, operands, ...)                                                         \
   if constexpr (Columns == columns)                                                                               \
   asm volatile("{ .reg .pred add; setp.ne.u32 add, " add_number ", 0; wgmma.mma_async.sync.aligned.m64n" #columns \
@@ -38,7 +43,7 @@ __device__ inline void close_batch() { asm volatile("wgmma.commit_group.sync.ali
 /// A warpgroup's 64 rows of sums, which lie in its registers as fragments do.
 template <int Columns>
 struct Product {
-  static_assert(Columns == 16 || Columns == 32 || Columns == 64 || Columns == 128);
+  static_assert(Columns == 16 || Columns == 32 || Columns == 64 || Columns == 128 || Columns == 192);
   float2 values[Columns / 8][2];
 
   /// Calls `visit(block, half, pair)`.
@@ -77,6 +82,16 @@ struct Product {
   /// One instruction of that, in a batch of the caller's. `a` is that step's part.
   __device__ void start_step(const auto& a, const auto& b, int step, bool add) { multiply(a, part(b, step), add); }
 
+  /// Starts to add aᵀ · b, as a batch of one instruction. `b` is followed by a box for each further 64 columns.
+  __device__ void start_over_rows(const Box<step_width>& a, const Box<step_width>& b) {
+    static_assert(Columns == 192);
+    constexpr bool add = true;
+    open_batch();
+    TESSERA_WGMMA(192, "%96", "%97, %98, add, 1, 1, 1, 1", "l"(Part<1>(&a, 0, sizeof a).bits),
+                  "l"(Part<1>(&b, 0, sizeof b).bits));
+    close_batch();
+  }
+
   /// Until every batch but the latest has read its operands.
   __device__ static void finish_earlier() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
 
@@ -93,9 +108,8 @@ struct Product {
   struct Part {
     uint64_t bits;
 
-    __device__ Part(const void* box, int offset) {
-      constexpr uint64_t layout =
-          uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | uint64_t{IsTransposed ? sizeof(Box<64>) >> 4 : 1} << 16;
+    __device__ Part(const void* box, int offset, uint64_t box_bytes = sizeof(Box<64>)) {
+      const uint64_t layout = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | (IsTransposed ? box_bytes >> 4 : 1) << 16;
       bits = layout | ((address(box) & 0x3ffff) >> 4) + offset * int{sizeof(bfloat16)} / 16;
     }
   };
@@ -130,12 +144,14 @@ struct Product {
 }  // namespace tessera::kernel::hopper
 
 #undef TESSERA_WGMMA
+#undef TESSERA_VALUES_192
 #undef TESSERA_VALUES_128
 #undef TESSERA_VALUES_64
 #undef TESSERA_VALUES_32
 #undef TESSERA_VALUES_16
 #undef TESSERA_BLOCKS
 #undef TESSERA_BLOCK
+#undef TESSERA_NAMES_192
 #undef TESSERA_NAMES_128
 #undef TESSERA_NAMES_64
 #undef TESSERA_NAMES_32

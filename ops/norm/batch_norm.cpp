@@ -1,4 +1,5 @@
 #include <tessera/core/checkpoint.h>
+#include <tessera/core/deferred.h>
 #include <tessera/core/trace.h>
 #include <tessera/ops/channels.h>
 #include <tessera/ops/hopper/hopper.h>
@@ -21,9 +22,15 @@ Tensor dense_or_none(const Tensor& x) { return x.defined() ? x.channels_last() :
 
 Tensor sum_moments(const Tensor& x) {
   if (Tensor left = find_moments(x); left.defined()) return left;
+  std::optional<NormPass> writer = take_norm_pass(x, {});
   const auto cut = kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw()});
   Tensor sums = empty({2, cut.columns, cut.parts}, wide_options(x));
   if (cut.rows == 0) return sums;
+  if (writer) {
+    writer->moments = sums;
+    (*writer)();
+    return sums;
+  }
   dispatch_floating(x.dtype(), [&]<class T>() {
     using A = Wide<T>;
     kernel::for_each_column(x.device(), cut,
@@ -65,25 +72,44 @@ Tensor normalise_and_activate(const Tensor& input, BatchNormTensors tensors, con
   const auto cut = kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw(), residual.raw()});
   // A plain sum with a shortcut is how a block ends whose successor begins with a norm.
   const bool norm_follows = options.training && residual.defined() && !activated && cut.rows > 0;
-  const Tensor sums = norm_follows ? empty({2, cut.columns, cut.parts}, wide_options(x)) : Tensor{};
-  const bool keeps_signs = options.then.relu && residual.defined() && grad_enabled() && cut.packed &&
-                           x.dtype() == DType::bfloat16 && kernel::is_hopper(x.device());
+  const bool fuses = cut.packed && x.dtype() == DType::bfloat16 && kernel::is_hopper(x.device()) &&
+                     (options.then.relu || !residual.defined());
+  const bool keeps_signs = fuses && residual.defined() && grad_enabled();
   const Tensor signs = keeps_signs ? empty({x.numel() / kernel::pack_width}, {DType::uint8, x.device()}) : Tensor{};
-  const auto ride = activated ? kernel::Ride::activation : norm_follows ? kernel::Ride::sums : kernel::Ride::nothing;
-  norm::dispatch_ride(x.dtype(), ride, [&]<class T, kernel::Ride Along>() {
-    using A = Wide<T>;
-    kernel::for_each_column(
-        x.device(), cut,
-        kernel::ApplyTable<T, Along>{x.data<T>(), residual.data<T>(), table.data<A>(), y.data<T>(),
-                                     signs.data<uint8_t>(), plane_of<A>(sums, 0), plane_of<A>(sums, 1)});
-  });
-  if (norm_follows) leave_moments(y, sums);
+  const Tensor moments = norm_follows ? empty({2, cut.columns, cut.parts}, wide_options(x)) : Tensor{};
+  const NormPass pass{x, residual, table, activated, y, signs, moments};
+  fuses ? defer(x.device(), pass) : pass();
+  if (norm_follows) leave_moments(y, moments);
   record({y}, {x, residual, tensors.weight, tensors.bias, slope}, {x, activated ? residual : Tensor{}, table, signs},
          norm::Gradient{options.training, activated, options.gather});
   return y;
 }
 
 }  // namespace
+
+void NormPass::operator()() const {
+  const auto cut = kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw(), residual.raw()});
+  const auto apply = [&]<class T, kernel::Ride Along>() {
+    using A = Wide<T>;
+    kernel::for_each_column(
+        x.device(), cut,
+        kernel::ApplyTable<T, Along>{x.data<T>(), residual.data<T>(), table.data<A>(), y.data<T>(),
+                                     signs.data<uint8_t>(), plane_of<A>(moments, 0), plane_of<A>(moments, 1)});
+  };
+  using enum kernel::Ride;
+  if (activated && moments.defined()) return apply.operator()<bfloat16, both>();  // only a deferred pass has both
+  norm::dispatch_ride(x.dtype(), activated ? activation : moments.defined() ? sums : nothing, apply);
+}
+
+std::optional<NormPass> take_norm_pass(const Tensor& y, const Tensor& other) {
+  std::optional<NormPass> pass = take_deferred<NormPass>(y.device());
+  if (!pass) return std::nullopt;
+  const auto* const begin = static_cast<const char*>(pass->y.raw());
+  const bool is_result = y.raw() == begin && y.shape() == pass->y.shape() && y.strides() == pass->y.strides();
+  if (is_result && (other.raw() < begin || other.raw() >= begin + y.nbytes())) return pass;
+  (*pass)();
+  return std::nullopt;
+}
 
 void leave_moments(const Tensor& x, const Tensor& sums) {
   const auto moments = std::make_shared<PartialMoments>();

@@ -29,8 +29,9 @@ struct ChannelPack {
   TESSERA_HOST_DEVICE A normalised(int lane, A x) const { return (x - mean[lane]) * scale[lane] + bias[lane]; }
 };
 
-/// What else a pass that applies the coefficients does: the activation, or the sums of the next norm along.
-enum class Ride { nothing, activation, sums };
+/// What else a pass that applies the coefficients does: the activation, the sums of the next norm along, or, going
+/// forward, both.
+enum class Ride { nothing, activation, sums, both };
 
 /// Sums x - origin and its square. The origin is the first row: close enough to the mean that the variance does not
 /// cancel, and common to all parts, so that their sums simply add.
@@ -61,17 +62,21 @@ struct SumMoments {
   }
 };
 
-/// Three per-channel totals, as ranks exchange them.
-struct Totals {
-  double count;
-  double first;
-  double second;
+template <class T>
+struct TotalsOf {
+  T count;
+  T first;
+  T second;
 };
 
+/// Three per-channel totals, as ranks exchange them.
+using Totals = TotalsOf<double>;
+
 /// Adds up `of_part(index)` over a channel's parts.
-TESSERA_HOST_DEVICE Totals add_parts(const auto& team, int64_t channel, int64_t parts, const auto& of_part) {
-  const auto add = [](Totals a, Totals b) { return Totals{a.count + b.count, a.first + b.first, a.second + b.second}; };
-  return team.reduce(parts, Totals{}, add, [&](int64_t i) { return of_part(channel * parts + i); });
+TESSERA_HOST_DEVICE auto add_parts(const auto& team, int64_t channel, int64_t parts, const auto& of_part) {
+  using Sums = decltype(of_part(0));
+  const auto add = [](Sums a, Sums b) { return Sums{a.count + b.count, a.first + b.first, a.second + b.second}; };
+  return team.reduce(parts, Sums{}, add, [&](int64_t i) { return of_part(channel * parts + i); });
 }
 
 /// As `leave_moments` describes them.
@@ -181,6 +186,8 @@ struct RowPacks {
 template <class T, Ride Along>
 struct ApplyTable {
   using A = Wide<T>;
+  static constexpr bool activated = Along == Ride::activation || Along == Ride::both;
+  static constexpr bool summed = Along == Ride::sums || Along == Ride::both;
   const T* x;
   const T* residual;
   const A* table;
@@ -195,26 +202,30 @@ struct ApplyTable {
     const ChannelPack<A, width> channel(table, sweep);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load<width>(x + at), load_optional<width>(residual, at)};
+      return RowPacks<T, width>{load_once<width>(x + at),
+                                residual != nullptr ? load_once<width>(residual + at) : Loaded<T, width>{}};
     };
     const auto before_activation = [&](const RowPacks<T, width>& in, int i) {
       return channel.normalised(i, in.x[i]) + A(in.residual[i]);
     };
+    const auto result = [&](const RowPacks<T, width>& in, int i) {
+      const A z = before_activation(in, i);
+      return T(choose(activated && z <= 0, z * channel.slope[i], z));
+    };
     Pack<A, width> origin{};
     Pack<A, width> sum{};
     Pack<A, width> square{};
-    if constexpr (Along == Ride::sums) {
+    if constexpr (summed) {
       const auto first = fetch(0);
       TESSERA_EACH_LANE
-      for (int i = 0; i < width; ++i) origin[i] = T(before_activation(first, i));
+      for (int i = 0; i < width; ++i) origin[i] = result(first, i);
     }
-    sweep.template rows<4>(fetch, [&](int64_t row, const RowPacks<T, width>& in) {
+    sweep.template rows<Along == Ride::both ? 2 : 4>(fetch, [&](int64_t row, const RowPacks<T, width>& in) {
       Pack<T, width> out;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const A z = before_activation(in, i);
-        out[i] = T(choose(Along == Ride::activation && z <= 0, z * channel.slope[i], z));
-        if constexpr (Along == Ride::sums) {
+        out[i] = result(in, i);
+        if constexpr (summed) {
           const A offset = A(out[i]) - origin[i];
           sum[i] += offset;
           square[i] += offset * offset;
@@ -222,12 +233,12 @@ struct ApplyTable {
       }
       const int64_t at = row * sweep.columns + sweep.column;
       save(y + at, out);
-      if (Along != Ride::activation || signs == nullptr) return;
+      if (!activated || signs == nullptr) return;
       unsigned bits = 0;
       for (int i = 0; i < width; ++i) bits |= before_activation(in, i) <= 0 ? 1U << i : 0;
       signs[static_cast<uint64_t>(at) / width] = static_cast<uint8_t>(bits);
     });
-    if constexpr (Along == Ride::sums) {
+    if constexpr (summed) {
       sweep.reduce(sum, Add{}, sums);
       sweep.reduce(square, Add{}, squares);
     }
@@ -299,24 +310,29 @@ struct FinishGradients {
   Exchange exchange;
 
   TESSERA_HOST_DEVICE void operator()(const auto& team, int64_t channel) const {
-    const double inverse_deviation = table[inverse_deviation_row * channels + channel];
-    Totals all{};
+#ifdef __CUDA_ARCH__
+    using Sum = A;  // A team adds pairwise. And while a weight's gradient has the tensor cores, float64 waits for them.
+#else
+    using Sum = double;
+#endif
+    const Sum inverse_deviation = table[inverse_deviation_row * channels + channel];
+    TotalsOf<Sum> all{};
     for (int64_t rank = 0; rank < exchange.ranks; ++rank) {
       const Totals one = exchange.gathered[rank * channels + channel];
-      all = {all.count + one.count, all.first + one.first, all.second + one.second};
+      all = {all.count + Sum(one.count), all.first + Sum(one.first), all.second + Sum(one.second)};
     }
     if (exchange.ranks == 0) {
-      const Totals sums = add_parts(team, channel, parts, [&](int64_t at) {
-        return Totals{of_slope != nullptr ? of_slope[at] : 0, plain[at], centred[at]};
+      const auto sums = add_parts(team, channel, parts, [&](int64_t at) {
+        return TotalsOf<Sum>{of_slope != nullptr ? of_slope[at] : 0, plain[at], centred[at]};
       });
-      all = {double(rows), sums.first, sums.second};
-      const double values[3] = {sums.second * inverse_deviation, sums.first, sums.count};
+      all = {Sum(rows), sums.first, sums.second};
+      const Sum values[3] = {sums.second * inverse_deviation, sums.first, sums.count};
       for (int i = 0; i < 3 && team.leads(); ++i) {
         if (gradients[i] != nullptr) gradients[i][channel] = A(values[i]) + (add[i] ? gradients[i][channel] : 0);
       }
     }
     if (!team.leads()) return;
-    if (exchange.local != nullptr) exchange.local[channel] = all;
+    if (exchange.local != nullptr) exchange.local[channel] = {all.count, all.first, all.second};
     const bool through_statistics = training && all.count > 0;
     shift_and_tilt[channel] = through_statistics ? A(all.first / all.count) : 0;
     shift_and_tilt[channels + channel] =
@@ -349,15 +365,17 @@ struct InputGradient {
     const auto tilt = load<width>(shift_and_tilt + sweep.columns + sweep.column);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load<width>(in.x + at), load_optional<width>(activated ? in.residual : nullptr, at),
-                                load<width>(in.dy + at), load_optional<width>(add ? dx : nullptr, at),
+      return RowPacks<T, width>{load_once<width>(in.x + at),
+                                load_optional<width>(activated ? in.residual : nullptr, at),
+                                load_once<width>(in.dy + at), load_optional<width>(add ? dx : nullptr, at),
                                 load_optional<width>(Along == Ride::sums ? below.x : nullptr, at)};
     };
     const auto mean_below =
         load_optional<width>(Along == Ride::sums ? below.table : nullptr, mean_row * sweep.columns + sweep.column);
     Pack<A, width> plain_sum{};
     Pack<A, width> centred_sum{};
-    sweep.template rows<2>(fetch, [&](int64_t index, const RowPacks<T, width>& row) {
+    sweep.template rows<Along == Ride::nothing && sizeof(T) == 2 ? 4 : 2>(fetch, [&](int64_t index,
+                                                                                     const RowPacks<T, width>& row) {
       Pack<T, width> of_x;
       Pack<T, width> of_z;
       TESSERA_EACH_LANE

@@ -11,6 +11,6 @@ using Norms = Joined<ColumnKernels<SumMoments<T>, SumGradients<T, false>, SumGra
                      Applying<T, Ride::nothing>, Applying<T, Ride::activation>, Applying<T, Ride::sums>,
                      RowKernels<MakeTable<T>, FinishGradients<Wide<T>>, Normalize<T>, NormalizeGradient<T>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<Norms>);
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<Norms>, ColumnKernels<ApplyTable<bfloat16, Ride::both>>);
 
 }  // namespace tessera::kernel

@@ -12,9 +12,16 @@ kernel::BackwardInputs<T> inputs_of(const Backward& b, const Tensor& dy) {
           b.saved(saved_table).data<Wide<T>>()};
 }
 
-Tensor sum_gradients(const Backward& b, const Tensor& dy, bool activated) {
+/// Each part leaves sums, so a pass that takes them has few.
+kernel::Columns cut_for(const Backward& b, const Tensor& dy, bool takes_sums, const void* dx = nullptr,
+                        const void* x_below = nullptr) {
   const auto cut = kernel::cut_columns(dy.device(), row_count(dy), dy.size(1),
-                                       {b.saved(saved_x).raw(), b.saved(saved_residual).raw(), dy.raw()});
+                                       {b.saved(saved_x).raw(), b.saved(saved_residual).raw(), dy.raw(), dx, x_below});
+  return kernel::in_thin_blocks(dy.device(), cut, takes_sums ? 1 : 4);
+}
+
+Tensor sum_gradients(const Backward& b, const Tensor& dy, bool activated) {
+  const auto cut = cut_for(b, dy, /*takes_sums=*/true);
   Tensor sums = empty({activated ? 3 : 2, cut.columns, cut.parts}, wide_options(dy));
   dispatch_floating(dy.dtype(), [&]<class T>() {
     using A = Wide<T>;
@@ -59,9 +66,7 @@ void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const T
   const Tensor dz = activated && b.needs(residual_input) ? empty_channels_last(dy) : Tensor{};
   std::optional<NormBelow> below = direct && !activated ? norm_below(b, x_input) : std::nullopt;
   if (below && below->activated) below.reset();
-  const auto cut = kernel::cut_columns(dy.device(), row_count(dy), dy.size(1),
-                                       {b.saved(saved_x).raw(), b.saved(saved_residual).raw(), dy.raw(),
-                                        dx.tensor.raw(), below ? below->x.raw() : nullptr});
+  const auto cut = cut_for(b, dy, below.has_value(), dx.tensor.raw(), below ? below->x.raw() : nullptr);
   if (below) *below->sums = empty({2, cut.columns, cut.parts}, wide_options(dy));
   const auto ride = activated ? kernel::Ride::activation : below ? kernel::Ride::sums : kernel::Ride::nothing;
   dispatch_ride(dy.dtype(), ride, [&]<class T, kernel::Ride Along>() {

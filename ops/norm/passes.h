@@ -28,7 +28,7 @@ struct Gradient {
 /// Runs a coefficient kernel, around the exchange between ranks if there is one.
 void run_per_channel(Device device, auto coefficients, const Gather& gather) {
   // These kernels last as long as their chain of loads, so where it would be long a channel gets the largest team.
-  const bool many_parts = device.is_cuda() && coefficients.parts > 64 && coefficients.channels <= 512;
+  const bool many_parts = device.is_cuda() && coefficients.parts > 128 && coefficients.channels <= 512;
   const kernel::Rows channels{coefficients.channels, many_parts ? 1 << 20 : coefficients.parts};
   if (!gather) return kernel::for_each_row(device, channels, coefficients);
   const Tensor local = empty({1, channels.count, 3}, {DType::float64, device});

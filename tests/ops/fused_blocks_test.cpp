@@ -1,4 +1,6 @@
 // Convolutions and batch norms that do some of each other's work, against the same blocks with each kernel by itself.
+#include <algorithm>
+
 #include <tessera/core/checkpoint.h>
 #include <tessera/core/graph.h>
 #include <tessera/ops/conv/plans.h>
@@ -148,6 +150,10 @@ class OwnConvolutions : public ::testing::Test {
     if (!kernel::is_hopper(gpu)) GTEST_SKIP() << "only Hopper has them";
   }
 
+  Tensor whole_numbers(const Shape& shape) const {
+    return (0.7 * randn(shape, {.device = gpu})).to(DType::int32).to(DType::float32).channels_last();
+  }
+
   const Device gpu = Device::cuda();
 };
 
@@ -169,18 +175,75 @@ TEST_P(OwnConvolutionSizes, AreAsAccurateAsThePlainOnes) {
   }
 }
 
+TEST_P(OwnConvolutionSizes, ApplyTheNormBeforeThemInAGraphWithTheSameBits) {
+  const Blocks& blocks = GetParam();
+  Tensors fused;
+  const auto run_in_graph = [&] { Graph(gpu, [&] { fused = blocks.run(DType::bfloat16, gpu); }).run(); };
+  for (int round = 0; round < 2; ++round) {  // a prologue is only considered where our kernel is chosen
+    run_in_graph();
+    choose_kernels("tessera");
+  }
+  const std::string shape = text("{}x{}x{}x{} ", blocks.images[0], blocks.inner, blocks.images[2], blocks.images[3]);
+  EXPECT_TRUE(std::ranges::any_of(conv_plans(), [&](const auto& plan) {
+    return plan.first.find(shape) != std::string::npos && plan.first.ends_with("after an activated norm");
+  }));
+  run_in_graph();
+  const Tensors apart = blocks.run(DType::bfloat16, gpu);
+  for (size_t i = 0; i < apart.size(); ++i) EXPECT_TRUE(min(fused[i] == apart[i]).item<bool>()) << "result " << i;
+}
+
 INSTANTIATE_TEST_SUITE_P(AroundTileEdges, OwnConvolutionSizes,
                          ::testing::Values(Blocks{{127, 56, 1, 1}, 64}, Blocks{{2, 64, 8, 8}, 72},
                                            Blocks{{3, 128, 1, 43}, 120}, Blocks{{5, 136, 77, 1}, 264},
                                            Blocks{{2, 32, 3, 63}, 32}, Blocks{{1, 72, 5, 150}, 40},
+                                           Blocks{{13, 72, 9, 15}, 64}, Blocks{{48, 136, 14, 14}, 256},
                                            Blocks{{90, 64, 28, 28}, 136},
                                            Blocks{{7, 64, 14, 14}, 128, /*training=*/false}));
 
-TEST_F(OwnConvolutions, GiveExactSumsOfWholeNumbers) {
-  const auto whole_numbers = [&](const Shape& shape) {
-    return (0.7 * randn(shape, {.device = gpu})).to(DType::int32).to(DType::float32).channels_last();
+TEST_F(OwnConvolutions, LeaveANormThatIsAlsoTheirFiltersToItself) {
+  const Tensor x = randn({8, 8, 1, 1}, {DType::bfloat16, gpu});
+  const auto run = [&](double bias) {
+    const Tensor y = batch_norm(x, {.bias = full({8}, bias, {.device = gpu})});
+    return conv2d(y, y);
   };
-  for (const Shape& sizes : {Shape{1, 8, 1, 1, 8}, {3, 72, 11, 13, 136}, {2, 64, 9, 112, 64}, {70, 136, 30, 29, 24}}) {
+  Tensor inside;
+  Graph(gpu, [&] { inside = run(3); }).run();
+  EXPECT_TRUE(same(inside, run(3)));
+}
+
+TEST_F(OwnConvolutions, GiveTheFiltersExactSumsOfWholeNumbers) {
+  for (const Shape& sizes : {Shape{12, 8, 1, 1, 8},
+                             {16, 64, 2, 7, 64},
+                             {15, 72, 11, 8, 136},
+                             {37, 56, 3, 15, 64},
+                             {32, 64, 57, 112, 64},
+                             {16, 776, 5, 6, 712},
+                             {100, 136, 30, 29, 24}}) {
+    for (const int64_t stride : {1, 2}) {
+      const Tensor images = whole_numbers({sizes[0], sizes[1], sizes[2], sizes[3]});
+      const Tensor dy = whole_numbers({sizes[0], sizes[4], (sizes[2] - 1) / stride + 1, (sizes[3] - 1) / stride + 1});
+      const auto run = [&](DType dtype) {
+        const Tensor filters = zeros({sizes[4], sizes[1], 3, 3}, {dtype, gpu}).channels_last().set_requires_grad();
+        // As a parameter's.
+        leaf_gradient(filters) = {.dense = empty_like(filters, wide(dtype)), .fixed = true};
+        for (int use = 0; use < 2; ++use)
+          conv2d(images.to(dtype), filters, {.stride = {stride, stride}, .padding = {1, 1}}).backward(dy.to(dtype));
+        return filters.grad().to(DType::float64);
+      };
+      run(DType::bfloat16);
+      choose_kernels("tessera");
+      EXPECT_LT(max(abs(run(DType::bfloat16) - run(DType::float64))).item(), 1e-6) << to_string(sizes) << stride;
+    }
+  }
+}
+
+TEST_F(OwnConvolutions, GiveExactSumsOfWholeNumbers) {
+  for (const Shape& sizes : {Shape{1, 8, 1, 1, 8},
+                             {3, 72, 11, 13, 136},
+                             {2, 64, 9, 112, 64},
+                             {70, 136, 30, 29, 24},
+                             {48, 136, 14, 14, 256},
+                             {67, 256, 14, 14, 136}}) {
     for (const int64_t window : {1, 3}) {
       const Tensor images = whole_numbers({sizes[0], sizes[1], sizes[2], sizes[3]});
       const Tensor filters = whole_numbers({sizes[4], sizes[1], window, window});
