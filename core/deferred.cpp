@@ -22,7 +22,12 @@ void allow_deferring(const std::function<void()>& work) {
     Peephole* outer = std::exchange(peephole, &own);
     ~Scope() { peephole = outer; }
   } scope;
-  work();
+  try {
+    work();
+  } catch (...) {
+    run_deferred();
+    throw;
+  }
   run_deferred();
 }
 

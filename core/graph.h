@@ -20,6 +20,9 @@ struct GraphOptions {
 /// A replay repeats the kernels and not the host code. So whatever changes between runs must live in tensors that
 /// outlive the graph, and `work` must not read a value on the host or upload one. From the run that would be captured
 /// onwards, such an access throws on every device, so that a test on the CPU finds it.
+///
+/// An operator in `work` may launch its last kernel as late as this thread's next use of a stream or of a tensor's
+/// address. So a kernel of your own asks for those when it is launched, and other threads wait for `run` to return.
 class Graph {
  public:
   Graph(Device device, std::function<void()> work, GraphOptions options = {});

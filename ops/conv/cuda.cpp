@@ -9,6 +9,7 @@
 #include <tessera/core/allocator.h>
 #include <tessera/core/cuda/check.cuh>
 #include <tessera/core/driver.h>
+#include <tessera/core/external_allocator.h>
 #include <tessera/core/stream.h>
 #include <tessera/ops/conv/cuda_engines.cuh>
 #include <tessera/ops/conv/plan_cache.h>
@@ -94,7 +95,7 @@ class Context {
   }
 
   Plan choose(const Convolution& conv, const std::string& recorded, bool may_time) const {
-    const auto plan_with = [&](const std::string& engine) { return make_plans(handle_, conv, engine, 1).front(); };
+    const auto plan_with = [&](const std::string& engine) { return make_plans(handle(), conv, engine, 1).front(); };
     if (!recorded.empty()) {
       if (Plan plan = plan_with(recorded); plan.engine == recorded) return plan;
     }
@@ -108,37 +109,43 @@ class Context {
 
   std::string fastest(const Convolution& conv) const {
     std::pair<double, std::string> best{std::numeric_limits<double>::infinity(), ""};
-    for (const Plan& plan : make_plans(handle_, conv, "", engines_to_time)) {
+    for (const Plan& plan : make_plans(handle(), conv, "", engines_to_time)) {
       if (plan.workspace > available_memory(device_) / 2) continue;
       best = std::min(best, {seconds_of([&] { run(plan, conv); }), plan.engine});
     }
     return best.second;
   }
 
-  /// As part of a graph, where the host has no share, and where an engine that clears memory first pays for that.
+  /// As part of a graph, where the host has no share, and where an engine that clears memory first pays for that. But
+  /// another framework's allocator knows nothing of graphs.
   double seconds_of(const std::function<void()>& work) const {
     constexpr int repeats = 3;
+    const auto repeatedly = [&] {
+      for (int i = 0; i < repeats; ++i) work();
+    };
     const MemoryPool pool(device_);  // keeps the losers' workspaces out of the allocator's cache
     const MemoryPool::Scope scope(pool);
-    const Stream own(device_);
-    own.wait(current_stream(device_).record());
-    const StreamGuard guard(own);
+    const bool captures = !AllocatorGuard::active();
+    const Stream stream = captures ? Stream(device_) : current_stream(device_);
+    stream.wait(current_stream(device_).record());
+    const StreamGuard guard(stream);
     work();
-    const Driver::Handle graph = driver(device_).capture(own.native(), [&] {
-      for (int i = 0; i < repeats; ++i) work();
-    });
+    const Driver::Handle graph = captures ? driver(device_).capture(stream.native(), repeatedly) : nullptr;
     std::vector<Event> ends;
     for (int i = 0; i < 3; ++i) {
-      driver(device_).launch(graph.get(), own.native());
-      ends.push_back(own.record());
+      captures ? driver(device_).launch(graph.get(), stream.native()) : repeatedly();
+      ends.push_back(stream.record());
     }
     return std::min(ends[1].seconds_since(ends[0]), ends[2].seconds_since(ends[1])) / repeats;
   }
 
-  void run(const Plan& plan, const Convolution& conv) const {
+  /// On the current stream.
+  cudnnHandle_t handle() const {
     cudnn::check(cudnnSetStream(handle_, cuda::stream_on(device_)), "choosing the stream");
-    plan.run(handle_, device_, conv);
+    return handle_;
   }
+
+  void run(const Plan& plan, const Convolution& conv) const { plan.run(handle(), device_, conv); }
 
   Device device_;
   PlanCache cache_;

@@ -111,9 +111,6 @@ __global__ void __maxnreg__(128)
     sum_over_pixels(const __grid_constant__ Strips cut, const __grid_constant__ CUtensorMap inputs,
                     const __grid_constant__ CUtensorMap gradients, PartialSums* partials) {
   auto& shared = shared_memory<Stages>();
-  if (threadIdx.x == 0) shared.barriers.prepare(/*reading_warps=*/threads / 32);
-  publish_barriers();
-
   const Tile tile(cut, blockIdx.y);
   const int begin = int64_t{cut.lines} * blockIdx.x / cut.parts;
   const int end = int64_t{cut.lines} * (blockIdx.x + 1) / cut.parts;
@@ -131,8 +128,15 @@ __global__ void __maxnreg__(128)
   };
   // The middle group is never idle, so it seldom waits for the others to release a stage.
   const bool fetches = threadIdx.x == group_threads;
+  if (fetches) {
+    prefetch(gradients), prefetch(inputs);
+    shared.barriers.prepare(/*reading_warps=*/threads / 32);
+    publish_writes();
+    fetch(first);
+  }
+  __syncthreads();
 #pragma unroll 1
-  for (int line = first; fetches && line < first + cut.stages; ++line) fetch(line);
+  for (int line = first + 1; fetches && line < first + cut.stages; ++line) fetch(line);
 
   // The top taps meet the input's line above. At stride 1 the bottom ones meet a line that comes with the next stage,
   // so they lag by one.

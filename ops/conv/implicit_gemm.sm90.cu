@@ -111,7 +111,19 @@ struct Operands {
   CUtensorMap pixels;
   CUtensorMap filters;
   CUtensorMap residual;
+  const bfloat16* filter_values;
+  int64_t filter_count;
+  int64_t filter_share;  ///< How many of them a block prefetches.
 };
+
+/// For the time in which the kernel before may still be running. The filters are seldom in the L2 cache.
+__device__ void warm_up(const Operands& operands) {
+  prefetch(operands.pixels);
+  prefetch(operands.filters);
+  const int64_t first = int64_t{blockIdx.x} * operands.filter_share;
+  const int64_t own = min(operands.filter_share, operands.filter_count - first);
+  if (own > 0) prefetch(operands.filter_values + first, own * sizeof(bfloat16));
+}
 
 /// `arrivals` has a barrier for each stage.
 template <int Columns>
@@ -322,8 +334,10 @@ __global__ void __maxnreg__(Kind == Job::normalised_output ? 128 : 160)
   if (threadIdx.x == 32) shared.slab_barriers.prepare(normalises ? group_threads : 4, normalises ? group_threads : 1);
   if (threadIdx.x < most_stages && normalises) shared.fetched[threadIdx.x].expect_arrivals(1);
   if (threadIdx.x < box_width) shared.zeros[threadIdx.x] = bfloat16(0);
+  if (threadIdx.x == 64) warm_up(operands);
   publish_barriers();
-  on_cuda::await_earlier_kernel();
+  // A norm's input was complete before the kernel that makes its table began, so the slabs need not wait for that.
+  if (!normalises || threadIdx.x / 32 != 2 * group_threads / 32) on_cuda::await_earlier_kernel();
   if (const int group = warpgroup(); group < 2) {
     grow_registers<normalises ? 208 : 224>();
     multiply<Columns, Kind>(cut, result, shared, group);
@@ -417,18 +431,23 @@ void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilog
   const auto slabs_of = [&](const void* pixels) {
     return tensor_map(static_cast<const bfloat16*>(pixels), cut.pixels, cut.summed_channels, cut.slab_box_rows);
   };
+  const int blocks = cut.blocks * cut.column_tiles;
+  const int64_t filter_count = conv.filters * cut.taps * conv.channels;
   const Operands operands{slabs_of(job == Job::normalised_output ? prologue.norm_input
                                    : backward                    ? conv.y
                                                                  : conv.x),
                           tensor_map(static_cast<bfloat16*>(conv.w), conv.filters, conv.channels, box_width, cut.taps,
                                      {.rows = cut.taps * conv.channels, .matrices = conv.channels}),
-                          prologue.residual != nullptr ? slabs_of(prologue.residual) : CUtensorMap{}};
+                          prologue.residual != nullptr ? slabs_of(prologue.residual) : CUtensorMap{},
+                          static_cast<bfloat16*>(conv.w),
+                          filter_count,
+                          std::min<int64_t>(round_up(divide_up(filter_count, blocks), 8), 1 << 15)};
   const auto run = [&]<int Columns>(std::integral_constant<int, Columns>) {
     const std::array functions{convolve<Columns, Job::output>, convolve<Columns, Job::normalised_output>,
                                convolve<Columns, Job::gradient>};
     ClusterLaunch(device, reinterpret_cast<const void*>(functions[static_cast<int>(job)]), cluster,
                   block_groups(job) * group_threads, sizeof(Shared<Columns>), /*early=*/true)
-        .run(dim3(cut.blocks * cut.column_tiles), cut, result, operands, prologue);
+        .run(dim3(blocks), cut, result, operands, prologue);
   };
   cut.columns == 64 ? run(std::integral_constant<int, 64>{}) : run(std::integral_constant<int, 128>{});
 }

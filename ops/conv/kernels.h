@@ -47,8 +47,8 @@ struct Rival {
   std::function<void(const Convolution&)> against;  ///< What it must beat, if that is not cuDNN.
 };
 
-/// Whether that is the faster. Like cuDNN's engine, the choice is timed once and then recorded. It changes no tensor of
-/// `conv`.
+/// Whether that is the faster. Like cuDNN's engine, the choice is timed once and then recorded. The timed runs
+/// write to a spare result.
 bool prefers_rival(Device device, const Convolution& conv, const Rival& rival);
 
 }  // namespace tessera::kernel

@@ -43,12 +43,17 @@ bool can_write_to(const Tensor& gradient) {
 
 Tensor output(const Tensor& x, const Tensor& weight, const Shape& shape, const ConvOptions& options) {
   const std::optional<NormPass> norm = take_norm_pass(x, weight);
-  const Pass pass(ConvPass::output, shape, {x, weight, {}}, options);
-  if constexpr (kernel::with_cuda) {
-    if (own_output(pass, norm)) return pass.result();
+  try {
+    const Pass pass(ConvPass::output, shape, {x, weight, {}}, options);
+    if constexpr (kernel::with_cuda) {
+      if (own_output(pass, norm)) return pass.result();
+    }
+    if (norm) (*norm)();
+    return pass.run();
+  } catch (const OutOfMemory&) {
+    if (norm) (*norm)();  // for a caller that goes on
+    throw;
   }
-  if (norm) (*norm)();
-  return pass.run();
 }
 
 void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& weight, const Tensor& dy,

@@ -40,6 +40,16 @@ TEST_P(Deferring, EndsWithAnAddressAStreamAnotherLaunchOrTheGraph) {
   EXPECT_EQ(runs, 4);
 }
 
+TEST_P(Deferring, EndsWithAFailureToo) {
+  int runs = 0;
+  Graph graph(device(), [&] {
+    defer(device(), Count{&runs});
+    fail("it gives up");
+  });
+  EXPECT_TRUE(throws([&] { graph.run(); }, "it gives up"));
+  EXPECT_EQ(runs, 1);
+}
+
 TEST_P(Deferring, ALaunchIsTakenOnceAndOnlyAsItsOwnKind) {
   int runs = 0;
   Graph(device(), [&] {

@@ -1,5 +1,8 @@
 #include <cstdlib>
 
+#include <tessera/core/driver.h>
+#include <tessera/core/external_allocator.h>
+#include <tessera/core/stream.h>
 #include <tessera/ops/conv/plan_cache.h>
 #include <tessera/ops/conv/plans.h>
 #include <tessera/ops/ops.h>
@@ -44,6 +47,34 @@ TEST(ConvPlans, ARecordedEngineThatIsNotOfferedIsReplaced) {
   restore_conv_plans({{problem, "engine of another card"}});
   EXPECT_TRUE(same(conv2d(x, x), y));
   EXPECT_EQ(conv_plans(), chosen);
+}
+
+/// Gives out memory only for the stream that was current when it was made.
+class OneStreamAllocator : public ExternalAllocator {
+ public:
+  std::shared_ptr<void> allocate(Device device, int64_t bytes) override {
+    EXPECT_TRUE(current_stream(device) == stream_);
+    return kept_.emplace_back(driver(device).allocate(bytes, Driver::Memory::device));
+  }
+  int64_t cached_bytes(Device /*device*/) override { return 0; }
+
+ private:
+  Stream stream_ = current_stream(Device::cuda());
+  std::vector<std::shared_ptr<void>> kept_;
+};
+
+TEST(ConvPlans, AreTimedOnTheStreamOfAnotherFrameworksAllocator) {
+  TESSERA_SKIP_WITHOUT_GPU();
+  const TemporaryFolder folder;
+  setenv("TESSERA_CACHE_DIR", folder.path().c_str(), 1);
+  const TensorOptions options{DType::bfloat16, Device::cuda()};
+  const Tensor x = ones({16, 64, 24, 24}, options);
+  const Tensor filters = zeros({64, 64, 3, 3}, options).set_requires_grad();
+  OneStreamAllocator allocator;
+  const AllocatorGuard guard(allocator);
+  conv2d(x, filters, {.padding = {1, 1}}).backward(x);
+  EXPECT_EQ(max(filters.grad()).item(), 16 * 24 * 24);
+  unsetenv("TESSERA_CACHE_DIR");
 }
 
 }  // namespace

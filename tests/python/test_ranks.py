@@ -63,8 +63,10 @@ def match_one_process(device, _folder):
     assert_near(head.classify(x[rows], labels[rows]).sample_losses, whole.classify(x, labels).sample_losses[rows])
     assert_near(head.predict(x[rows], CLASSES - 1), tuple(best[rows] for best in whole.predict(x, CLASSES - 1)))
 
-    with pytest.raises(tessera.InputError, match=r"seed must be the same on every rank, but the ranks have \[0, 1"):
+    with pytest.raises(tessera.InputError, match="seed must be the same on every rank, but is 0, 1"):
         make_head(device, group=group, uneven_batches=True, seed=dist.get_rank())(x[rows], labels[rows])
+    with pytest.raises(tessera.InputError, match="scale must be the same on every rank, but is 8, 9"):
+        make_head(device, group=group, uneven_batches=True, scale=8 + dist.get_rank()).predict(x[rows])
 
 
 def under_ddp(device, _folder):

@@ -224,8 +224,7 @@ class MarginHead(nn.Module):
         self._refuse_ddp()
         self._refuse_recomputing()
         refuse_tangents("MarginHead", [features, self.weight])
-        self._ranks.require_agreement(features.device, classes=self.classes, features=self.features, seed=self.seed)
-        batch = Batch(self._ranks, features, self.uneven_batches)
+        batch = self._batch(features)
         shard = self._shard(features)
         inputs = features, self.weight, self.bias
         needs = [torch.is_grad_enabled() and tensor is not None and tensor.requires_grad for tensor in inputs]
@@ -249,7 +248,7 @@ class MarginHead(nn.Module):
         """The logits and the numbers of each sample's `k` best classes, both [B, k], without a margin."""
         self._check_features(features)
         _require(0 <= k <= self.classes, f"cannot take the best {k} of {self.classes} classes")
-        batch = Batch(self._ranks, features, self.uneven_batches)
+        batch = self._batch(features)
         joined = batch.gather(features.to(wide(self.weight.dtype)))
         with Host(features.device) as host:
             logits, classes = native.best_classes(host, self, self._shard(features), joined, k)
@@ -262,6 +261,11 @@ class MarginHead(nn.Module):
 
         logits, order = of_all_shards(logits, -math.inf).sort(dim=1, descending=True, stable=True)
         return logits[:, :k], of_all_shards(classes, -1).gather(1, order[:, :k])
+
+    def _batch(self, features: Tensor) -> Batch:
+        shared = "classes", "features", "sub_centers", "seed", "scale", "sample_rate"
+        self._ranks.require_agreement(features.device, **{name: getattr(self, name) for name in shared})
+        return Batch(self._ranks, features, self.uneven_batches)
 
     def _check_features(self, features: Tensor) -> None:
         weight = self.weight

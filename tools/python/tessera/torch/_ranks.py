@@ -24,15 +24,15 @@ class Ranks:
             raise InputError("MarginHead: this process is not in the group")
         self._agreed = self.size == 1
 
-    def require_agreement(self, device: torch.device, **settings: int) -> None:
+    def require_agreement(self, device: torch.device, **settings: float) -> None:
         """Compares the ranks' settings the first time, for which it waits for the device."""
         if self._agreed:
             return
-        own = torch.tensor([[list(int(value).to_bytes(8, "little")) for value in settings.values()]], device=device)
+        own = torch.tensor([[list(f"{value!s:32.32}".encode()) for value in settings.values()]], device=device)
         for name, of_ranks in zip(settings, self.all_gather(own).transpose(0, 1).tolist()):
-            values = [int.from_bytes(bytes(value), "little") for value in of_ranks]
+            values = [bytes(value).decode().strip() for value in of_ranks]
             if len(set(values)) > 1:
-                raise InputError(f"MarginHead: {name} must be the same on every rank, but the ranks have {values}")
+                raise InputError(f"MarginHead: {name} must be the same on every rank, but is {', '.join(values)}")
         self._agreed = True
 
     def __deepcopy__(self, memo: object) -> "Ranks":
