@@ -53,12 +53,19 @@ TESSERA_HOST_DEVICE Loaded<T, Width> load_optional(const T* base, int64_t offset
   return base != nullptr ? load<Width>(base + offset) : Loaded<T, Width>{};
 }
 
-/// The same for values that will not be read again soon, which a GPU's cache then gives up first.
+/// With `is_last`, a GPU's cache is told to give these values up first.
 template <int Width, class T>
-TESSERA_HOST_DEVICE Loaded<T, Width> load_once(const T* from) {
+TESSERA_HOST_DEVICE Loaded<T, Width> load(const T* from, [[maybe_unused]] bool is_last) {
 #ifdef __CUDA_ARCH__
   if constexpr (sizeof(Pack<T, Width>) == sizeof(uint4)) {
-    const uint4 words = __ldcs(reinterpret_cast<const uint4*>(from));
+    uint64_t first_out;
+    uint64_t usual;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first_out));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(usual));
+    uint4 words;
+    asm volatile("ld.global.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(__cvta_generic_to_global(from)), "l"(is_last ? first_out : usual));
     Pack<T, Width> pack;
     memcpy(&pack, &words, sizeof pack);
     return pack;

@@ -91,10 +91,10 @@ void NormPass::operator()() const {
   const auto cut = kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw(), residual.raw()});
   const auto apply = [&]<class T, kernel::Ride Along>() {
     using A = Wide<T>;
-    kernel::for_each_column(
-        x.device(), cut,
-        kernel::ApplyTable<T, Along>{x.data<T>(), residual.data<T>(), table.data<A>(), y.data<T>(),
-                                     signs.data<uint8_t>(), plane_of<A>(moments, 0), plane_of<A>(moments, 1)});
+    kernel::for_each_column(x.device(), cut,
+                            kernel::ApplyTable<T, Along>{x.data<T>(), residual.data<T>(), table.data<A>(), y.data<T>(),
+                                                         signs.data<uint8_t>(), plane_of<A>(moments, 0),
+                                                         plane_of<A>(moments, 1), kernel::evicts_inputs(x.numel())});
   };
   using enum kernel::Ride;
   if (activated && moments.defined()) return apply.operator()<bfloat16, both>();  // only a deferred pass has both

@@ -173,6 +173,10 @@ struct MakeTable {
   }
 };
 
+/// Whether a pass should let its inputs go from the cache, so that its result stays there for the next kernel. That was
+/// measured to cost time where the result is too large to stay.
+inline bool evicts_inputs(int64_t elements) { return elements <= 1 << 24; }
+
 /// What one row of a pass reads. Absent tensors read as zeros.
 template <class T, int Width>
 struct RowPacks {
@@ -195,6 +199,7 @@ struct ApplyTable {
   uint8_t* signs;  ///< Optional, under an activation, for packs: see `NormBelow`.
   A* sums;         ///< Of `y`, as `SumMoments` takes them, like the next.
   A* squares;
+  bool evicts;  ///< See `evicts_inputs`.
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
@@ -202,8 +207,8 @@ struct ApplyTable {
     const ChannelPack<A, width> channel(table, sweep);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load_once<width>(x + at),
-                                residual != nullptr ? load_once<width>(residual + at) : Loaded<T, width>{}};
+      return RowPacks<T, width>{load<width>(x + at, evicts),
+                                residual != nullptr ? load<width>(residual + at, evicts) : Loaded<T, width>{}};
     };
     const auto before_activation = [&](const RowPacks<T, width>& in, int i) {
       return channel.normalised(i, in.x[i]) + A(in.residual[i]);
@@ -349,6 +354,7 @@ struct InputGradient {
   T* dx;
   bool add;
   T* dz;  ///< Optional, under an activation: the residual's gradient.
+  bool evicts;
   /// The norm that made x, and its sums of `dx` as `SumGradients` takes them.
   struct {
     const T* x;
@@ -365,9 +371,9 @@ struct InputGradient {
     const auto tilt = load<width>(shift_and_tilt + sweep.columns + sweep.column);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load_once<width>(in.x + at),
+      return RowPacks<T, width>{load<width>(in.x + at, evicts),
                                 load_optional<width>(activated ? in.residual : nullptr, at),
-                                load_once<width>(in.dy + at), load_optional<width>(add ? dx : nullptr, at),
+                                load<width>(in.dy + at, evicts), load_optional<width>(add ? dx : nullptr, at),
                                 load_optional<width>(Along == Ride::sums ? below.x : nullptr, at)};
     };
     const auto mean_below =

@@ -71,8 +71,9 @@ void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const T
   const auto ride = activated ? kernel::Ride::activation : below ? kernel::Ride::sums : kernel::Ride::nothing;
   dispatch_ride(dy.dtype(), ride, [&]<class T, kernel::Ride Along>() {
     using A = Wide<T>;
-    kernel::InputGradient<T, Along> pass{inputs_of<T>(b, dy), shift_and_tilt.data<A>(), dx.tensor.data<T>(), dx.add,
-                                         dz.data<T>()};
+    kernel::InputGradient<T, Along> pass{inputs_of<T>(b, dy), shift_and_tilt.data<A>(),
+                                         dx.tensor.data<T>(), dx.add,
+                                         dz.data<T>(),        kernel::evicts_inputs(dy.numel())};
     if (below)
       pass.below = {below->x.data<T>(), below->table.data<A>(), plane_of<A>(*below->sums, 0),
                     plane_of<A>(*below->sums, 1)};

@@ -71,8 +71,10 @@ TEST(ConvPlans, AreTimedOnTheStreamOfAnotherFrameworksAllocator) {
   const Tensor x = ones({16, 64, 24, 24}, options);
   const Tensor filters = zeros({64, 64, 3, 3}, options).set_requires_grad();
   OneStreamAllocator allocator;
-  const AllocatorGuard guard(allocator);
-  conv2d(x, filters, {.padding = {1, 1}}).backward(x);
+  {
+    const AllocatorGuard guard(allocator);
+    conv2d(x, filters, {.padding = {1, 1}}).backward(x);
+  }
   EXPECT_EQ(max(filters.grad()).item(), 16 * 24 * 24);
   unsetenv("TESSERA_CACHE_DIR");
 }
