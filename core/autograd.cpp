@@ -130,7 +130,7 @@ class Pass {
     require(gradient.shape() == variable.shape, "backward: got a gradient of shape {} for a tensor of shape {}",
             gradient.shape(), variable.shape);
     const bool fits = gradient.dtype() == variable.options.dtype && gradient.device() == variable.options.device;
-    if (variable.producer && fits && !slot(variable).defined()) {
+    if (variable.producer && fits && !has_terms(variable)) {
       slot(variable) = gradient;
     } else {
       store(destination(variable), gradient);
@@ -138,6 +138,8 @@ class Pass {
   }
 
   bool is_last_use(const Variable& variable) const { return uses_.at(&variable) == 1; }
+  bool has_terms(const Variable& variable) { return slot(variable).defined() || postponed(variable) != nullptr; }
+  std::shared_ptr<const FactoredGradient>& postponed(const Variable& variable) { return postponed_[&variable]; }
 
  private:
   struct Pending {
@@ -172,6 +174,7 @@ class Pass {
 
   Destination claim(Variable& variable) {
     if (!variable.producer) return leaf_destination(variable);
+    multiply_out(variable);
     Tensor& sum = slot(variable);
     if (!sum.defined()) return {sum = variable.allocate_gradient(), false};
     if (!sum.is_sole_owner() || !sum.is_dense()) {  // it was handed over, and others still read it
@@ -179,6 +182,11 @@ class Pass {
       store({sum}, shared);
     }
     return {sum, true};
+  }
+
+  void multiply_out(Variable& variable) {
+    if (const auto entry = postponed_.extract(&variable); entry && entry.mapped())
+      entry.mapped()->materialize(claim(variable));
   }
 
   Tensor& slot(const Variable& variable) {
@@ -215,6 +223,7 @@ class Pass {
   void note_use(const std::shared_ptr<Variable>& variable) {
     const bool was_last = --uses_[variable.get()] == 0;
     if (variable->producer) {
+      if (was_last) multiply_out(*variable);
       slot(*variable);  // it is visited even if it got nothing, so that the leaves behind it finish
     } else if (was_last && variable->gradient.hook) {
       variable->gradient.hook();
@@ -237,6 +246,7 @@ class Pass {
   std::map<int64_t, Pending> pending_;
   std::deque<SideWork> side_work_;
   std::unordered_map<const Variable*, int64_t> uses_;  // that are still to come
+  std::unordered_map<const Variable*, std::shared_ptr<const FactoredGradient>> postponed_;
 };
 
 }  // namespace autograd
@@ -277,6 +287,20 @@ void Backward::give(size_t input, std::shared_ptr<const FactoredGradient> gradie
   if (!needs(input)) return;
   if (node_.inputs[input]->producer) return gradient->materialize(destination(input));
   node_.inputs[input]->gradient.factors.push_back(std::move(gradient));
+}
+
+bool Backward::has_other_terms(size_t input) const {
+  const autograd::Variable* variable = node_.inputs.at(input).get();
+  return variable != nullptr && variable->producer && (!pass_.is_last_use(*variable) || pass_.has_terms(*variable));
+}
+
+void Backward::postpone(size_t input, std::shared_ptr<const FactoredGradient> gradient) {
+  if (!has_other_terms(input) || pass_.has_terms(*node_.inputs[input])) return give(input, std::move(gradient));
+  postponed(input) = std::move(gradient);
+}
+
+std::shared_ptr<const FactoredGradient>& Backward::postponed(size_t input) {
+  return pass_.postponed(*node_.inputs.at(input));
 }
 
 std::function<void(Backward&)>* Backward::producer_closure(size_t input) const {

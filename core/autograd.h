@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <tessera/core/copy.h>
@@ -52,6 +53,17 @@ class Backward {
   void give(size_t input, const Tensor& gradient);
   void give(size_t input, std::shared_ptr<const FactoredGradient> gradient);
 
+  /// Whether other operations of this pass add to the gradient of an input that is no leaf.
+  bool has_other_terms(size_t input) const;
+  /// As `give`. But if it is the first of such terms it stays factored, for the operation with the next to take along.
+  void postpone(size_t input, std::shared_ptr<const FactoredGradient> gradient);
+  /// That term, or null if it is no `Kind`. Ask before `destination`, which would multiply it out.
+  template <class Kind>
+  std::shared_ptr<const Kind> take_postponed(size_t input) {
+    if (!needs(input) || dynamic_cast<const Kind*>(postponed(input).get()) == nullptr) return nullptr;
+    return std::static_pointer_cast<const Kind>(std::exchange(postponed(input), nullptr));
+  }
+
   /// Has `write` fill an input's destination, if one is needed. On a GPU it runs on a second stream, beside the rest of
   /// the pass, which suits a weight's gradient: nothing waits for it. `write` must own the tensors that it reads.
   void beside(size_t input, std::function<void(const Destination&)> write);
@@ -69,6 +81,7 @@ class Backward {
 
  private:
   std::function<void(Backward&)>* producer_closure(size_t input) const;
+  std::shared_ptr<const FactoredGradient>& postponed(size_t input);
 
   friend class autograd::Pass;
   Backward(autograd::Pass& pass, const autograd::Node& node, std::vector<Tensor> gradients)

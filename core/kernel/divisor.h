@@ -26,6 +26,16 @@ class Divisor {
     return {quotient, number - quotient * value_};
   }
 
+  /// Quicker, for a number below 2^31.
+  TESSERA_HOST_DEVICE Result divide_small(uint32_t number) const {
+#ifdef __CUDA_ARCH__
+    const uint32_t quotient = (__umulhi(number, multiplier_) + number) >> shift_;
+    return {quotient, number - quotient * value_};
+#else
+    return divide(number);
+#endif
+  }
+
   TESSERA_HOST_DEVICE uint32_t value() const { return value_; }
 
  private:

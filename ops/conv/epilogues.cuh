@@ -3,26 +3,18 @@
 #pragma once
 
 #include <tessera/core/cuda/launch.cuh>
-#include <tessera/ops/conv/hopper_kernels.h>
+#include <tessera/ops/conv/turns.cuh>
 #include <tessera/ops/hopper/fragments.cuh>
 #include <tessera/ops/hopper/warpgroup.cuh>
 #include <tessera/ops/norm/batch_norm_kernels.h>
 
 namespace tessera::kernel::hopper {
 
-constexpr int tile_pixels = 128;
-
 /// The result, as a matrix with a row for each pixel.
 struct ConvResult {
   bfloat16* values;
   int channels;
   ConvEpilogue epilogue;
-};
-
-/// The pixels of a tile, which may be none.
-struct PixelRange {
-  int first;
-  int count;
 };
 
 /// A thread's share of the tiles.
@@ -45,9 +37,7 @@ struct TileShare {
   __device__ static int own_row() { return threadIdx.x % group_threads / lanes; }
   __device__ static int own_column() { return threadIdx.x % lanes * 8; }
   __device__ int channel() const { return first_channel + own_column(); }
-  __device__ int64_t offset(int first_pixel) const {
-    return int64_t{first_pixel + own_row()} * result.channels + channel();
-  }
+  __device__ int64_t offset(int pixel) const { return int64_t{pixel} * result.channels + channel(); }
   /// How many rows there are from this thread's first on.
   __device__ int rows_left(PixelRange tile) const { return channel() < result.channels ? tile.count - own_row() : 0; }
   __device__ void meet() const { hopper::meet(barrier, group_threads); }
@@ -93,13 +83,11 @@ struct OutputEpilogue {
   typename Share::Sums sums[2] = {};
   int count = 0;
 
-  __device__ void look_ahead(PixelRange /*tile*/) const {}
-
   __device__ void take(PixelRange tile) {
     if (count == 0) origin = own.read(0);
     count += tile.count;
     const auto centre = tiles::floats_of(origin);
-    bfloat16* const to = own.result.values + own.offset(tile.first);
+    bfloat16* const to = own.result.values + own.offset(tile.first + own.own_row());
     const int left = own.rows_left(tile);
     typename Share::Run runs[Share::rows];
 #pragma unroll
@@ -137,34 +125,42 @@ template <int Columns>
 struct GradientEpilogue {
   using Share = TileShare<Columns>;
   enum class Below { nothing, norm, activation, signs };
+  enum class Earlier { nothing, dense, subsampled };
   static constexpr int batch = 8;
   Share own;
   typename Share::Sums sums[3] = {};
 
-  /// Asks the L2 cache for what `take` will read.
-  __device__ void look_ahead(PixelRange tile) const {
+  /// Asks the L2 cache for what `take` will read. `in_input` is as in turns.cuh.
+  __device__ void look_ahead(PixelRange tile, const auto& in_input) const {
     const ConvResult& result = own.result;
-    const int pixel = tile.first + threadIdx.x % group_threads;
+    const ConvEpilogue& e = result.epilogue;
+    const int row = threadIdx.x % group_threads;
+    const unsigned pixel = in_input(tile.first + row);
 #pragma unroll
-    for (int column = 0; column < Columns; column += box_width) {
-      const int64_t at = int64_t{pixel} * result.channels + own.first_channel + column;
-      if (pixel >= tile.first + tile.count || own.first_channel + column >= result.channels) return;
-      if (result.epilogue.add) on_cuda::prefetch_line(result.values + at);
-      if (result.epilogue.sums != nullptr) on_cuda::prefetch_line(result.epilogue.norm_input + at);
+    for (int column = own.first_channel; column < own.first_channel + Columns; column += box_width) {
+      if (row >= tile.count || column >= result.channels) return;
+      const int64_t at = int64_t{pixel} * result.channels + column;
+      if (e.add) on_cuda::prefetch_line(result.values + at);
+      if (e.sums != nullptr) on_cuda::prefetch_line(e.norm_input + at);
+      if (e.subsampled.has(pixel)) on_cuda::prefetch_line(e.subsampled.row(pixel) + column);
     }
   }
 
   /// Each instruction here delays the other group's products, so every case has code of its own.
-  __device__ void take(PixelRange tile) {
+  __device__ void take(PixelRange tile, const auto& in_input) {
     const ConvEpilogue& e = own.result.epilogue;
-    const auto take_for = [&]<Below Kind>() { e.add ? take_as<Kind, true>(tile) : take_as<Kind, false>(tile); };
+    const auto take_for = [&]<Below Kind>() {
+      if (e.subsampled.values != nullptr) return take_as<Kind, Earlier::subsampled>(tile, in_input);
+      e.add ? take_as<Kind, Earlier::dense>(tile, in_input) : take_as<Kind, Earlier::nothing>(tile, in_input);
+    };
     if (e.sums == nullptr) return take_for.template operator()<Below::nothing>();
     if (e.signs != nullptr) return take_for.template operator()<Below::signs>();
     e.activated ? take_for.template operator()<Below::activation>() : take_for.template operator()<Below::norm>();
   }
 
-  template <Below Kind, bool Add>
-  __device__ void take_as(PixelRange tile) {
+  template <Below Kind, Earlier Term>
+  __device__ void take_as(PixelRange tile, const auto& in_input) {
+    constexpr bool adds = Term != Earlier::nothing;
     const ConvEpilogue& e = own.result.epilogue;
     const int channels = own.result.channels;
     const int left = own.rows_left(tile);
@@ -178,8 +174,10 @@ struct GradientEpilogue {
     const auto slope = of_channels(slope_row);
 #pragma unroll 1
     for (int first = 0; first < left; first += batch * Share::row_step) {
-      const int64_t at = own.offset(tile.first + first);
-      const int step = Share::row_step * channels;
+      const int first_pixel = tile.first + own.own_row() + first;
+      const auto pixel = [&](int i) { return in_input(first_pixel + i * Share::row_step); };
+      const int64_t at = own.offset(pixel(0));
+      const auto gap = [&](int i) { return in_input.gap(first_pixel, i * Share::row_step); };
       typename Share::Run products[batch];
       typename Share::Run earlier[batch];
       typename Share::Run inputs[batch];
@@ -187,9 +185,11 @@ struct GradientEpilogue {
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
         const bool present = first + i * Share::row_step < left;
-        if (Add) earlier[i] = load_if(present, own.result.values + at + i * step);
-        if (Kind != Below::nothing) inputs[i] = load_if(present, e.norm_input + at + i * step);
-        if (Kind == Below::signs) signs[i] = present ? e.signs[uint64_t(at) / 8 + i * (step / 8)] : 0;
+        if (Term == Earlier::dense) earlier[i] = load_if(present, own.result.values + at + gap(i) * channels);
+        if (Term == Earlier::subsampled)
+          earlier[i] = load_if(present && e.subsampled.has(pixel(i)), e.subsampled.row(pixel(i)) + own.channel());
+        if (Kind != Below::nothing) inputs[i] = load_if(present, e.norm_input + at + gap(i) * channels);
+        if (Kind == Below::signs) signs[i] = present ? e.signs[uint64_t(at) / 8 + gap(i) * (channels / 8)] : 0;
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i) products[i] = own.read(own.own_row(), first + i * Share::row_step);
@@ -199,7 +199,7 @@ struct GradientEpilogue {
         auto g = tiles::floats_of(products[i]);
         TESSERA_EACH_LANE
         for (int j = 0; j < 8; ++j) {
-          if constexpr (Add) g[j] += tiles::floats_of(earlier[i])[j];
+          if constexpr (adds) g[j] += tiles::floats_of(earlier[i])[j];
           if constexpr (Kind != Below::nothing) {
             const float centred = tiles::floats_of(inputs[i])[j] - mean[j];
             const float z = fmaf(centred, scale[j], bias[j]);
@@ -209,8 +209,8 @@ struct GradientEpilogue {
             sums[1][j] = fmaf(g[j], centred, sums[1][j]);
           }
         }
-        constexpr bool changed = Add || Kind == Below::activation || Kind == Below::signs;
-        save(own.result.values + at + i * step, changed ? tiles::stored_as<bfloat16>(g) : products[i]);
+        constexpr bool changed = adds || Kind == Below::activation || Kind == Below::signs;
+        save(own.result.values + at + gap(i) * channels, changed ? tiles::stored_as<bfloat16>(g) : products[i]);
       }
     }
   }

@@ -3,6 +3,7 @@
 
 #include <tessera/core/bfloat16.h>
 #include <tessera/ops/conv/kernels.h>
+#include <tessera/ops/conv/subsampled_kernels.h>
 
 namespace tessera::kernel {
 
@@ -22,8 +23,9 @@ struct ConvEpilogue {
   /// [4, channels, parts] of an output, for `leave_moments`; [3, channels, parts] of a gradient, for `NormBelow`.
   /// Optional.
   float* sums = nullptr;
-  // The rest is for a gradient, and all but `add` comes with its sums.
+  // The rest is for a gradient, and all after the next two comes with its sums.
   bool add = false;
+  Subsampled<bfloat16> subsampled;  ///< To add instead.
   const bfloat16* norm_input = nullptr;
   const float* table = nullptr;
   bool activated = false;
@@ -31,7 +33,7 @@ struct ConvEpilogue {
 };
 
 /// Whether the kernel can take this pass: the output or the input's gradient, in bfloat16, of a 1 × 1 or 3 × 3 window
-/// that keeps the images' size.
+/// that keeps the images' size, or halves even sides.
 bool suits_hopper(Device device, const Convolution& conv, const ConvPrologue& prologue = {});
 int64_t hopper_conv_parts(Device device, const Convolution& conv);
 void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilogue& epilogue,

@@ -51,14 +51,17 @@ bool own_output(const Pass& pass, const std::optional<NormPass>& norm) {
   return true;
 }
 
-bool own_input_gradient(const Pass& pass, const Backward& backward, bool add) {
+bool own_input_gradient(const Pass& pass, const GradientExtras& extras) {
   if (!suits(pass)) return false;
-  std::optional<NormBelow> below = norm_below(backward, 0);
+  const auto [add, subsampled, backward] = extras;
+  std::optional<NormBelow> below = backward != nullptr ? norm_below(*backward, 0) : std::nullopt;
   if (below && !kernel::is_aligned(below->x.raw())) below.reset();
   const Tensor sums = below ? empty_sums(pass, 3) : Tensor{};
-  kernel::ConvEpilogue epilogue{.sums = sums.data<float>(), .add = add};
-  kernel::Rival own{add ? "a sum" : "no sum", add ? 3 : 0,
+  kernel::ConvEpilogue epilogue{sums.data<float>(), add, SubsampledGradient::for_kernel<bfloat16>(subsampled)};
+  kernel::Rival own{"no sum", 0,
                     [&](const Convolution& conv) { kernel::convolve_on_hopper(pass.device(), conv, epilogue); }};
+  if (add) own.extras = "a sum", own.passes_saved = 3;
+  if (subsampled != nullptr) own.extras = "a subsampled sum", own.passes_saved = 1;
   if (below) {
     epilogue.norm_input = below->x.data<bfloat16>();
     epilogue.table = below->table.data<float>();

@@ -5,6 +5,7 @@
 
 #include <tessera/ops/conv/conv.h>
 #include <tessera/ops/conv/kernels.h>
+#include <tessera/ops/conv/subsampled.h>
 #include <tessera/ops/norm/neighbours.h>
 
 namespace tessera::conv {
@@ -32,12 +33,18 @@ class Pass {
 /// Whether it is aligned and channels-last.
 bool can_write_to(const Tensor& gradient);
 
+/// What else a kernel of our own does with an input's gradient.
+struct GradientExtras {
+  bool add = false;
+  const SubsampledGradient* subsampled = nullptr;  ///< To add instead.
+  const Backward* backward = nullptr;  ///< If it is the gradient of this one's input 0, which a norm may have made.
+};
+
 // These run our own kernel if it suits the pass and is the faster, and say whether they did. They need CUDA.
 
 /// If so, it has also done `norm`, which is yet to write the input.
 bool own_output(const Pass& pass, const std::optional<NormPass>& norm);
-/// For the operation's input 0, whose destination is the pass's result.
-bool own_input_gradient(const Pass& pass, const Backward& backward, bool add);
+bool own_input_gradient(const Pass& pass, const GradientExtras& extras);
 bool own_filter_gradient(const Pass& pass, const Destination& to);
 
 }  // namespace tessera::conv

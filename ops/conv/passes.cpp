@@ -56,22 +56,47 @@ Tensor output(const Tensor& x, const Tensor& weight, const Shape& shape, const C
   }
 }
 
+namespace {
+
+bool subsamples(const Shape& images, const Tensor& weight, const ConvOptions& options) {
+  const int64_t pixels = images[0] * images[2] * images[3];
+  return weight.size(2) * weight.size(3) == 1 && options.stride == std::array<int64_t, 2>{2, 2} &&
+         options.padding == std::array<int64_t, 2>{0, 0} && images[2] % 2 == 0 && images[3] % 2 == 0 && 0 < pixels &&
+         pixels < 1 << 30;
+}
+
+Tensor dense_input_gradient(const Shape& shape, const Tensor& weight, const Tensor& dy, const ConvOptions& options) {
+  const Pass pass(ConvPass::input_gradient, shape, {Tensor{}, weight, dy}, options);
+  if constexpr (kernel::with_cuda) {
+    if (own_input_gradient(pass, {})) return pass.result();
+  }
+  return pass.run();
+}
+
+}  // namespace
+
 void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& weight, const Tensor& dy,
                          const ConvOptions& options) {
   if (!backward.needs(0)) return;
-  const auto pass_to = [&](const Tensor& dx) {
-    return Pass(ConvPass::input_gradient, shape, {dx, weight, dy}, options);
-  };
-  if (!dy.device().is_cuda()) return backward.give(0, pass_to({}).run());
-  const Destination dx = backward.destination(0);
-  if (dx.tensor.dtype() == dy.dtype() && can_write_to(dx.tensor)) {
-    const Pass pass = pass_to(dx.tensor);
-    if constexpr (kernel::with_cuda) {
-      if (own_input_gradient(pass, backward, dx.add)) return;
-    }
-    if (!dx.add) return pass.run().mark_changed();
+  if (subsamples(shape, weight, options) && backward.has_other_terms(0)) {
+    return backward.postpone(
+        0, std::make_shared<SubsampledGradient>(dense_input_gradient({shape[0], shape[1], dy.size(2), dy.size(3)},
+                                                                     weight, dy, {.groups = options.groups})));
   }
-  store(dx, pass_to({}).run());
+  if (!dy.device().is_cuda()) return backward.give(0, dense_input_gradient(shape, weight, dy, options));
+  const auto subsampled = backward.take_postponed<SubsampledGradient>(0);
+  const Destination dx = backward.destination(0);
+  const bool direct = dx.tensor.dtype() == dy.dtype() && can_write_to(dx.tensor);
+  const Pass pass(ConvPass::input_gradient, shape, {direct ? dx.tensor : Tensor{}, weight, dy}, options);
+  if constexpr (kernel::with_cuda) {
+    if (direct && own_input_gradient(pass, {dx.add, subsampled.get(), &backward})) return;
+  }
+  if (direct && !dx.add) {
+    pass.run().mark_changed();
+  } else {
+    store(dx, direct ? dense_input_gradient(shape, weight, dy, options) : pass.run());
+  }
+  if (subsampled) subsampled->materialize({dx.tensor, /*add=*/true});
 }
 
 void store_filter_gradient(const Destination& to, const Tensor& x, const Tensor& dy, const ConvOptions& options) {

@@ -95,6 +95,18 @@ __device__ inline void load_pixels(void* boxes, const CUtensorMap& map, PixelAxe
       : "memory");
 }
 
+/// Through an `every_second_map`: the pixels from `at` on, each moved `across` and `down`.
+__device__ inline void load_every_second(void* box, const CUtensorMap& map, PixelAxes at, uint16_t across,
+                                         uint16_t down, Barrier& filled) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+      :
+      : "r"(address(box)), "l"(&map), "r"(at.channel), "r"(at.x), "r"(at.y), "r"(at.image), "r"(address(&filled)),
+        "h"(across), "h"(down)
+      : "memory");
+}
+
 /// All three are multiples of 16.
 __device__ inline void load_bytes(void* to, const void* from, uint32_t bytes, Barrier& filled) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -145,10 +157,13 @@ struct Ring {
   }
 
   /// For the thread that fills the ring: waits for room, and has `load(slot, barrier)` bring `bytes` into it.
-  __device__ void fill(const auto& load, uint32_t bytes = sizeof(Slot)) {
+  __device__ void fill(const auto& load, uint32_t bytes = sizeof(Slot)) { fill(load, bytes, barriers.filled[stage]); }
+
+  /// The same where others have work to do on the slot, after `arrival`, before they make it `filled`.
+  __device__ void fill(const auto& load, uint32_t bytes, Barrier& arrival) {
     barriers.released[stage].wait(lap ^ 1);
-    barriers.filled[stage].arrive_expecting(bytes);
-    load(slots[stage], barriers.filled[stage]);
+    arrival.arrive_expecting(bytes);
+    load(slots[stage], arrival);
     advance();
   }
 

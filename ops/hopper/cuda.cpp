@@ -18,20 +18,25 @@ int attribute_of(Device device, cudaDeviceAttr attribute) {
   return value;
 }
 
-/// The driver's function, which is looked up since a program must also start where there is no driver.
-PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
+/// A function of the driver's, which is looked up since a program must also start where there is no driver.
+template <class Function>
+Function find_in_driver(const char* name) {
   void* function = nullptr;
-  cuda::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-              "looking for cuTensorMapEncodeTiled");
-  require(function != nullptr, "the NVIDIA driver lacks cuTensorMapEncodeTiled");
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+  cuda::check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault), "looking into the driver");
+  require(function != nullptr, "the NVIDIA driver lacks {}", name);
+  return reinterpret_cast<Function>(function);
+}
+
+void require_described(CUresult status, const Shape& shape) {
+  require(status == CUDA_SUCCESS, "CUDA: describing a tensor of {} failed with error {}", shape,
+          static_cast<int>(status));
 }
 
 /// The axes are innermost first. `strides` are in bytes, and leave out the first.
 template <size_t Rank>
 CUtensorMap encode_map(const bfloat16* values, std::array<int64_t, Rank> sizes, std::array<int64_t, Rank - 1> strides,
                        std::array<int, Rank> box) {
-  static const auto encode = find_encoder();
+  static const auto encode = find_in_driver<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
   std::array<cuuint32_t, Rank> steps;
   steps.fill(1);
   CUtensorMap map;
@@ -40,8 +45,7 @@ CUtensorMap encode_map(const bfloat16* values, std::array<int64_t, Rank> sizes, 
              reinterpret_cast<const cuuint64_t*>(sizes.data()), reinterpret_cast<const cuuint64_t*>(strides.data()),
              reinterpret_cast<const cuuint32_t*>(box.data()), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  require(status == CUDA_SUCCESS, "CUDA: describing a tensor of {} failed with error {}",
-          Shape(sizes.rbegin(), sizes.rend()), static_cast<int>(status));
+  require_described(status, Shape(sizes.rbegin(), sizes.rend()));
   return map;
 }
 
@@ -89,6 +93,23 @@ CUtensorMap pixel_map(const bfloat16* images, PixelAxes sizes, PixelAxes loaded)
   return encode_map<4>(images, {sizes.channel, sizes.image, sizes.x, sizes.y},
                        {pixel * sizes.x * sizes.y, pixel, pixel * sizes.x},
                        {loaded.channel, loaded.image, loaded.x, loaded.y});
+}
+
+CUtensorMap every_second_map(const bfloat16* images, PixelAxes sizes, int box_rows) {
+  static const auto encode = find_in_driver<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
+  const int64_t pixel = sizes.channel * value_bytes;
+  const int64_t lengths[] = {sizes.channel, sizes.x, sizes.y, sizes.image};
+  const int64_t strides[] = {pixel, pixel * sizes.x, pixel * sizes.x * sizes.y};
+  constexpr int no_padding[] = {0, 0};
+  constexpr cuuint32_t steps[] = {1, 2, 2, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 4, const_cast<bfloat16*>(images),
+             reinterpret_cast<const cuuint64_t*>(lengths), reinterpret_cast<const cuuint64_t*>(strides), no_padding,
+             no_padding, box_width, box_rows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  require_described(status, {sizes.image, sizes.y, sizes.x, sizes.channel});
+  return map;
 }
 
 ClusterLaunch::ClusterLaunch(Device device, const void* kernel, int cluster, int threads, size_t shared_bytes,

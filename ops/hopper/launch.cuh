@@ -47,6 +47,10 @@ struct PixelAxes {
 /// Describes channels-last images so that a load brings a box for each pixel, with a row for each image.
 CUtensorMap pixel_map(const bfloat16* images, PixelAxes sizes, PixelAxes loaded);
 
+/// Describes channels-last images so that a load brings every second pixel of every second line, as the rows of one
+/// box. It goes on from line to line, and from image to image.
+CUtensorMap every_second_map(const bfloat16* images, PixelAxes sizes, int box_rows);
+
 /// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.
 class ClusterLaunch {
  public:

@@ -96,9 +96,7 @@ void NormPass::operator()() const {
                                                          signs.data<uint8_t>(), plane_of<A>(moments, 0),
                                                          plane_of<A>(moments, 1), kernel::evicts_inputs(x.numel())});
   };
-  using enum kernel::Ride;
-  if (activated && moments.defined()) return apply.operator()<bfloat16, both>();  // only a deferred pass has both
-  norm::dispatch_ride(x.dtype(), activated ? activation : moments.defined() ? sums : nothing, apply);
+  norm::dispatch_ride(x.dtype(), norm::ride_of(activated, moments.defined()), apply);
 }
 
 std::optional<NormPass> take_norm_pass(const Tensor& y, const Tensor& other) {

@@ -7,6 +7,7 @@
 
 #include <tessera/core/kernel/math.h>
 #include <tessera/core/kernel/pack.h>
+#include <tessera/ops/conv/subsampled_kernels.h>
 
 namespace tessera::kernel {
 
@@ -29,8 +30,8 @@ struct ChannelPack {
   TESSERA_HOST_DEVICE A normalised(int lane, A x) const { return (x - mean[lane]) * scale[lane] + bias[lane]; }
 };
 
-/// What else a pass that applies the coefficients does: the activation, the sums of the next norm along, or, going
-/// forward, both.
+/// What else a pass that applies the coefficients does: the activation, the sums of the next norm along, or
+/// both. Both is for an activation between the two norms, so going backward it is the lower one's.
 enum class Ride { nothing, activation, sums, both };
 
 /// Sums x - origin and its square. The origin is the first row: close enough to the mean that the variance does not
@@ -349,60 +350,75 @@ template <class T, Ride Along>
 struct InputGradient {
   using A = Wide<T>;
   static constexpr bool activated = Along == Ride::activation;
+  static constexpr bool summed = Along == Ride::sums || Along == Ride::both;
+  /// Then x is worked out again from the lower norm's input, and `dx` is the gradient before that one's activation.
+  static constexpr bool activated_below = Along == Ride::both;
   BackwardInputs<T> in;
   const A* shift_and_tilt;
   T* dx;
   bool add;
-  T* dz;  ///< Optional, under an activation: the residual's gradient.
+  Subsampled<T> subsampled;  ///< To add instead.
+  T* dz;                     ///< Optional, under an activation: the residual's gradient.
   bool evicts;
-  /// The norm that made x, and its sums of `dx` as `SumGradients` takes them.
+  /// The norm that made x, and its sums as `SumGradients` takes them.
   struct {
     const T* x;
     const A* table;
     A* plain;
     A* centred;
+    A* of_slope;
   } below{};
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
     constexpr int width = Sweep::width;
     const ChannelPack<A, width> channel(in.table, sweep);
+    const ChannelPack<A, width> lower(summed ? below.table : in.table, sweep);
     const auto shift = load<width>(shift_and_tilt + sweep.column);
     const auto tilt = load<width>(shift_and_tilt + sweep.columns + sweep.column);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load<width>(in.x + at, evicts),
+      const auto pixel = static_cast<uint32_t>(row);
+      const T* const earlier = add ? dx + at : subsampled.has(pixel) ? subsampled.row(pixel) + sweep.column : nullptr;
+      return RowPacks<T, width>{activated_below ? Loaded<T, width>{} : load<width>(in.x + at, evicts),
                                 load_optional<width>(activated ? in.residual : nullptr, at),
-                                load<width>(in.dy + at, evicts), load_optional<width>(add ? dx : nullptr, at),
-                                load_optional<width>(Along == Ride::sums ? below.x : nullptr, at)};
+                                load<width>(in.dy + at, evicts), load_optional<width>(earlier, 0),
+                                summed ? load<width>(below.x + at) : Loaded<T, width>{}};
     };
-    const auto mean_below =
-        load_optional<width>(Along == Ride::sums ? below.table : nullptr, mean_row * sweep.columns + sweep.column);
     Pack<A, width> plain_sum{};
     Pack<A, width> centred_sum{};
-    sweep.template rows<Along == Ride::nothing && sizeof(T) == 2 ? 4 : 2>(fetch, [&](int64_t index,
-                                                                                     const RowPacks<T, width>& row) {
+    Pack<A, width> slope_sum{};
+    constexpr int at_once = Along == Ride::nothing && sizeof(T) == 2 ? 4 : 2;
+    sweep.template rows<at_once>(fetch, [&](int64_t index, const RowPacks<T, width>& row) {
       Pack<T, width> of_x;
       Pack<T, width> of_z;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const A z = channel.normalised(i, row.x[i]) + A(row.residual[i]);
+        const A z_below = lower.normalised(i, row.x_below[i]);
+        const A x = activated_below ? T(choose(z_below <= 0, z_below * lower.slope[i], z_below)) : row.x[i];
+        const A z = channel.normalised(i, x) + A(row.residual[i]);
         const A g = choose<A>(activated && z <= 0, A(row.dy[i]) * channel.slope[i], row.dy[i]);
         of_z[i] = T(g);
-        of_x[i] = T(channel.scale[i] * (g - shift[i] - (A(row.x[i]) - channel.mean[i]) * tilt[i]) + A(row.old_dx[i]));
-        if constexpr (Along == Ride::sums) {
+        A result = channel.scale[i] * (g - shift[i] - (x - channel.mean[i]) * tilt[i]) + A(row.old_dx[i]);
+        if constexpr (activated_below) {
+          slope_sum[i] += choose<A>(z_below <= 0, result * z_below, 0);
+          result = choose(z_below <= 0, result * lower.slope[i], result);
+        }
+        of_x[i] = T(result);
+        if constexpr (summed) {
           plain_sum[i] += A(of_x[i]);
-          centred_sum[i] += A(of_x[i]) * (A(row.x_below[i]) - mean_below[i]);
+          centred_sum[i] += A(of_x[i]) * (A(row.x_below[i]) - lower.mean[i]);
         }
       }
       const int64_t at = index * sweep.columns + sweep.column;
       save(dx + at, of_x);
       if (activated && dz != nullptr) save(dz + at, of_z);
     });
-    if constexpr (Along == Ride::sums) {
+    if constexpr (summed) {
       sweep.reduce(plain_sum, Add{}, below.plain);
       sweep.reduce(centred_sum, Add{}, below.centred);
     }
+    if constexpr (activated_below) sweep.reduce(slope_sum, Add{}, below.of_slope);
   }
 };
 

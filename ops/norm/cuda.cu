@@ -7,10 +7,11 @@ namespace tessera::kernel {
 template <class T, Ride Along>
 using Applying = ColumnKernels<ApplyTable<T, Along>, InputGradient<T, Along>>;
 template <class T>
-using Norms = Joined<ColumnKernels<SumMoments<T>, SumGradients<T, false>, SumGradients<T, true>>,
-                     Applying<T, Ride::nothing>, Applying<T, Ride::activation>, Applying<T, Ride::sums>,
-                     RowKernels<MakeTable<T>, FinishGradients<Wide<T>>, Normalize<T>, NormalizeGradient<T>>>;
+using Norms =
+    Joined<ColumnKernels<SumMoments<T>, SumGradients<T, false>, SumGradients<T, true>>, Applying<T, Ride::nothing>,
+           Applying<T, Ride::activation>, Applying<T, Ride::sums>, Applying<T, Ride::both>,
+           RowKernels<MakeTable<T>, FinishGradients<Wide<T>>, Normalize<T>, NormalizeGradient<T>>>;
 
-TESSERA_COMPILE_KERNELS(ForFloatingTypes<Norms>, ColumnKernels<ApplyTable<bfloat16, Ride::both>>);
+TESSERA_COMPILE_KERNELS(ForFloatingTypes<Norms>);
 
 }  // namespace tessera::kernel

@@ -1,4 +1,5 @@
 #include <tessera/ops/channels.h>
+#include <tessera/ops/conv/subsampled.h>
 #include <tessera/ops/norm/neighbours.h>
 #include <tessera/ops/norm/passes.h>
 
@@ -58,25 +59,37 @@ Tensor give_parameter_gradients(Backward& b, const Gradient& norm, const Tensor&
   return shift_and_tilt;
 }
 
+/// Under an activation, the pass makes x anew. That takes a norm without a residual, whose result was not changed
+/// since.
+std::optional<NormBelow> norm_to_ride(const Backward& b) {
+  std::optional<NormBelow> below = norm_below(b, x_input);
+  if (below && below->activated && (below->signs.defined() || b.saved(saved_x).version() != 0)) below.reset();
+  return below;
+}
+
 void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const Tensor& shift_and_tilt) {
+  const auto subsampled = b.take_postponed<conv::SubsampledGradient>(x_input);
   const Destination wanted = b.destination(x_input);
   const bool direct = wanted.wanted() && wanted.tensor.dtype() == dy.dtype() &&
                       same_layout(dy.shape(), wanted.tensor.strides(), dy.strides());
   const Destination dx = direct ? wanted : Destination{empty_channels_last(dy)};
   const Tensor dz = activated && b.needs(residual_input) ? empty_channels_last(dy) : Tensor{};
-  std::optional<NormBelow> below = direct && !activated ? norm_below(b, x_input) : std::nullopt;
-  if (below && below->activated) below.reset();
+  const std::optional<NormBelow> below = direct && !activated ? norm_to_ride(b) : std::nullopt;
   const auto cut = cut_for(b, dy, below.has_value(), dx.tensor.raw(), below ? below->x.raw() : nullptr);
-  if (below) *below->sums = empty({2, cut.columns, cut.parts}, wide_options(dy));
-  const auto ride = activated ? kernel::Ride::activation : below ? kernel::Ride::sums : kernel::Ride::nothing;
+  if (below) *below->sums = empty({below->activated ? 3 : 2, cut.columns, cut.parts}, wide_options(dy));
+  const auto ride = ride_of(below ? below->activated : activated, below.has_value());
   dispatch_ride(dy.dtype(), ride, [&]<class T, kernel::Ride Along>() {
     using A = Wide<T>;
-    kernel::InputGradient<T, Along> pass{inputs_of<T>(b, dy), shift_and_tilt.data<A>(),
-                                         dx.tensor.data<T>(), dx.add,
-                                         dz.data<T>(),        kernel::evicts_inputs(dy.numel())};
+    kernel::InputGradient<T, Along> pass{inputs_of<T>(b, dy),
+                                         shift_and_tilt.data<A>(),
+                                         dx.tensor.data<T>(),
+                                         dx.add,
+                                         conv::SubsampledGradient::for_kernel<T>(subsampled.get()),
+                                         dz.data<T>(),
+                                         kernel::evicts_inputs(dy.numel())};
     if (below)
       pass.below = {below->x.data<T>(), below->table.data<A>(), plane_of<A>(*below->sums, 0),
-                    plane_of<A>(*below->sums, 1)};
+                    plane_of<A>(*below->sums, 1), plane_of<A>(*below->sums, 2)};
     kernel::for_each_column(dy.device(), cut, pass);
   });
   if (!direct) store(wanted, dx.tensor);

@@ -46,6 +46,11 @@ A* plane_of(const Tensor& sums, int64_t index) {
   return sums.defined() && index < sums.size(0) ? sums.data<A>() + index * sums.size(1) * sums.size(2) : nullptr;
 }
 
+inline kernel::Ride ride_of(bool activated, bool summed) {
+  using enum kernel::Ride;
+  return activated ? (summed ? both : activation) : (summed ? sums : nothing);
+}
+
 /// Calls `body.operator()<T, Ride>()`.
 void dispatch_ride(DType dtype, kernel::Ride ride, const auto& body) {
   dispatch_floating(dtype, [&]<class T>() {
@@ -53,6 +58,7 @@ void dispatch_ride(DType dtype, kernel::Ride ride, const auto& body) {
     if (ride == nothing) body.template operator()<T, nothing>();
     if (ride == activation) body.template operator()<T, activation>();
     if (ride == sums) body.template operator()<T, sums>();
+    if (ride == both) body.template operator()<T, both>();
   });
 }
 

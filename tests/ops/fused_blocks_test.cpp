@@ -35,6 +35,7 @@ struct Blocks {
   int64_t inner;
   bool training = true;
   bool checkpointed = false;
+  bool halves = false;  ///< Each kind of block then has a stride of 2 once, and a convolution in its shortcut.
 
   /// The output, and then the gradient of the input and of every parameter.
   Tensors run(DType dtype, Device device) const {
@@ -45,10 +46,10 @@ struct Blocks {
       return leaves.emplace_back(values.to(DType::bfloat16).to(type).detach().set_requires_grad());
     };
     const auto draw = [&](const Shape& shape) { return randn(shape, {.device = device}); };
-    const auto conv = [&](int64_t inputs, int64_t outputs, int64_t window) {
+    const auto conv = [&](int64_t inputs, int64_t outputs, int64_t window, int64_t stride = 1) {
       const Tensor filters = draw({outputs, inputs, window, window}) / std::sqrt(inputs * window * window);
-      return [weight = leaf(filters.channels_last(), dtype), window](const Tensor& x) {
-        return conv2d(x, weight, {.padding = {window / 2, window / 2}});
+      return [weight = leaf(filters.channels_last(), dtype), window, stride](const Tensor& x) {
+        return conv2d(x, weight, {.stride = {stride, stride}, .padding = {window / 2, window / 2}});
       };
     };
     const auto norm = [&](int64_t channels) {
@@ -63,23 +64,39 @@ struct Blocks {
       return checkpointed ? checkpoint(block, x) : block(x);
     };
 
+    const auto shortcut = [&](int64_t stride) -> std::function<Tensor(const Tensor&)> {
+      if (stride == 1) return std::identity();
+      return
+          [project = conv(outer, outer, 1, stride), last = norm(outer)](const Tensor& x) { return last(project(x)); };
+    };
+
+    const int64_t halving = halves ? 2 : 1;
     Tensor y = leaf(draw(images).channels_last(), dtype);
     y = norm(outer)(y, {.residual = y, .relu = true});
     y = through(
-        [narrow = conv(outer, inner, 1), first = norm(inner), spatial = conv(inner, inner, 3), second = norm(inner),
-         widen = conv(inner, outer, 1), last = norm(outer)](const Tensor& x) {
+        [narrow = conv(outer, inner, 1), first = norm(inner), spatial = conv(inner, inner, 3, halving),
+         second = norm(inner), widen = conv(inner, outer, 1), last = norm(outer),
+         skip = shortcut(halving)](const Tensor& x) {
           const Tensor main = second(spatial(first(narrow(x), {.relu = true})), {.relu = true});
-          return last(widen(main), {.residual = x, .relu = true});
+          return last(widen(main), {.residual = skip(x), .relu = true});
         },
         y);
-    for (int block = 0; block < 2; ++block) {
+    if (halves) {  // ResNet-18's kind, and then iResNet's stem
+      const Tensor main = conv(outer, outer, 3, 2)(y);
+      y = shortcut(2)(y) + main;
+      y = norm(outer)(y, {.slope = leaf(0.3 * draw({outer}), wide(dtype))});
+    }
+    for (const int64_t stride : {halving, int64_t{1}}) {
       y = through(
           [before = norm(outer), in = conv(outer, inner, 3), between = norm(inner),
-           slope = leaf(0.3 * draw({inner}), wide(dtype)), out = conv(inner, outer, 3), after = norm(outer)](
-              const Tensor& x) { return after(out(between(in(before(x)), {.slope = slope})), {.residual = x}); },
+           slope = leaf(0.3 * draw({inner}), wide(dtype)), out = conv(inner, outer, 3, stride), after = norm(outer),
+           skip = shortcut(stride)](const Tensor& x) {
+            const Tensor main = out(between(in(before(x)), {.slope = slope}));
+            return after(main, {.residual = skip(x)});
+          },
           y);
     }
-    y.backward(draw(images).to(DType::bfloat16).to(dtype).channels_last());
+    y.backward(draw(y.shape()).to(DType::bfloat16).to(dtype).channels_last());
     Tensors results{y.detach()};
     for (const Tensor& one : leaves) results.push_back(one.grad());
     return results;
@@ -89,10 +106,59 @@ struct Blocks {
 TESSERA_DEVICE_SUITE(Neighbours);
 
 TEST_P(Neighbours, CheckpointsChangeNoBit) {
-  const Tensors plain = Blocks{{3, 16, 5, 9}, 8}.run(DType::bfloat16, device());
-  const Tensors again =
-      Blocks{.images = {3, 16, 5, 9}, .inner = 8, .checkpointed = true}.run(DType::bfloat16, device());
-  for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(same(again[i], plain[i])) << i;
+  for (Blocks blocks : {Blocks{{3, 16, 5, 9}, 8}, Blocks{.images = {3, 16, 8, 24}, .inner = 8, .halves = true}}) {
+    const Tensors plain = blocks.run(DType::bfloat16, device());
+    blocks.checkpointed = true;
+    const Tensors again = blocks.run(DType::bfloat16, device());
+    for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(same(again[i], plain[i])) << i;
+  }
+}
+
+TEST_P(Neighbours, ANormTakesTheSumsOfAnActivatedOneBelowUnlessItsResultChanged) {
+  const TensorOptions options{DType::float64, device()};
+  const Tensor start = (randn({5, 24, 9, 7}, options) + 30).channels_last();
+  const Tensor slopes = randn({24}, options);
+  for (const bool changed : {false, true}) {
+    const auto run = [&](bool apart) {
+      const Tensor x = start.clone().set_requires_grad();
+      const Tensor slope = slopes.clone().set_requires_grad();
+      const Tensor first = batch_norm(x, {}, {.then = {.slope = slope}});
+      if (changed) first.detach().copy_from(cos(start));
+      (batch_norm(apart ? first.clone() : first, {}) * sin(start)).backward(start);
+      return Tensors{x.grad(), slope.grad()};
+    };
+    const Tensors apart = run(true);
+    const Tensors together = run(false);
+    for (const int i : {0, 1}) EXPECT_TRUE(close(together[i], apart[i], 1e-12)) << changed << i;
+  }
+}
+
+TEST_P(Neighbours, AShortcutsGradientArrivesWhateverSharesItsInput) {
+  const TensorOptions options{DType::float64, device()};
+  const Tensor start = randn({3, 8, 4, 6}, options).channels_last();
+  const Tensor filters = randn({8, 8, 1, 1}, options);
+  const ConvOptions halving{.stride = {2, 2}};
+  const std::function<Tensor(const Tensor&)> branches[] = {
+      [&](const Tensor& x) { return batch_norm(x, {}); },
+      [&](const Tensor& x) { return batch_norm(x, {}, {.then = {.residual = x, .relu = true}}); },
+      [&](const Tensor& x) { return conv2d(x, filters); },
+      [&](const Tensor& x) { return conv2d(x, 2 * filters, halving); },
+      [&](const Tensor& x) { return x + 1; },
+      [&](const Tensor& x) { return x * x; }};
+  for (const auto& branch : branches) {
+    for (const bool shortcut_first : {false, true}) {
+      const auto run = [&](bool apart) {
+        const Tensor leaf = start.clone().set_requires_grad();
+        const Tensor x = batch_norm(leaf, {}, {.then = {.relu = true}});
+        const auto shortcut = [&] { return sum(sin(conv2d(apart ? x.clone() : x, filters, halving))); };
+        const Tensor early = shortcut_first ? shortcut() : Tensor{};
+        const Tensor main = sum(sin(branch(x)));
+        (main + (shortcut_first ? early : shortcut())).backward();
+        return leaf.grad();
+      };
+      EXPECT_TRUE(close(run(false), run(true), 1e-12)) << &branch - std::data(branches) << shortcut_first;
+    }
+  }
 }
 
 TEST_P(Neighbours, ANormTakesTheNextOnesSumsWithTheSameBits) {
@@ -199,6 +265,12 @@ INSTANTIATE_TEST_SUITE_P(AroundTileEdges, OwnConvolutionSizes,
                                            Blocks{{13, 72, 9, 15}, 64}, Blocks{{48, 136, 14, 14}, 256},
                                            Blocks{{90, 64, 28, 28}, 136},
                                            Blocks{{7, 64, 14, 14}, 128, /*training=*/false}));
+INSTANTIATE_TEST_SUITE_P(Halving, OwnConvolutionSizes,
+                         ::testing::Values(Blocks{.images = {127, 56, 8, 8}, .inner = 64, .halves = true},
+                                           Blocks{.images = {9, 136, 24, 40}, .inner = 264, .halves = true},
+                                           Blocks{.images = {3, 72, 8, 520}, .inner = 40, .halves = true},
+                                           Blocks{.images = {21, 64, 28, 18}, .inner = 128, .halves = true},
+                                           Blocks{.images = {70, 64, 56, 56}, .inner = 72, .halves = true}));
 
 TEST_F(OwnConvolutions, LeaveANormThatIsAlsoTheirFiltersToItself) {
   const Tensor x = randn({8, 8, 1, 1}, {DType::bfloat16, gpu});
@@ -238,19 +310,23 @@ TEST_F(OwnConvolutions, GiveTheFiltersExactSumsOfWholeNumbers) {
 }
 
 TEST_F(OwnConvolutions, GiveExactSumsOfWholeNumbers) {
-  for (const Shape& sizes : {Shape{1, 8, 1, 1, 8},
-                             {3, 72, 11, 13, 136},
-                             {2, 64, 9, 112, 64},
-                             {70, 136, 30, 29, 24},
-                             {48, 136, 14, 14, 256},
-                             {67, 256, 14, 14, 136}}) {
+  const std::pair<Shape, int64_t> cases[] = {
+      {{1, 8, 1, 1, 8}, 1},        {{3, 72, 11, 13, 136}, 1},   {{2, 64, 9, 112, 64}, 1},  {{70, 136, 30, 29, 24}, 1},
+      {{48, 136, 14, 14, 256}, 1}, {{67, 256, 14, 14, 136}, 1}, {{1, 8, 2, 2, 8}, 2},      {{129, 64, 2, 2, 64}, 2},
+      {{3, 72, 22, 26, 136}, 2},   {{2, 64, 2, 600, 128}, 2},   {{5, 128, 154, 2, 56}, 2}, {{14, 64, 112, 112, 64}, 2},
+      {{48, 136, 28, 28, 256}, 2}, {{67, 256, 28, 28, 136}, 2}};
+  for (const auto& each : cases) {
+    const Shape& sizes = each.first;
+    const int64_t stride = each.second;
     for (const int64_t window : {1, 3}) {
       const Tensor images = whole_numbers({sizes[0], sizes[1], sizes[2], sizes[3]});
       const Tensor filters = whole_numbers({sizes[4], sizes[1], window, window});
-      const Tensor dy = whole_numbers({sizes[0], sizes[4], sizes[2], sizes[3]});
+      const Tensor dy = whole_numbers({sizes[0], sizes[4], sizes[2] / stride, sizes[3] / stride});
       const auto run = [&](DType dtype) {
         const Tensor x = images.to(dtype).detach().set_requires_grad();
-        const auto convolved = [&] { return conv2d(x, filters.to(dtype), {.padding = {window / 2, window / 2}}); };
+        const auto convolved = [&] {
+          return conv2d(x, filters.to(dtype), {.stride = {stride, stride}, .padding = {window / 2, window / 2}});
+        };
         for (int use = 0; use < 2; ++use) convolved().backward(dy.to(dtype));
         return Tensors{convolved().detach().to(DType::float64), x.grad().to(DType::float64)};
       };
@@ -261,6 +337,33 @@ TEST_F(OwnConvolutions, GiveExactSumsOfWholeNumbers) {
       for (const int i : {0, 1}) EXPECT_LT(max(abs(own[i] - exact[i])).item(), 1e-9) << to_string(sizes) << window << i;
     }
   }
+}
+
+TEST_F(OwnConvolutions, AddAShortcutsGradientExactly) {
+  for (const Shape& sizes : {Shape{1, 8, 2, 2}, {3, 72, 22, 26}, {50, 136, 14, 30}}) {
+    for (const int64_t stride : {1, 2}) {
+      const Tensor images = whole_numbers(sizes);
+      const Tensor filters = whole_numbers({24, sizes[1], 3, 3});
+      const Tensor projection = whole_numbers({24, sizes[1], 1, 1});
+      const auto run = [&](DType dtype) {
+        manual_seed(1);
+        const Tensor leaf = images.to(dtype).detach().set_requires_grad();
+        const Tensor x = leaf.clone();
+        const auto weighed = [&](const Tensor& y) { return sum(y * whole_numbers(y.shape()).to(dtype)); };
+        const Tensor main = weighed(conv2d(x, filters.to(dtype), {.stride = {stride, stride}, .padding = {1, 1}}));
+        (main + weighed(conv2d(x, projection.to(dtype), {.stride = {2, 2}}))).backward();
+        return leaf.grad().to(DType::float64);
+      };
+      const Tensor exact = run(DType::float64);
+      run(DType::bfloat16);
+      for (const char* kernel : {"cuDNN", "tessera"}) {
+        choose_kernels(kernel);
+        EXPECT_LT(max(abs(run(DType::bfloat16) - exact)).item(), 1e-9) << to_string(sizes) << stride << kernel;
+      }
+    }
+  }
+  EXPECT_TRUE(
+      std::ranges::any_of(conv_plans(), [](const auto& plan) { return plan.first.ends_with("a subsampled sum"); }));
 }
 
 TEST_F(OwnConvolutions, TakeTheMomentsOfChannelsFarFromZero) {
