@@ -3,6 +3,9 @@
 // At a stride of 2 the input is four phases: the images of its even or odd lines and columns, each as large as the
 // output. A tap meets one phase at a stride of 1. So an output's tile gathers a slab of each phase, and a tile of the
 // output's gradient spreads into a tile of each.
+//
+// In wide images of few channels the halo is most of a slab. There a block takes a run of adjacent tiles, and the ring
+// rolls over their rows: each is fetched once, and a tile's slab is a few stages in a row.
 #pragma once
 
 #include <tessera/core/kernel/divisor.h>
@@ -59,6 +62,8 @@ struct Cut {
   int whole_rounds;  ///< In which every block has a whole tile.
   int last_pixels;   ///< Of the tiles after those: half as many if that is enough, so that more blocks get one.
   int blocks;        ///< For each tile of columns.
+  int run_pixels;    ///< Of a block, if its tiles are adjacent; else 0.
+  int halo_stages;   ///< If the ring rolls, the stages that a slab has beyond its first; else 0.
   int phases;        ///< That the taps meet.
   int order[9];      ///< The filters' taps, as they are taken.
   int slab_boxes;

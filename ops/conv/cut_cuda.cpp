@@ -82,6 +82,18 @@ void share_pool(Cut& cut, int taps) {
   cut.keeps_filters = steps <= cut.filter_stages;
 }
 
+/// The sums of the moments depend on which tiles a block takes, so that cannot depend on the prologue.
+void consider_rolling(Cut& cut, const Convolution& conv, bool has_residual) {
+  const bool pays = cut.halo >= tile_pixels / 4 && cut.whole_rounds >= 2;
+  if (!pays || is_strided(conv) || cut.depth > 1 || cut.columns > box_width || cut.halo > tile_pixels) return;
+  cut.run_pixels = (cut.whole_rounds + 1) * tile_pixels;
+  if (has_residual) return;  // too few stages would fit
+  cut.halo_stages = tiles_in(int64_t{2} * cut.halo, tile_pixels);
+  cut.slab_boxes = 1;
+  cut.slab_box_rows = tile_pixels;
+  cut.slab_bytes = tile_pixels * row_bytes;
+}
+
 /// A window of one pixel meets only one phase. That would leave the rest of a gradient or of a norm's result unwritten.
 bool suits_stride(const Convolution& conv, const ConvPrologue& prologue) {
   if (conv.stride == Convolution::Pair{1, 1}) return true;
@@ -107,6 +119,7 @@ Cut cut_of(Device device, const Convolution& conv, const ConvPrologue& prologue)
   order_taps(cut, conv);
   plan_walks(cut, conv);
   size_slabs(cut, conv, prologue.residual != nullptr);
+  consider_rolling(cut, conv, prologue.residual != nullptr);
   share_pool(cut, tap_count(conv));
   return cut;
 }

@@ -100,11 +100,11 @@ __device__ void fetch_slabs(const Cut& cut, const Operands& operands, Shared<Col
     };
     ring.fill(load, cut.slab_bytes, arrivals[ring.stage]);
   };
-  for (int turn = 0; turn < turns.count; ++turn) {
+  for (int turn = 0; turn < turns.fetching(); ++turn) {
     for (int box = 0; box < cut.depth; ++box) {
 #pragma unroll 1
       for (int slab = 0; slab < turns.slabs(); ++slab)
-        fetch(turns.pixels(turn).first - turns.rows_before(slab), box * box_width, Phase(slab));
+        fetch(turns.rows(turn, slab).first_pixel, box * box_width, Phase(slab));
     }
   }
 }
@@ -115,8 +115,7 @@ __device__ void normalise_slabs(const Cut& cut, const ConvPrologue& norm, Shared
   const Turns<Way> turns(cut);
   auto ring = shared.slabs(cut);
   SlabShare share(norm, cut.summed_channels, 0);
-  for (int turn = 0; turn < turns.count; ++turn) {
-    const PixelRange tile = turns.pixels(turn);
+  for (int turn = 0; turn < turns.fetching(); ++turn) {
     for (int box = 0, to_store = turns.column_tile; box < cut.depth; ++box) {
       const bool stores = box == to_store;
       if (stores) to_store += cut.column_tiles;
@@ -124,11 +123,9 @@ __device__ void normalise_slabs(const Cut& cut, const ConvPrologue& norm, Shared
       for (int slab = 0; slab < turns.slabs(); ++slab, ring.advance()) {
         ring.barriers.released[ring.stage].wait(ring.lap ^ 1);  // the next implies it, but racecheck cannot tell
         shared.fetched[ring.stage].wait(ring.lap);
-        const int before = turns.rows_before(slab);
-        share.normalise(
-            {shared.slab(cut, ring.stage), cut.residual_offset, before + turns.size(turn) + turns.rows_after(),
-             tile.first - before, before, stores ? tile.count : 0},
-            turns.input_pixels(slab));
+        SlabRows rows = turns.rows(turn, slab);
+        if (!stores) rows.own.count = 0;
+        share.normalise({shared.slab(cut, ring.stage), cut.residual_offset, rows}, turns.input_pixels(slab));
         publish_writes();
         ring.barriers.filled[ring.stage].arrive();
       }
@@ -165,19 +162,42 @@ __device__ void fetch_filters(const Cut& cut, const CUtensorMap& filters, Shared
 /// begun, so all else must fit in the gaps: the pixels are read two instructions ahead, and the rest is spread out.
 template <int Columns, Job Kind, Flow Way>
 struct TileProduct {
+  static constexpr bool rolls = Way == Flow::rolling;
   const Turns<Way>& turns;
   Shared<Columns>& shared;
   const Cut& cut = turns.cut;
   Shared<Columns>::FilterRing filters = shared.filters(cut);
   Shared<Columns>::SlabRing slabs = shared.slabs(cut);
 
+  /// Passes over the other group's tile.
   __device__ void skip(const TapWalk& walk) {
     if (!cut.keeps_filters) filters.skip(walk.steps);
-    slabs.skip(walk.slabs);
+    if (!rolls) slabs.skip(walk.slabs);
+  }
+
+  /// In a rolling ring both groups wait for every stage and release it, two at each tile.
+  __device__ void begin(int group) {
+    if (group == 1) skip(turns.walk(0));
+    if constexpr (rolls) {
+      for (int stage = 1; stage < group + cut.halo_stages; ++stage) slabs.next();
+      if (group == 1) release_stage(0);
+    }
+  }
+
+  /// Waits for a tile's first slab, and returns the stage where it begins.
+  __device__ int first_slab() {
+    if (rolls) slabs.next();
+    const int stage = slabs.next() - (rolls ? cut.halo_stages : 0);
+    return rolls && stage < 0 ? stage + cut.slab_stages : stage;
+  }
+
+  __device__ void release_slab(int stage) const {
+    release_stage(stage);
+    if (rolls) release_stage(stage + 1 < cut.slab_stages ? stage + 1 : 0);
   }
 
   /// Where a prologue writes to the slabs, each lane arrives for itself, which racecheck can follow.
-  __device__ void release_slab(int stage) const {
+  __device__ void release_stage(int stage) const {
     Kind == Job::normalised_output ? slabs.barriers.released[stage].arrive() : slabs.release(stage);
   }
 
@@ -187,14 +207,16 @@ struct TileProduct {
                       const auto& pass_turn) {
     const bool keeps_filters = cut.keeps_filters;
     if (keeps_filters) filters.stage = walk.first_place * cut.depth, filters.lap = 0;
-    int slab = slabs.next();
+    int slab = first_slab();
     if (keeps_filters && walk.slabs == 1) pass_turn();
     const uint32_t zeros = address(shared.zeros);
     const uint32_t first_row = address(shared.slab(cut, 0)) + own_row * row_bytes;
     uint32_t row = first_row + slab * cut.slab_bytes;
     unsigned tap = walk.first_tap;
     const auto reader = [&](int half) {
-      return RowReader((inside[half] & tap) != 0 ? row + 64 * half * row_bytes : zeros, row / row_bytes);
+      uint32_t at = row + 64 * half * row_bytes;
+      if (rolls && at >= address(shared.slab(cut, cut.slab_stages))) at -= cut.slab_stages * cut.slab_bytes;
+      return RowReader((inside[half] & tap) != 0 ? at : zeros, row / row_bytes);
     };
     RowReader readers[] = {reader(0), reader(1)};
     Pack<tiles::Pair, 4> pixels[4][2];
@@ -227,7 +249,7 @@ struct TileProduct {
       start(1);
       readers[0] = reader(0), readers[1] = reader(1);
       const int finished_slab = slab;
-      if (ends_slab && left > 0) {
+      if (!rolls && ends_slab && left > 0) {
         slab = slabs.next();
         if (keeps_filters && left == walk.last_slab_taps) pass_turn();
       }
@@ -275,7 +297,7 @@ __device__ void multiply(const Cut& cut, const ConvResult& result, Shared<Column
       sums[box % Halves].rounded(box / Halves).write(shared.staged[group][box % Halves][box / Halves]);
   };
 
-  if (group == 1) product.skip(turns.walk(0));
+  product.begin(group);
   for (int turn = group; turn < turns.count; product.skip(turns.walk(turn + 1)), turn += 2) {
     const bool whole = Columns == box_width || turns.size(turn) == tile_pixels;
     whole ? take_tile.template operator()<2>(turn) : take_tile.template operator()<1>(turn);
@@ -290,16 +312,16 @@ __device__ void multiply(const Cut& cut, const ConvResult& result, Shared<Column
 }
 
 /// Without a prologue it leaves the registers for a small block of another kernel.
-template <int Columns, Job Kind, bool Strided>
+template <int Columns, Job Kind, Flow Way>
 __global__ void __maxnreg__(Kind == Job::normalised_output ? 128 : 160)
     convolve(const __grid_constant__ Cut cut, const __grid_constant__ ConvResult result,
              const __grid_constant__ Operands operands, const __grid_constant__ ConvPrologue prologue) {
   constexpr bool backward = Kind == Job::gradient;
   constexpr bool normalises = Kind == Job::normalised_output;
-  constexpr Flow way = !Strided ? Flow::same : backward ? Flow::spreading : Flow::gathering;
+  constexpr int slab_readers = (Way == Flow::rolling ? 2 : 1) * (normalises ? group_threads : 4);
   auto& shared = shared_memory<Shared<Columns>>();
   if (threadIdx.x == 0) shared.filter_barriers.prepare(/*reading_warps=*/4 * cluster_blocks);
-  if (threadIdx.x == 32) shared.slab_barriers.prepare(normalises ? group_threads : 4, normalises ? group_threads : 1);
+  if (threadIdx.x == 32) shared.slab_barriers.prepare(slab_readers, normalises ? group_threads : 1);
   if (threadIdx.x < most_stages && normalises) shared.fetched[threadIdx.x].expect_arrivals(1);
   if (threadIdx.x < box_width) shared.zeros[threadIdx.x] = bfloat16(0);
   if (threadIdx.x == 64) warm_up(operands);
@@ -308,23 +330,23 @@ __global__ void __maxnreg__(Kind == Job::normalised_output ? 128 : 160)
   if (!normalises || threadIdx.x / 32 != 2 * group_threads / 32) on_cuda::await_earlier_kernel();
   if (const int group = warpgroup(); group < 2) {
     grow_registers<normalises ? 208 : 224>();
-    multiply<Kind, way>(cut, result, shared, group);
+    multiply<Kind, Way>(cut, result, shared, group);
   } else if (group == 2) {
     shrink_registers<normalises ? 24 : 32>();
     if (threadIdx.x == 2 * group_threads)
-      fetch_slabs<way>(cut, operands, shared, normalises ? shared.fetched : shared.slab_barriers.filled);
-    if (threadIdx.x == 2 * group_threads + 32) fetch_filters<way, backward>(cut, operands.filters, shared);
+      fetch_slabs<Way>(cut, operands, shared, normalises ? shared.fetched : shared.slab_barriers.filled);
+    if (threadIdx.x == 2 * group_threads + 32) fetch_filters<Way, backward>(cut, operands.filters, shared);
   } else if constexpr (normalises) {
     shrink_registers<72>();
-    normalise_slabs<way>(cut, prologue, shared);
+    normalise_slabs<Way>(cut, prologue, shared);
   }
 }
 
-template <int Columns, bool Strided>
+template <int Columns, Flow Forward, Flow Backward = Forward>
 const void* kernel_for(Job job) {
-  const std::array functions{convolve<Columns, Job::output, Strided>,
-                             convolve<Columns, Job::normalised_output, Strided>,
-                             convolve<Columns, Job::gradient, Strided>};
+  const std::array functions{convolve<Columns, Job::output, Forward>,
+                             convolve<Columns, Job::normalised_output, Forward>,
+                             convolve<Columns, Job::gradient, Backward>};
   return reinterpret_cast<const void*>(functions[static_cast<int>(job)]);
 }
 
@@ -357,8 +379,11 @@ void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilog
                           filter_count,
                           std::min<int64_t>(round_up(divide_up(filter_count, blocks), 8), 1 << 15)};
   const auto run = [&]<int Columns>(std::integral_constant<int, Columns>) {
-    ClusterLaunch(device, is_strided(conv) ? kernel_for<Columns, true>(job) : kernel_for<Columns, false>(job),
-                  cluster_blocks, block_groups(job) * group_threads, sizeof(Shared<Columns>), /*early=*/true)
+    const void* const kernel = is_strided(conv)      ? kernel_for<Columns, Flow::gathering, Flow::spreading>(job)
+                               : cut.halo_stages > 0 ? kernel_for<box_width, Flow::rolling>(job)
+                                                     : kernel_for<Columns, Flow::same>(job);
+    ClusterLaunch(device, kernel, cluster_blocks, block_groups(job) * group_threads, sizeof(Shared<Columns>),
+                  /*early=*/true)
         .run(dim3(blocks), cut, result, operands, prologue);
   };
   cut.columns == 64 ? run(std::integral_constant<int, 64>{}) : run(std::integral_constant<int, 128>{});

@@ -11,10 +11,7 @@ namespace tessera::kernel::hopper {
 struct Slab {
   char* memory;
   int residual_offset;  ///< In bytes.
-  int rows;
-  int first_pixel;
-  int first_stored;  ///< As a row.
-  int stored_rows;
+  SlabRows rows;
 };
 
 /// A thread's share of a slab: 8 channels of every 16th row. It gives the bits of `ApplyTable`.
@@ -44,12 +41,14 @@ class SlabShare {
 
   template <bool Activated, bool Residual, class Pixels>
   __device__ void run(const Slab& slab, const Pixels& in_input) const {
-    const int rows = slab.rows;
+    const int rows = slab.rows.count;
+    const int first_pixel = slab.rows.first_pixel;
+    const int first_stored = slab.rows.own.first - first_pixel;
     auto* own = reinterpret_cast<Run*>(reinterpret_cast<Box<row_step>*>(slab.memory)->run(own_row(), own_column()));
-    const unsigned stored_rows = inside_ ? slab.stored_rows : 0;
+    const unsigned stored_rows = inside_ ? slab.rows.own.count : 0;
     const int step = row_step * at_.columns;
     const auto offset_of = [&](int pixel) { return int64_t{pixel} * at_.columns + at_.column; };
-    int64_t straight = offset_of(slab.first_pixel + own_row());
+    int64_t straight = offset_of(first_pixel + own_row());
     // Shared memory is slow to answer while the tensor cores read it, so several rows are asked for at once.
     constexpr int batch = Residual ? 2 : 4;
 #pragma unroll 1
@@ -78,9 +77,9 @@ class SlabShare {
         const Run result{tiles::pair_of(z[0], z[1]), tiles::pair_of(z[2], z[3]), tiles::pair_of(z[4], z[5]),
                          tiles::pair_of(z[6], z[7])};
         own[i * group_threads] = result;
-        if (static_cast<unsigned>(row - slab.first_stored) >= stored_rows) continue;
+        if (static_cast<unsigned>(row - first_stored) >= stored_rows) continue;
         const int64_t at =
-            std::is_same_v<Pixels, SamePixel> ? straight + i * step : offset_of(in_input(slab.first_pixel + row));
+            std::is_same_v<Pixels, SamePixel> ? straight + i * step : offset_of(in_input(first_pixel + row));
         __stcs(reinterpret_cast<Run*>(norm_->y + at), result);  // seldom read before the backward pass
         if (Residual && norm_->signs != nullptr) norm_->signs[static_cast<uint64_t>(at) / 8] = signs;
       }

@@ -5,13 +5,20 @@
 
 namespace tessera::kernel::hopper {
 
-/// How the result's pixels relate to those of the operand that is fetched in slabs.
-enum class Flow { same, gathering, spreading };
+/// How slabs become tiles. The last two are for a stride of 2.
+enum class Flow { same, rolling, gathering, spreading };
 
 /// The output's pixels that a tile stands for, which may be none.
 struct PixelRange {
   int first;
   int count;
+};
+
+/// The rows that a stage of the ring holds.
+struct SlabRows {
+  int first_pixel;
+  int count;
+  PixelRange own;  ///< Those among them that are no other block's or turn's.
 };
 
 /// These two take a pixel of the output to one of the input, and say how far on that of a later one lies.
@@ -33,6 +40,7 @@ struct PixelOfPhase {
 template <Flow Kind>
 struct Turns {
   static constexpr int of_round = Kind == Flow::spreading ? Phase::count : 1;
+  static constexpr bool strided = Kind == Flow::gathering || Kind == Flow::spreading;
   const Cut& cut;
   int column_tile;
   int first;
@@ -49,6 +57,7 @@ struct Turns {
 
   __device__ int size(int turn) const { return turn < of_round * cut.whole_rounds ? tile_pixels : cut.last_pixels; }
   __device__ int start(int turn, int block) const {
+    if (!strided && cut.run_pixels > 0) return block * cut.run_pixels + turn * tile_pixels;
     return round(turn) * cut.blocks * tile_pixels + block * size(turn);
   }
   __device__ PixelRange pixels(int turn) const {
@@ -58,16 +67,23 @@ struct Turns {
   __device__ static int phase(unsigned turn) { return turn % of_round; }
   __device__ const TapWalk& walk(int turn) const { return cut.walks[phase(turn)]; }
 
-  /// The slabs of a turn, for each box of channels. The next three take the number of one.
+  /// The turns that fetch, and the slabs of one for each box of channels.
+  __device__ int fetching() const { return count + (Kind == Flow::rolling ? cut.halo_stages : 0); }
   __device__ int slabs() const { return Kind == Flow::gathering ? cut.phases : 1; }
-  __device__ int rows_before(int slab) const {
-    if (Kind != Flow::gathering) return Kind == Flow::same ? cut.halo : 0;
-    return Phase(slab).down * cut.width.value() + Phase(slab).across;
+
+  __device__ SlabRows rows(int turn, int slab) const {
+    const PixelRange tile = pixels(turn);
+    if (Kind == Flow::rolling)
+      return {tile.first - cut.halo,
+              tile_pixels,
+              {start(0, first), max(min(cut.pixels - start(0, first), cut.run_pixels), 0)}};
+    const int gathered = Phase(slab).down * cut.width.value() + Phase(slab).across;
+    const int before = Kind == Flow::gathering ? gathered : Kind == Flow::same ? cut.halo : 0;
+    return {tile.first - before, before + size(turn) + (Kind == Flow::gathering ? 0 : cut.halo), tile};
   }
-  __device__ int rows_after() const { return Kind == Flow::gathering ? 0 : cut.halo; }
 
   __device__ auto input_pixels(int phase) const {
-    if constexpr (Kind == Flow::same) {
+    if constexpr (!strided) {
       return SamePixel{};
     } else {
       return PixelOfPhase{cut.width, Phase(phase).down * 2 * cut.width.value() + Phase(phase).across};
@@ -84,12 +100,12 @@ struct Turns {
 
   __device__ bool ends_slab(unsigned tap) const {
     constexpr unsigned ends_of_phases = 0b10'1000'10'1;
-    return Kind == Flow::same ? tap == cut.walks[0].last_tap : (tap & ends_of_phases) != 0;
+    return !strided ? tap == cut.walks[0].last_tap : (tap & ends_of_phases) != 0;
   }
 
   /// The bytes from a tap's rows to those of the next in the same slab.
   __device__ int to_next(unsigned tap) const {
-    if (Kind == Flow::same) return (tap & 0b000'100'100) != 0 ? cut.to_next_line : row_bytes;
+    if (!strided) return (tap & 0b000'100'100) != 0 ? cut.to_next_line : row_bytes;
     constexpr unsigned square_breaks = 0b00'0010'00'0;
     constexpr unsigned column_breaks = 0b01'0000'00'0;
     return ((tap & (square_breaks | column_breaks)) != 0 ? cut.to_next_line : 0) +

@@ -371,6 +371,17 @@ struct InputGradient {
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
+    if (subsampled.values == nullptr)
+      return run(sweep, [&](int64_t, int64_t at) { return load_optional<Sweep::width>(add ? dx : nullptr, at); });
+    run(sweep, [&](int64_t row, int64_t) {
+      const auto pixel = static_cast<uint32_t>(row);
+      return load_optional<Sweep::width>(subsampled.has(pixel) ? subsampled.row(pixel) : nullptr, sweep.column);
+    });
+  }
+
+  /// `earlier(row, offset)` loads what is added.
+  template <class Sweep>
+  TESSERA_HOST_DEVICE void run(const Sweep& sweep, const auto& earlier) const {
     constexpr int width = Sweep::width;
     const ChannelPack<A, width> channel(in.table, sweep);
     const ChannelPack<A, width> lower(summed ? below.table : in.table, sweep);
@@ -378,11 +389,9 @@ struct InputGradient {
     const auto tilt = load<width>(shift_and_tilt + sweep.columns + sweep.column);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      const auto pixel = static_cast<uint32_t>(row);
-      const T* const earlier = add ? dx + at : subsampled.has(pixel) ? subsampled.row(pixel) + sweep.column : nullptr;
       return RowPacks<T, width>{activated_below ? Loaded<T, width>{} : load<width>(in.x + at, evicts),
                                 load_optional<width>(activated ? in.residual : nullptr, at),
-                                load<width>(in.dy + at, evicts), load_optional<width>(earlier, 0),
+                                load<width>(in.dy + at, evicts), earlier(row, at),
                                 summed ? load<width>(below.x + at) : Loaded<T, width>{}};
     };
     Pack<A, width> plain_sum{};
