@@ -207,13 +207,14 @@ __device__ Layout& block_memory() {
   return *reinterpret_cast<Layout*>(block_bytes);
 }
 
-/// Launches a kernel whose `block_memory` has `bytes`.
-template <class... Parameters>
+/// Launches a kernel whose `block_memory` has `bytes`. `Early` is as for `launch_early`.
+template <bool Early = false, class... Parameters>
 void launch_with_memory(Device device, void (*function)(Parameters...), dim3 blocks, int threads, int bytes,
                         const auto&... arguments) {
   const cudaStream_t stream = cuda::stream_on(device);
   cuda::check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
               "reserving shared memory");
+  if (Early) return on_cuda::launch_early_with(bytes, device, function, blocks, threads, arguments...);
   function<<<blocks, threads, bytes, stream>>>(arguments...);
   cuda::check(cudaGetLastError(), "launching a kernel");
 }

@@ -34,13 +34,19 @@ __device__ inline void await_earlier_kernel() {
 
 /// Has the launch overlap with the kernel before it, where the code that the device runs can wait for that one.
 template <class... Parameters, class... Arguments>
-void launch_early(Device device, void (*function)(Parameters...), dim3 grid, dim3 block,
-                  const Arguments&... arguments) {
+void launch_early_with(size_t shared_bytes, Device device, void (*function)(Parameters...), dim3 grid, dim3 block,
+                       const Arguments&... arguments) {
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t config{.gridDim = grid, .blockDim = block, .stream = cuda::stream_on(device), .attrs = &early};
+  cudaLaunchConfig_t config{grid, block, shared_bytes, cuda::stream_on(device), &early};
   config.numAttrs = cuda::can_start_early(device, reinterpret_cast<const void*>(function)) ? 1 : 0;
   cuda::check(cudaLaunchKernelEx(&config, function, arguments...), "launching a kernel");
+}
+
+template <class... Parameters, class... Arguments>
+void launch_early(Device device, void (*function)(Parameters...), dim3 grid, dim3 block,
+                  const Arguments&... arguments) {
+  launch_early_with(0, device, function, grid, block, arguments...);
 }
 
 /// Asks the L2 cache for the line that holds `from`.

@@ -364,7 +364,7 @@ void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilog
     if (backward || !is_strided(conv)) return tensor_map(values, cut.pixels, cut.summed_channels, cut.slab_box_rows);
     const PixelAxes sizes{cut.summed_channels, static_cast<int>(conv.images), static_cast<int>(conv.input[1]),
                           static_cast<int>(conv.input[0])};
-    return every_second_map(values, sizes, cut.slab_box_rows);
+    return every_second_map(values, sizes, cut.slab_box_rows, /*needs_others=*/cut.phases > 1);
   };
   const int blocks = cut.blocks * cut.column_tiles;
   const int64_t taps = conv.window[0] * conv.window[1];

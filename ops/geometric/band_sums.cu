@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(32 * block_warps, 3)
                                 depth, of_values ? 1 : attention.scale, rounds);
   mixtures.each_run([&](int block, int column, const Pack<float, 8>& run) {
     const int row = of_queries ? QueryOrder::row(block, own_row()) : attention.offset + KeyOrder::row(block, own_row());
-    gradient.write(tile * side + row, first_column + column, run);
+    gradient.write({{tile * side + row, first_column + column, run}});
   });
 }
 

@@ -145,7 +145,7 @@ class DirectEngine {
     return divide_up(2 * attention.heads * TileGrid(attention).query_tiles, block_warps);
   }
 
-  __device__ static HalfTile own_queries(const Attention<bfloat16>& attention) {
+  __device__ static HalfTile own_queries(const Attention<bfloat16>& attention, bool /*ends_first*/) {
     const unsigned tiles = TileGrid(attention).query_tiles;
     const unsigned index = blockIdx.x * (block_warps / 2) + threadIdx.x / 64;
     if (index >= attention.heads * tiles) return {0, static_cast<int>(tiles), 0};
@@ -161,7 +161,9 @@ class DirectEngine {
         offset_(attention.offset) {}
 
   /// Comes before each step, and returns `is_needed`.
-  __device__ static bool begin(int /*step*/, bool busy) { return busy; }
+  __device__ static bool begin(bool busy) { return busy; }
+  /// Every warp calls it once in each step, with the number of the next.
+  __device__ static void prepare(int /*step*/) {}
 
   /// `ahead` says that the scan has reached the tile on its way to the right.
   __device__ WarpSums<side> dots(const Rows& rows, Operand operand, int tile, bool /*ahead*/) const {

@@ -66,7 +66,7 @@ class Scan {
   using Words = Pack<uint32_t, 2>;
   /// Pairs of keys, padded so that no access meets another in a bank. A pair's results replace its logits.
   using Ring = Words[Planes][warp_rows][side + 2];
-  using Results = WarpRows<side>[Planes];
+  using Results = Pack<WarpRows<side>, Planes>;
 
   struct Tiles {
     WarpSums<side> of[Planes];
@@ -103,7 +103,7 @@ class Scan {
   /// gets the tiles that are finished: `step` to the right, and `step - lower` to the left.
   __device__ void take(int step, const auto& multiply, const auto& replace, const auto& use) const {
     const bool left = has_left(step);
-    const bool right = tile_ + step < grid_.end_key_tile;
+    const bool right = has_right(step);
     Tiles planes;
     if (right) {
       planes = multiply(tile_ + step, true);
@@ -125,6 +125,26 @@ class Scan {
     hand_over(lower_ - step, use);
   }
 
+  /// Both parts, if the step is off the diagonal and meets no hidden key; else it returns false. Few warps share a
+  /// scheduler, so each must overlap its own chains of instructions, and the compiler does that only between branches.
+  /// It calls `meanwhile()` while its products are under way.
+  __device__ bool take_if_plain(int step, const auto& multiply, const auto& meanwhile, const auto& replace,
+                                const auto& use) const {
+    const bool left = has_left(step);
+    const bool right = has_right(step);
+    const int behind = lower_ - step - 1;
+    if (step < 2 || (left && first_key(behind) < 0) || (right && first_key(step + 1) > attention_.keys)) return false;
+    if (padding_ != nullptr && __any_sync(~0U, (left && hides_own(behind)) || (right && hides_own(step)))) return false;
+    if (left && right) {
+      take_plain<true, true>(step, multiply, meanwhile, replace, use);
+    } else if (left) {
+      take_plain<true, false>(step, multiply, meanwhile, replace, use);
+    } else {
+      take_plain<false, true>(step, multiply, meanwhile, replace, use);
+    }
+    return true;
+  }
+
   /// In place of the step after the last: finishes the tile that the last one began, with zeros.
   __device__ void close(int step, const auto& use) const {
     if (!grid_.has_keys(tile_ + lower_ - step)) return;
@@ -136,14 +156,7 @@ class Scan {
 
   /// A finished tile that is still in the ring.
   __device__ void hand_over(int distance, const auto& use) const {
-    if (distance > 0 || !grid_.has_keys(tile_ + distance)) return;
-    Results results;
-    each_pair([&](int block, int half) {
-      const Words words = cell(0, half, own_pair(distance, block));
-#pragma unroll
-      for (int plane = 0; plane < Planes; ++plane) results[plane].pair(block, half) = words[plane];
-    });
-    use(distance, results);
+    if (distance <= 0 && grid_.has_keys(tile_ + distance)) use(distance, finished(distance));
   }
 
  private:
@@ -171,9 +184,55 @@ class Scan {
   __device__ unsigned keys_in_front(int half) const { return ~1U << row(half); }
 
   __device__ bool has_left(int step) const { return tile_ + lower_ - step >= grid_.first_key_tile; }
+  __device__ bool has_right(int step) const { return tile_ + step < grid_.end_key_tile; }
+  __device__ int first_key(int distance) const { return attention_.offset + (tile_ + distance) * side; }
+
+  /// Each lane answers for one key of the tile.
+  __device__ bool hides_own(int distance) const {
+    return attention_.hides(padding_, first_key(distance) + threadIdx.x % 32);
+  }
+
+  template <bool Left, bool Right>
+  __device__ void take_plain(int step, const auto& multiply, const auto& meanwhile, const auto& replace,
+                             const auto& use) const {
+    __builtin_assume(step >= 2);
+    const int behind = lower_ - step;
+    __builtin_assume(behind < 0);
+    Tiles planes;
+    if constexpr (Left) {
+      planes = multiply(tile_ + behind - 1, false);
+      scale<false>(planes.of[0]);
+      put_in_ring(planes, behind - 1);
+    }
+    if constexpr (Right) {
+      planes = multiply(tile_ + step, true);
+      scale<true>(planes.of[0]);
+    }
+    meanwhile();
+    if (Left) __syncwarp();
+    Results ahead;
+    walk<Left, Right>(step, planes, ahead, replace);
+    if (Left) __syncwarp();
+    if (Right) use(step, ahead);
+    if (Left) use(behind, finished(behind));
+  }
+
+  __device__ Results finished(int distance) const {
+    Results tile;
+    each_pair([&](int block, int half) {
+      const Words words = cell(0, half, own_pair(distance, block));
+#pragma unroll
+      for (int plane = 0; plane < Planes; ++plane) tile[plane].pair(block, half) = words[plane];
+    });
+    return tile;
+  }
 
   __device__ void put_behind(Tiles planes, int distance) const {
     make_logits<false>(planes.of[0], distance);
+    put_in_ring(planes, distance);
+  }
+
+  __device__ void put_in_ring(const Tiles& planes, int distance) const {
     each_pair([&](int block, int half) {
 #pragma unroll
       for (int plane = 0; plane < Planes; ++plane)
@@ -181,16 +240,21 @@ class Scan {
     });
   }
 
-  /// In base 2, with the keys of the other side hidden.
+  /// To logits in base 2.
+  template <bool InFront>
+  __device__ void scale(WarpSums<side>& products) const {
+    const float factor = attention_.scale * log2_e;
+    products.each([&](int, int half, float2& pair) {
+      pair = {fmaf(pair.x, factor, biases_[half][InFront]), fmaf(pair.y, factor, biases_[half][InFront])};
+    });
+  }
+
+  /// The same, with hidden keys and those of the other side left out.
   template <bool InFront>
   __device__ void make_logits(WarpSums<side>& products, int distance) const {
-    const bool hides_own = (!InFront && distance > 0) ||
-                           attention_.hides(padding_, attention_.offset + (tile_ + distance) * side + threadIdx.x % 32);
-    const float scale = attention_.scale * log2_e;
-    products.each([&](int, int half, float2& pair) {
-      pair = {fmaf(pair.x, scale, biases_[half][InFront]), fmaf(pair.y, scale, biases_[half][InFront])};
-    });
-    const unsigned hidden = __ballot_sync(~0U, hides_own);
+    const bool own_is_hidden = (!InFront && distance > 0) || hides_own(distance);
+    scale<InFront>(products);
+    const unsigned hidden = __ballot_sync(~0U, own_is_hidden);
     if (hidden == 0 && distance != 0) return;
     products.each([&](int block, int half, float2& pair) {
       const unsigned diagonal = unsigned{attention_.hide_diagonal} << row(half);

@@ -118,16 +118,28 @@ class StagedEngine {
         visit(i % 2, i / 2 * 32 + 4 * own_column(), run);
       }
     }
+
+    /// This thread's two rows are those of the gradient.
+    __device__ void write(const GradientWriter& gradient, int upper_row, int lower_row) const {
+      GradientWriter::Share shares[slab_width / 16];
+      int count = 0;
+      each_run([&](int half, int column, const Pack<float, 8>& run) {
+        shares[count++] = {half == 0 ? upper_row : lower_row, column, run};
+      });
+      gradient.write(shares);
+    }
   };
 
   static unsigned blocks(const Attention<bfloat16>& attention) {
     return attention.heads * divide_up(TileGrid(attention).query_tiles, block_tiles);
   }
 
-  __device__ static HalfTile own_queries(const Attention<bfloat16>& attention) {
-    const HalfTile first = first_queries(attention);
+  __device__ static HalfTile own_queries(const Attention<bfloat16>& attention, bool ends_first) {
+    const unsigned of_head = (TileGrid(attention).query_tiles + block_tiles - 1) / block_tiles;
+    constexpr unsigned few_fillings = 1024;  // of the card
+    const HeadShare share(blockIdx.x, of_head, attention.heads, max(few_fillings / of_head, 1U), ends_first);
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);  // which tells the compiler that the lanes agree
-    return {first.head, first.tile + warp / 2, warp % 2};
+    return {share.head, share.place * block_tiles + warp / 2, warp % 2};
   }
 
   __device__ static bool is_needed(bool busy) { return __syncthreads_or(busy) != 0; }
@@ -137,16 +149,16 @@ class StagedEngine {
         grid_(attention),
         keys_(matrix_of(attention, Operand::keys, own.head), attention.offset + grid_.first_key_tile * side),
         values_(matrix_of(attention, Operand::values, own.head), attention.offset + grid_.first_key_tile * side),
-        first_tile_(first_queries(attention).tile) {
+        first_tile_(own.tile / block_tiles * block_tiles) {
     fetch</*All=*/true>(first_step);
   }
 
-  __device__ bool begin(int step, bool busy) const {
+  __device__ static bool begin(bool busy) {
     finish_own_copies();
-    if (!is_needed(busy)) return false;
-    fetch</*All=*/false>(step + 1);
-    return true;
+    return is_needed(busy);
   }
+
+  __device__ void prepare(int step) const { fetch</*All=*/false>(step); }
 
   __device__ WarpSums<side> dots(const Rows& rows, Operand operand, int tile, bool ahead) const {
     WarpSums<side> sums;
@@ -160,11 +172,6 @@ class StagedEngine {
   }
 
  private:
-  __device__ static HalfTile first_queries(const Attention<bfloat16>& attention) {
-    const unsigned of_head = (TileGrid(attention).query_tiles + block_tiles - 1) / block_tiles;
-    return {blockIdx.x / of_head, static_cast<int>(blockIdx.x % of_head) * block_tiles, 0};
-  }
-
   __device__ SharedTile tile_of(Operand operand, int tile, bool ahead) const {
     if (operand == Operand::keys)
       return ahead ? memory_.keys_ahead.at(grid_, tile) : memory_.keys_behind.at(grid_, tile);

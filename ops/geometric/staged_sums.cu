@@ -91,16 +91,23 @@ __device__ void add_mixtures(StagedEngine<true>::Sums (&sums)[2], const BandTile
 /// The blocks take dv and dk in turn.
 __global__ void __launch_bounds__(32 * block_warps, 4)
     sum_staged_tiles(const __grid_constant__ TiledWave wave, unsigned head_blocks) {
+  on_cuda::await_earlier_kernel();  // which lets the next wave begin
   auto& shared = block_memory<Staged>();
   const Attention<bfloat16>& attention = wave.attention;
   const TileGrid grid(attention);
   const bool of_values = blockIdx.x % 2 == 0;
   const int depth = of_values ? attention.value_depth : attention.depth;
-  const int64_t head = blockIdx.x / 2 / head_blocks;
+  // The blocks of a head read the same rows, so they should run at about the same time.
+  const unsigned most_heads = min(max(512 / head_blocks, 1U), 16U);
+  const HeadShare share(blockIdx.x / 2, head_blocks, attention.heads, most_heads, grid.is_far(wave.first));
+  const int64_t head = share.head;
   const int warp = threadIdx.x / 32;
-  const int tile = grid.first_key_tile + static_cast<int>(blockIdx.x / 2 % head_blocks) * block_warps + warp;
+  const int tile = grid.first_key_tile + share.place * block_warps + warp;
   if (wave.is_past(head)) return;
-  const bool rounds = wave.is_last_for(head);
+  // A tile is finished with the wave that reaches its farthest queries.
+  const int farthest = max(tile, grid.query_tiles - 1 - tile);
+  const bool is_finished = farthest < wave.first;
+  const bool rounds = !is_finished && (wave.is_last_for(head) || farthest < wave.first + wave.steps);
   const Meetings meetings({wave, grid, head, tile, /*of_queries=*/false}, shared.needs);
   if (meetings.size() == 0 && wave.first > 0 && !rounds) return;
 
@@ -135,14 +142,12 @@ __global__ void __launch_bounds__(32 * block_warps, 4)
     add_mixtures(sums, stored.transposed(), shared.terms[number % stages]);
   }
 
+  if (is_finished) return;
   const GradientWriter gradient(wave, wave.gradients[of_values ? 2 : 1], head, attention.keys, depth,
                                 of_values ? 1 : attention.scale, rounds);
-#pragma unroll
-  for (int part = 0; part < 2; ++part) {
-    sums[part].each_run([&](int half, int column, const Pack<float, 8>& run) {
-      gradient.write(tile * side + attention.offset + KeyOrder::row(2 * part + half, own_row()), column, run);
-    });
-  }
+  const auto row = [&](int block) { return tile * side + attention.offset + KeyOrder::row(block, own_row()); };
+  sums[0].write(gradient, row(0), row(1));
+  sums[1].write(gradient, row(2), row(3));
 }
 
 }  // namespace

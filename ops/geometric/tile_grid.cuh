@@ -38,6 +38,9 @@ struct TileGrid {
         end_key_tile((attention.keys - attention.offset + side - 1) / side) {}
 
   __device__ bool has_keys(int tile) const { return first_key_tile <= tile && tile < end_key_tile; }
+  /// Whether so many steps out only tiles near the ends have much left to do. Until then the middle ones have two
+  /// sides.
+  __device__ bool is_far(int step) const { return 2 * step >= query_tiles; }
 };
 
 /// The 16 queries that a warp scans from. They may lie past the end.
@@ -49,6 +52,22 @@ struct HalfTile {
   __device__ int first_query() const { return tile * side + lower * warp_rows; }
   /// This thread's two.
   __device__ int query(int half) const { return first_query() + own_row() + 8 * half; }
+};
+
+/// A block's share of a head. The shares take unequally long, so the longest begin first and the card's last moments
+/// are not spent waiting for a few. That order goes across `most_heads` at a time.
+struct HeadShare {
+  int64_t head;
+  int place;  ///< Among `places`, along the sequence.
+
+  __device__ HeadShare(unsigned block, unsigned places, int64_t heads, unsigned most_heads, bool ends_first) {
+    const unsigned first_head = block / (most_heads * places) * most_heads;
+    const unsigned together = min(most_heads, static_cast<unsigned>(heads) - first_head);
+    const unsigned rank = (block - first_head * places) / together;
+    const unsigned inward = ends_first ? rank : places - 1 - rank;
+    head = first_head + (block - first_head * places) % together;
+    place = inward % 2 == 1 ? inward / 2 : places - 1 - inward / 2;
+  }
 };
 
 enum class Operand { keys, values };
@@ -80,16 +99,37 @@ class GradientWriter {
         adds_(wave.first > 0),
         rounds_(rounds) {}
 
-  __device__ void write(int row, int column, Pack<float, 8> run) const {
-    if (!rounded_.has(row, column)) return;
-    float* const sums = sums_ + int64_t{row} * rounded_.columns + column;
-    const Pack<float, 8> earlier = adds_ ? load<8>(sums) : Pack<float, 8>{};
+  /// A thread's 8 adjacent values.
+  struct Share {
+    int row;
+    int column;
+    Pack<float, 8> run;
+  };
+
+  /// All loads come first, since none could pass a store.
+  template <int Count>
+  __device__ void write(const Share (&shares)[Count]) const {
+    Pack<Run, 2> earlier[Count];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) run[i] = fmaf(run[i], scale_, earlier[i]);
-    rounds_ ? save_rounded(rounded_.at(row, column), run) : save(sums, run);
+    for (int i = 0; i < 2 * Count; ++i) {
+      const Share& share = shares[i / 2];
+      earlier[i / 2][i % 2] = load_if(adds_ && rounded_.has(share.row, share.column), sums_of(share) + i % 2 * 4);
+    }
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      if (!rounded_.has(shares[i].row, shares[i].column)) continue;
+      auto run = same_bits<Pack<float, 8>>(earlier[i]);
+#pragma unroll
+      for (int j = 0; j < 8; ++j) run[j] = fmaf(shares[i].run[j], scale_, run[j]);
+      rounds_ ? save_rounded(rounded_.at(shares[i].row, shares[i].column), run) : save(sums_of(shares[i]), run);
+    }
   }
 
  private:
+  __device__ float* sums_of(const Share& share) const {
+    return sums_ + int64_t{share.row} * rounded_.columns + share.column;
+  }
+
   RowsIn<bfloat16> rounded_;
   float* sums_;
   float scale_;

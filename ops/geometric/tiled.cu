@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
     attend(const __grid_constant__ TiledForward pass) {
   auto& shared = block_memory<Shared<Engine, 1>>();
   const Attention<bfloat16>& attention = pass.attention;
-  const HalfTile own = Engine::own_queries(attention);
+  const HalfTile own = Engine::own_queries(attention, /*ends_first=*/true);
   const auto keep_reach = [&](int steps) {
     if (blockIdx.y == 0 && threadIdx.x % 32 == 0 && own.tile * side < attention.queries)
       pass.reach[2 * query_tile(attention, own) + own.lower] = steps;
@@ -64,9 +64,14 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
     multiply_blocks(totals[0], totals[1], weights[0].steps[1], pair_of(1, 1), pair_of(1, 1));
   };
 
-  for (int step = 0; engine.begin(step, busy); ++step) {
+  for (int step = 0; engine.begin(busy); ++step) {
+    const auto prepare = [&] { engine.prepare(step + 1); };
+    const bool goes_on = busy && step < scan.steps() && __any_sync(~0U, unmatched[0] != 0 || unmatched[1] != 0);
+    if (Engine::has_whole_rows && goes_on && scan.take_if_plain(step, multiply, prepare, weigh, mix_and_total))
+      continue;
+    prepare();
     if (!busy) continue;
-    busy = step < scan.steps() && __any_sync(~0U, unmatched[0] != 0 || unmatched[1] != 0);
+    busy = goes_on;
     if (busy) {
       scan.look_behind(step, multiply);
       scan.take(step, multiply, weigh, mix_and_total);
@@ -161,16 +166,33 @@ __device__ void differentiate(Carry<float>& carry, Row (&turns)[2]) {
   }
 }
 
+/// What a warp reads before its first step comes in several loads that wait for each other, so this asks for it all.
+__device__ void warm_up(const TiledWave& wave, const HalfTile& own) {
+  const Attention<bfloat16>& attention = wave.attention;
+  const int query = min(own.first_query() + static_cast<int>(threadIdx.x) % warp_rows, attention.queries - 1);
+  const int64_t row = own.head * attention.queries + query;
+  const bool second = threadIdx.x / warp_rows % 2 == 1;
+  on_cuda::prefetch_line((second ? wave.d_results : attention.q).at(own.head, query));
+  if (wave.first > 0) return on_cuda::prefetch_line(wave.carries + row);
+  on_cuda::prefetch_line(wave.results + row * attention.value_depth + (second ? attention.value_depth - 1 : 0));
+  on_cuda::prefetch_line(wave.totals + row);
+}
+
 /// Where a warp can hold whole rows of dq, it sums them too.
-template <class Engine>
+///
+/// Most rows end in the first wave, where more code was measured to cost more than it gains. The `Onward` kernel is for
+/// the later ones. It takes plain steps in one piece, and begins while the band before is still being summed.
+template <class Engine, bool Onward>
 __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
     scan_back(const __grid_constant__ TiledWave wave) {
   auto& shared = block_memory<Shared<Engine, 2>>();
   const Attention<bfloat16>& attention = wave.attention;
-  const HalfTile own = Engine::own_queries(attention);
+  const HalfTile own = Engine::own_queries(attention, TileGrid(attention).is_far(wave.first));
   const int reach = own.first_query() < attention.queries ? wave.reach[2 * query_tile(attention, own) + own.lower] : -1;
   const bool has_work = reach - own.lower >= wave.first;
-  if (!Engine::is_needed(has_work)) return;
+  if (!Engine::is_needed(has_work)) return Onward ? on_cuda::await_earlier_kernel() : void();
+  if (Onward) __builtin_assume(wave.first >= 2);
+  warm_up(wave, own);
 
   // A wave's last step begins the next one's first tile, so that one takes it again.
   const int end = wave.first + wave.steps;
@@ -191,7 +213,6 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
 
   typename Engine::Sums d_queries;
   const auto store = [&](int distance, const Scan<2>::Results& results) {
-    if (abs(distance) < wave.first || abs(distance) >= end) return;
 #pragma unroll
     for (int plane = 0; plane < 2; ++plane) {
       Run* const to = band_tile(plane == 0 ? wave.weights : wave.d_logits, wave, query_tile(attention, own), distance);
@@ -201,17 +222,27 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
     if (Engine::has_whole_rows) engine.mix(d_queries, results[1], Operand::keys, own.tile + distance, distance > 0, 0);
   };
 
+  const auto store_own = [&](int distance, const Scan<2>::Results& results) {
+    if (wave.first <= abs(distance) && abs(distance) < end) store(distance, results);
+  };
+  const auto replace = [&](int half, auto& turns) { differentiate(carries.of[half], turns); };
+
   const int final_step = has_work ? min(last, reach) : -1;
-  for (int step = earliest; engine.begin(step, step <= final_step); ++step) {
+  for (int step = earliest; engine.begin(step <= final_step); ++step) {
+    const auto prepare = [&] { engine.prepare(step + 1); };
+    const bool is_within = wave.first < step && step < min(end - 1, reach);
+    if (Onward && is_within && scan.take_if_plain(step, multiply, prepare, replace, store)) continue;
+    prepare();
+    if (Onward && step == wave.first) on_cuda::await_earlier_kernel();  // the steps before store nothing
     if (step < begin - 1 || step > final_step) continue;
     if (step == reach) {
-      scan.close(step, store);
+      scan.close(step, store_own);
       continue;
     }
     scan.look_behind(step, multiply);
     if (step < begin) continue;
     if (step == last) carries.keep(wave, own);
-    scan.take(step, multiply, [&](int half, auto& turns) { differentiate(carries.of[half], turns); }, store);
+    scan.take(step, multiply, replace, store_own);
   }
   if (!has_work) return;
   const bool is_done = reach <= last || wave.is_last;
@@ -219,8 +250,7 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
   if constexpr (Engine::has_whole_rows) {
     const GradientWriter gradient(wave, wave.gradients[0], own.head, attention.queries, attention.depth,
                                   attention.scale, is_done);
-    d_queries.each_run(
-        [&](int half, int column, const Pack<float, 8>& run) { gradient.write(own.query(half), column, run); });
+    d_queries.write(gradient, own.query(0), own.query(1));
   }
 }
 
@@ -238,10 +268,10 @@ void launch_forward(Device device, const TiledForward& pass) {
   launch_with_memory(device, attend<Engine>, blocks, 32 * block_warps, sizeof(Shared<Engine, 1>), pass);
 }
 
-template <class Engine>
+template <class Engine, bool Onward = false>
 bool launch_backward(Device device, const TiledWave& wave) {
-  launch_with_memory(device, scan_back<Engine>, Engine::blocks(wave.attention), 32 * block_warps,
-                     sizeof(Shared<Engine, 2>), wave);
+  launch_with_memory<Onward>(device, scan_back<Engine, Onward>, Engine::blocks(wave.attention), 32 * block_warps,
+                             sizeof(Shared<Engine, 2>), wave);
   return Engine::has_whole_rows;
 }
 
@@ -253,8 +283,9 @@ void launch_on_cuda(Device device, const TiledForward& pass) {
 }
 
 bool fill_bands(Device device, const TiledWave& wave) {
-  return suits_stages(wave.attention) ? launch_backward<StagedEngine<true>>(device, wave)
-                                      : launch_backward<DirectEngine>(device, wave);
+  if (!suits_stages(wave.attention)) return launch_backward<DirectEngine>(device, wave);
+  return wave.first > 0 ? launch_backward<StagedEngine<true>, /*Onward=*/true>(device, wave)
+                        : launch_backward<StagedEngine<true>>(device, wave);
 }
 
 }  // namespace tessera::kernel

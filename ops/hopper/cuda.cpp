@@ -95,19 +95,20 @@ CUtensorMap pixel_map(const bfloat16* images, PixelAxes sizes, PixelAxes loaded)
                        {loaded.channel, loaded.image, loaded.x, loaded.y});
 }
 
-CUtensorMap every_second_map(const bfloat16* images, PixelAxes sizes, int box_rows) {
+CUtensorMap every_second_map(const bfloat16* images, PixelAxes sizes, int box_rows, bool needs_others) {
   static const auto encode = find_in_driver<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
   const int64_t pixel = sizes.channel * value_bytes;
   const int64_t lengths[] = {sizes.channel, sizes.x, sizes.y, sizes.image};
   const int64_t strides[] = {pixel, pixel * sizes.x, pixel * sizes.x * sizes.y};
   constexpr int no_padding[] = {0, 0};
   constexpr cuuint32_t steps[] = {1, 2, 2, 1};
+  const auto promotion = needs_others ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap map;
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 4, const_cast<bfloat16*>(images),
              reinterpret_cast<const cuuint64_t*>(lengths), reinterpret_cast<const cuuint64_t*>(strides), no_padding,
              no_padding, box_width, box_rows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   require_described(status, {sizes.image, sizes.y, sizes.x, sizes.channel});
   return map;
 }

@@ -48,8 +48,9 @@ struct PixelAxes {
 CUtensorMap pixel_map(const bfloat16* images, PixelAxes sizes, PixelAxes loaded);
 
 /// Describes channels-last images so that a load brings every second pixel of every second line, as the rows of one
-/// box. It goes on from line to line, and from image to image.
-CUtensorMap every_second_map(const bfloat16* images, PixelAxes sizes, int box_rows);
+/// box. It goes on from line to line, and from image to image. Unless it `needs_others`, the cache is spared the pixels
+/// between.
+CUtensorMap every_second_map(const bfloat16* images, PixelAxes sizes, int box_rows, bool needs_others);
 
 /// A kernel that runs in clusters of blocks, with as much shared memory as it asks for.
 class ClusterLaunch {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include <tessera/core/kernel/math.h>
-#include <tessera/core/kernel/pack.h>
+#include <tessera/core/kernel/widened.h>
 #include <tessera/ops/conv/subsampled_kernels.h>
 
 namespace tessera::kernel {
@@ -46,14 +46,14 @@ struct SumMoments {
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
     constexpr int width = Sweep::width;
-    const auto fetch = [&](int64_t row) { return load<width>(x + row * sweep.columns + sweep.column); };
+    const auto fetch = [&](int64_t row) { return Widened<T, width>(x + row * sweep.columns + sweep.column); };
     const auto origin = fetch(0);
     Pack<A, width> sum{};
     Pack<A, width> square{};
     sweep.template rows<4>(fetch, [&](int64_t, const auto& values) {
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const A offset = A(values[i]) - A(origin[i]);
+        const A offset = values[i] - origin[i];
         sum[i] += offset;
         square[i] += offset * offset;
       }
@@ -181,11 +181,11 @@ inline bool evicts_inputs(int64_t elements) { return elements <= 1 << 24; }
 /// What one row of a pass reads. Absent tensors read as zeros.
 template <class T, int Width>
 struct RowPacks {
-  Loaded<T, Width> x;
-  Loaded<T, Width> residual;
-  Loaded<T, Width> dy;
-  Loaded<T, Width> old_dx;
-  Loaded<T, Width> x_below;
+  Widened<T, Width> x;
+  Widened<T, Width> residual;
+  Widened<T, Width> dy;
+  Widened<T, Width> old_dx;
+  Widened<T, Width> x_below;
 };
 
 template <class T, Ride Along>
@@ -205,14 +205,14 @@ struct ApplyTable {
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
     constexpr int width = Sweep::width;
+    using Read = Widened<T, width>;
     const ChannelPack<A, width> channel(table, sweep);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load<width>(x + at, evicts),
-                                residual != nullptr ? load<width>(residual + at, evicts) : Loaded<T, width>{}};
+      return RowPacks<T, width>{Read(x + at, evicts), residual != nullptr ? Read(residual + at, evicts) : Read()};
     };
     const auto before_activation = [&](const RowPacks<T, width>& in, int i) {
-      return channel.normalised(i, in.x[i]) + A(in.residual[i]);
+      return channel.normalised(i, in.x[i]) + in.residual[i];
     };
     const auto result = [&](const RowPacks<T, width>& in, int i) {
       const A z = before_activation(in, i);
@@ -229,10 +229,12 @@ struct ApplyTable {
     sweep.template rows<Along == Ride::both ? 2 : 4>(fetch, [&](int64_t row, const RowPacks<T, width>& in) {
       Pack<T, width> out;
       TESSERA_EACH_LANE
-      for (int i = 0; i < width; ++i) {
-        out[i] = result(in, i);
-        if constexpr (summed) {
-          const A offset = A(out[i]) - origin[i];
+      for (int i = 0; i < width; ++i) out[i] = result(in, i);
+      if constexpr (summed) {
+        const auto rounded = Read(out);
+        TESSERA_EACH_LANE
+        for (int i = 0; i < width; ++i) {
+          const A offset = rounded[i] - origin[i];
           sum[i] += offset;
           square[i] += offset * offset;
         }
@@ -272,11 +274,12 @@ struct SumGradients {
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
     constexpr int width = Sweep::width;
+    using Read = Widened<T, width>;
     const ChannelPack<A, width> channel(in.table, sweep);
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{load<width>(in.x + at), load_optional<width>(Activated ? in.residual : nullptr, at),
-                                load<width>(in.dy + at)};
+      return RowPacks<T, width>{Read(in.x + at), widen_optional<width>(Activated ? in.residual : nullptr, at),
+                                Read(in.dy + at)};
     };
     Pack<A, width> plain_sum{};
     Pack<A, width> centred_sum{};
@@ -284,11 +287,11 @@ struct SumGradients {
     sweep.template rows<Activated ? 2 : 4>(fetch, [&](int64_t, const RowPacks<T, width>& row) {
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const A z = channel.normalised(i, row.x[i]) + A(row.residual[i]);
+        const A z = channel.normalised(i, row.x[i]) + row.residual[i];
         const A dy = row.dy[i];
         const A dz = choose(Activated && z <= 0, dy * channel.slope[i], dy);
         plain_sum[i] += dz;
-        centred_sum[i] += dz * (A(row.x[i]) - channel.mean[i]);
+        centred_sum[i] += dz * (row.x[i] - channel.mean[i]);
         slope_sum[i] += choose<A>(z <= 0, dy * z, 0);
       }
     });
@@ -360,22 +363,23 @@ struct InputGradient {
   Subsampled<T> subsampled;  ///< To add instead.
   T* dz;                     ///< Optional, under an activation: the residual's gradient.
   bool evicts;
-  /// The norm that made x, and its sums as `SumGradients` takes them.
+  /// The norm that made x or the residual, and its sums as `SumGradients` takes them.
   struct {
     const T* x;
     const A* table;
     A* plain;
     A* centred;
     A* of_slope;
+    bool made_residual;
   } below{};
 
   template <class Sweep>
   TESSERA_HOST_DEVICE void operator()(const Sweep& sweep) const {
     if (subsampled.values == nullptr)
-      return run(sweep, [&](int64_t, int64_t at) { return load_optional<Sweep::width>(add ? dx : nullptr, at); });
+      return run(sweep, [&](int64_t, int64_t at) { return widen_optional<Sweep::width>(add ? dx : nullptr, at); });
     run(sweep, [&](int64_t row, int64_t) {
       const auto pixel = static_cast<uint32_t>(row);
-      return load_optional<Sweep::width>(subsampled.has(pixel) ? subsampled.row(pixel) : nullptr, sweep.column);
+      return widen_optional<Sweep::width>(subsampled.has(pixel) ? subsampled.row(pixel) : nullptr, sweep.column);
     });
   }
 
@@ -383,40 +387,57 @@ struct InputGradient {
   template <class Sweep>
   TESSERA_HOST_DEVICE void run(const Sweep& sweep, const auto& earlier) const {
     constexpr int width = Sweep::width;
+    using Read = Widened<T, width>;
     const ChannelPack<A, width> channel(in.table, sweep);
     const ChannelPack<A, width> lower(summed ? below.table : in.table, sweep);
-    const auto shift = load<width>(shift_and_tilt + sweep.column);
+    const auto given_shift = load<width>(shift_and_tilt + sweep.column);
     const auto tilt = load<width>(shift_and_tilt + sweep.columns + sweep.column);
+    // With two norms there are no registers for the upper one's mean. Folding it in costs no more than rounding x did.
+    Pack<A, width> shift;
+    Pack<A, width> centre;
+    TESSERA_EACH_LANE
+    for (int i = 0; i < width; ++i) {
+      shift[i] = activated_below ? given_shift[i] - channel.mean[i] * tilt[i] : given_shift[i];
+      centre[i] = activated_below ? 0 : channel.mean[i];
+    }
     const auto fetch = [&](int64_t row) {
       const int64_t at = row * sweep.columns + sweep.column;
-      return RowPacks<T, width>{activated_below ? Loaded<T, width>{} : load<width>(in.x + at, evicts),
-                                load_optional<width>(activated ? in.residual : nullptr, at),
-                                load<width>(in.dy + at, evicts), earlier(row, at),
-                                summed ? load<width>(below.x + at) : Loaded<T, width>{}};
+      return RowPacks<T, width>{activated_below ? Read() : Read(in.x + at, evicts),
+                                widen_optional<width>(activated ? in.residual : nullptr, at), Read(in.dy + at, evicts),
+                                earlier(row, at), summed ? Read(below.x + at) : Read()};
     };
     Pack<A, width> plain_sum{};
     Pack<A, width> centred_sum{};
     Pack<A, width> slope_sum{};
     constexpr int at_once = Along == Ride::nothing && sizeof(T) == 2 ? 4 : 2;
     sweep.template rows<at_once>(fetch, [&](int64_t index, const RowPacks<T, width>& row) {
+      const auto z_below = [&](int i) { return lower.normalised(i, row.x_below[i]); };
+      Pack<T, width> remade;
+      if constexpr (activated_below) {
+        TESSERA_EACH_LANE
+        for (int i = 0; i < width; ++i) remade[i] = T(choose(z_below(i) <= 0, z_below(i) * lower.slope[i], z_below(i)));
+      }
+      const auto x = activated_below ? Read(remade) : row.x;
       Pack<T, width> of_x;
       Pack<T, width> of_z;
       TESSERA_EACH_LANE
       for (int i = 0; i < width; ++i) {
-        const A z_below = lower.normalised(i, row.x_below[i]);
-        const A x = activated_below ? T(choose(z_below <= 0, z_below * lower.slope[i], z_below)) : row.x[i];
-        const A z = channel.normalised(i, x) + A(row.residual[i]);
-        const A g = choose<A>(activated && z <= 0, A(row.dy[i]) * channel.slope[i], row.dy[i]);
+        const A z = channel.normalised(i, x[i]) + row.residual[i];
+        const A g = choose(activated && z <= 0, row.dy[i] * channel.slope[i], row.dy[i]);
         of_z[i] = T(g);
-        A result = channel.scale[i] * (g - shift[i] - (x - channel.mean[i]) * tilt[i]) + A(row.old_dx[i]);
+        A result = channel.scale[i] * (g - shift[i] - (x[i] - centre[i]) * tilt[i]) + row.old_dx[i];
         if constexpr (activated_below) {
-          slope_sum[i] += choose<A>(z_below <= 0, result * z_below, 0);
-          result = choose(z_below <= 0, result * lower.slope[i], result);
+          slope_sum[i] += choose<A>(z_below(i) <= 0, result * z_below(i), 0);
+          result = choose(z_below(i) <= 0, result * lower.slope[i], result);
         }
         of_x[i] = T(result);
-        if constexpr (summed) {
-          plain_sum[i] += A(of_x[i]);
-          centred_sum[i] += A(of_x[i]) * (A(row.x_below[i]) - lower.mean[i]);
+      }
+      if constexpr (summed) {
+        const Read gradient = !activated_below && below.made_residual ? row.dy : Read(of_x);
+        TESSERA_EACH_LANE
+        for (int i = 0; i < width; ++i) {
+          plain_sum[i] += gradient[i];
+          centred_sum[i] += gradient[i] * (row.x_below[i] - lower.mean[i]);
         }
       }
       const int64_t at = index * sweep.columns + sweep.column;

@@ -59,12 +59,14 @@ Tensor give_parameter_gradients(Backward& b, const Gradient& norm, const Tensor&
   return shift_and_tilt;
 }
 
-/// Under an activation, the pass makes x anew. That takes a norm without a residual, whose result was not changed
-/// since.
-std::optional<NormBelow> norm_to_ride(const Backward& b) {
-  std::optional<NormBelow> below = norm_below(b, x_input);
-  if (below && below->activated && (below->signs.defined() || b.saved(saved_x).version() != 0)) below.reset();
-  return below;
+/// The norm that made an input, if the pass that gives x its gradient can take that one's sums.
+std::optional<NormBelow> norm_to_ride(const Backward& b, Input input) {
+  if (input == residual_input && b.has_other_terms(input)) return std::nullopt;
+  std::optional<NormBelow> below = norm_below(b, input);
+  if (!below || !below->activated) return below;
+  // Then the pass makes x anew, so nothing else may have gone into that.
+  const bool can_remake = input == x_input && !below->signs.defined() && b.saved(saved_x).version() == 0;
+  return can_remake ? below : std::nullopt;
 }
 
 void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const Tensor& shift_and_tilt) {
@@ -74,7 +76,9 @@ void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const T
                       same_layout(dy.shape(), wanted.tensor.strides(), dy.strides());
   const Destination dx = direct ? wanted : Destination{empty_channels_last(dy)};
   const Tensor dz = activated && b.needs(residual_input) ? empty_channels_last(dy) : Tensor{};
-  const std::optional<NormBelow> below = direct && !activated ? norm_to_ride(b) : std::nullopt;
+  std::optional<NormBelow> below = direct && !activated ? norm_to_ride(b, x_input) : std::nullopt;
+  const bool for_residual = !below && !activated;
+  if (for_residual) below = norm_to_ride(b, residual_input);
   const auto cut = cut_for(b, dy, below.has_value(), dx.tensor.raw(), below ? below->x.raw() : nullptr);
   if (below) *below->sums = empty({below->activated ? 3 : 2, cut.columns, cut.parts}, wide_options(dy));
   const auto ride = ride_of(below ? below->activated : activated, below.has_value());
@@ -88,8 +92,8 @@ void give_input_gradients(Backward& b, const Tensor& dy, bool activated, const T
                                          dz.data<T>(),
                                          kernel::evicts_inputs(dy.numel())};
     if (below)
-      pass.below = {below->x.data<T>(), below->table.data<A>(), plane_of<A>(*below->sums, 0),
-                    plane_of<A>(*below->sums, 1), plane_of<A>(*below->sums, 2)};
+      pass.below = {below->x.data<T>(),           below->table.data<A>(),       plane_of<A>(*below->sums, 0),
+                    plane_of<A>(*below->sums, 1), plane_of<A>(*below->sums, 2), for_residual};
     kernel::for_each_column(dy.device(), cut, pass);
   });
   if (!direct) store(wanted, dx.tensor);

@@ -133,6 +133,20 @@ TEST_P(Neighbours, ANormTakesTheSumsOfAnActivatedOneBelowUnlessItsResultChanged)
   }
 }
 
+TEST_P(Neighbours, ANormTakesItsShortcutsSumsWithTheSameBits) {
+  const Tensor start = (randn({5, 24, 9, 7}, {.device = device()}) + 30).channels_last();
+  for (const bool used_again : {false, true}) {
+    const auto run = [&](bool apart) {
+      const Tensor x = start.clone().set_requires_grad();
+      const Tensor shortcut = batch_norm(x, {});
+      const Tensor y = batch_norm(cos(x), {}, {.then = {.residual = apart ? shortcut.clone() : shortcut}});
+      (used_again ? y * shortcut : y).backward(sin(start));
+      return x.grad();
+    };
+    EXPECT_TRUE(same(run(false), run(true))) << used_again;
+  }
+}
+
 TEST_P(Neighbours, AShortcutsGradientArrivesWhateverSharesItsInput) {
   const TensorOptions options{DType::float64, device()};
   const Tensor start = randn({3, 8, 4, 6}, options).channels_last();

@@ -139,25 +139,26 @@ struct AttentionCase {
   double shift = 0;  ///< Of the logits. At -6 no scan stops early.
   bool normalize = true;
   bool hide_diagonal = true;
-  double hidden_share = 0.2;
+  double hidden_share = 0.2;  ///< At 0 the operator is given no padding.
+  int64_t samples = 2;
 
   /// The heads are interleaved in memory, as a projection leaves them.
   Tensors draw() const {
-    const auto heads = [](int64_t rows, int64_t width) { return transpose(randn({2, rows, 2, width}), 1, 2); };
-    return {heads(queries, depth), heads(keys, depth), heads(keys, value_depth), randn({2, 2, queries}) + shift,
-            randn({2, 2, queries}) + shift};
+    const auto heads = [&](int64_t rows, int64_t width) { return transpose(randn({samples, rows, 2, width}), 1, 2); };
+    return {heads(queries, depth), heads(keys, depth), heads(keys, value_depth), randn({samples, 2, queries}) + shift,
+            randn({samples, 2, queries}) + shift};
   }
 
   Tensor padding(Device device) const {
     manual_seed(5);
-    return rand({2, keys}, {.device = device}) < hidden_share;
+    return rand({samples, keys}, {.device = device}) < hidden_share;
   }
 
   Tensor fused(const Tensors& in) const {
     return geometric_attention(in[0], in[1], in[2],
                                {.back = in[3],
                                 .front = in[4],
-                                .padding = padding(in[0].device()),
+                                .padding = hidden_share > 0 ? padding(in[0].device()) : Tensor{},
                                 .pos_offset = offset,
                                 .normalize = normalize,
                                 .hide_diagonal = hide_diagonal});
@@ -168,7 +169,7 @@ struct AttentionCase {
     const Tensor ahead = arange(keys, device) - unsqueeze(arange(queries, device) + offset, 1);
     const Tensor logits =
         matmul(in[0], transpose(in[1])) / std::sqrt(depth) + where(ahead > 0, unsqueeze(in[4], 3), unsqueeze(in[3], 3));
-    const Tensor padded = reshape(padding(device), {2, 1, 1, keys});
+    const Tensor padded = reshape(padding(device), {samples, 1, 1, keys});
     const Tensor mask = hide_diagonal ? padded | (ahead == 0) : padded;
     return matmul(geometric_attention_activation(logits, {mask, offset, normalize}), in[2]);
   }
@@ -229,6 +230,27 @@ TEST(GeometricOnGpu, FusedAttentionCarriesItsSumsFromWaveToWave) {
   }
 }
 
+TEST(GeometricOnGpu, FusedAttentionTakesTilesWithoutHiddenKeys) {
+  TESSERA_SKIP_WITHOUT_GPU();
+  for (const double share : {0., 0.01}) {
+    for (const double shift : {-3.9, -8.}) {
+      for (const int64_t length : {96, 97, 200, 1120, 2130}) {
+        AttentionCase{.queries = length, .keys = length, .depth = 64, .shift = shift, .hidden_share = share}.check(
+            Device::cuda());
+      }
+      for (const int64_t offset : {1216, 1217}) {
+        AttentionCase{.queries = 90, .keys = 3000, .offset = offset, .shift = shift, .hidden_share = share}.check(
+            Device::cuda());
+      }
+    }
+  }
+}
+
+TEST(GeometricOnGpu, FusedAttentionReachesEveryHeadOfSeveralGroups) {
+  TESSERA_SKIP_WITHOUT_GPU();
+  AttentionCase{.queries = 1150, .keys = 1150, .shift = -8, .hidden_share = 0, .samples = 31}.check(Device::cuda());
+}
+
 TEST(GeometricOnGpu, Float32GoesInChunksOfQueriesAndThenInBands) {
   TESSERA_SKIP_WITHOUT_GPU();
   AttentionCase{.queries = 2100, .keys = 16'384, .offset = 5000, .shift = -4}.check(Device::cuda());
@@ -236,8 +258,8 @@ TEST(GeometricOnGpu, Float32GoesInChunksOfQueriesAndThenInBands) {
 }
 
 TEST_P(Geometric, FusedAttentionRepeatsBitForBit) {
-  const int64_t length = device().is_cuda() ? 1100 : 150;
-  const AttentionCase attention{.queries = length, .keys = length, .shift = -6};
+  const int64_t length = device().is_cuda() ? 2200 : 150;
+  const AttentionCase attention{.queries = length, .keys = length, .shift = -6, .hidden_share = 0.01};
   const Tensors inputs = attention.draw();
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
     expect_close(attention.run(inputs, {dtype, device()}), attention.run(inputs, {dtype, device()}), 0);
