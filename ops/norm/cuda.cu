@@ -1,5 +1,5 @@
 #include <tessera/core/cuda/launch.cuh>
-#include <tessera/ops/norm/batch_norm_kernels.h>
+#include <tessera/ops/norm/gradient_kernels.h>
 #include <tessera/ops/norm/normalize_kernels.h>
 
 namespace tessera::kernel {

@@ -1,5 +1,6 @@
 #include <tessera/ops/channels.h>
 #include <tessera/ops/conv/subsampled.h>
+#include <tessera/ops/norm/gradient_kernels.h>
 #include <tessera/ops/norm/neighbours.h>
 #include <tessera/ops/norm/passes.h>
 
