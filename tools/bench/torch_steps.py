@@ -69,7 +69,7 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-def measure(case: StepCase) -> None:
+def measure(case: StepCase, name: str | None = None) -> None:
     network = case.network
     net = MODELS[case.model]().to(memory_format=torch.channels_last)
     images = torch.randn(case.batch, 3, network.size, network.size).to(memory_format=torch.channels_last)
@@ -91,10 +91,12 @@ def measure(case: StepCase) -> None:
         optimizer.step()
         optimizer.zero_grad()
 
-    report(case.name, "graph", train)
+    report(name or case.name, "graph", train)
 
 
 if __name__ == "__main__":
     torch.set_default_device("cuda")
     for each in STEP_CASES:
         measure(each)
+    # torch_baselines.py compiles the network and the head apart, which is a little slower.
+    measure(StepCase("iresnet50", 128), "step iresnet50 B=128 C=93431")
