@@ -216,20 +216,21 @@ __device__ inline void save_rounded(bfloat16* to, const Pack<float, 8>& values) 
   *reinterpret_cast<Pack<Pair, 4>*>(to) = pairs;
 }
 
+/// What is read `once` stays out of the L1 cache. So does what is `changing` while the kernel runs.
+enum class Reading { often, once, changing };
+
 /// Zeros unless `inside`. It is one predicated instruction: from a branch or a selection, the compiler makes code that
-/// waits for the load. What is read only `Once` stays out of the L1 cache.
-template <bool Once = false>
+/// waits for the load.
+template <Reading How = Reading::often>
 __device__ Pack<Pair, 4> load_if(bool inside, const void* from) {
   Pack<Pair, 4> words{};
-#define TESSERA_LOAD(hint)                                                                                       \
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc." hint ".v4.b32 {%0, %1, %2, %3}, [%4]; }" \
-               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])                                  \
+#define TESSERA_LOAD(hint)                                                                                    \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global." hint ".v4.b32 {%0, %1, %2, %3}, [%4]; }" \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])                               \
                : "l"(from), "r"(int{inside}))
-  if constexpr (Once) {
-    TESSERA_LOAD("L1::no_allocate");
-  } else {
-    TESSERA_LOAD("L2::128B");
-  }
+  if constexpr (How == Reading::often) TESSERA_LOAD("nc.L2::128B");
+  if constexpr (How == Reading::once) TESSERA_LOAD("nc.L1::no_allocate");
+  if constexpr (How == Reading::changing) TESSERA_LOAD("L1::no_allocate");
 #undef TESSERA_LOAD
   return words;
 }

@@ -31,6 +31,14 @@ struct Phase {
   TESSERA_HOST_DEVICE explicit Phase(int number) : down(number / 2), across((number + 1) / 2 % 2) {}
 };
 
+/// The order of the taps at a stride of 2: each phase's, line by line. A mask has a bit for each place, from the right.
+namespace by_phase {
+constexpr int taps[] = {4, 3, 5, 0, 2, 6, 8, 1, 7};
+constexpr unsigned ends = 0b10'1000'10'1;
+constexpr unsigned square_break = 0b00'0010'00'0;  ///< The next tap lies on the next line, and to the left.
+constexpr unsigned column_break = 0b01'0000'00'0;  ///< It lies right below.
+}  // namespace by_phase
+
 /// The products that make a tile: for each box of channels, a run of taps. A tap is a bit, in the order of
 /// `Cut::order`.
 struct TapWalk {

@@ -22,9 +22,8 @@ void deal_tiles(Cut& cut, int most_blocks) {
 /// A gradient reads the same filters with their taps reversed.
 void order_taps(Cut& cut, const Convolution& conv) {
   if (tap_count(conv) == 1) return;
-  constexpr int by_phase[] = {4, 3, 5, 0, 2, 6, 8, 1, 7};
   for (int place = 0; place < 9; ++place) {
-    const int tap = is_strided(conv) ? by_phase[place] : place;
+    const int tap = is_strided(conv) ? by_phase::taps[place] : place;
     cut.order[place] = is_backward(conv) ? 8 - tap : tap;
     const auto mark = [&](unsigned& taps, bool outside) { taps |= outside ? 1U << place : 0; };
     const bool looks_back = !is_strided(conv) || !is_backward(conv);

@@ -219,13 +219,8 @@ struct GradientEpilogue {
     if (own.result.epilogue.sums != nullptr) own.write_sums(sums);
   }
 
-  /// As one predicated instruction, which nothing waits for.
   __device__ static typename Share::Run load_if(bool present, const bfloat16* from) {
-    uint4 words{};
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-                 : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
-                 : "l"(from), "r"(int{present}));
-    return tiles::same_bits<typename Share::Run>(words);
+    return tiles::same_bits<typename Share::Run>(tiles::load_if<tiles::Reading::changing>(present, from));
   }
 };
 

@@ -94,7 +94,7 @@ void give_input_gradient(Backward& backward, const Shape& shape, const Tensor& w
   if (direct && !dx.add) {
     pass.run().mark_changed();
   } else {
-    store(dx, direct ? dense_input_gradient(shape, weight, dy, options) : pass.run());
+    store(dx, direct ? Pass(ConvPass::input_gradient, shape, {Tensor{}, weight, dy}, options).run() : pass.run());
   }
   if (subsampled) subsampled->materialize({dx.tensor, /*add=*/true});
 }

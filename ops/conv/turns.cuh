@@ -99,17 +99,14 @@ struct Turns {
   }
 
   __device__ bool ends_slab(unsigned tap) const {
-    constexpr unsigned ends_of_phases = 0b10'1000'10'1;
-    return !strided ? tap == cut.walks[0].last_tap : (tap & ends_of_phases) != 0;
+    return !strided ? tap == cut.walks[0].last_tap : (tap & by_phase::ends) != 0;
   }
 
   /// The bytes from a tap's rows to those of the next in the same slab.
   __device__ int to_next(unsigned tap) const {
     if (!strided) return (tap & 0b000'100'100) != 0 ? cut.to_next_line : row_bytes;
-    constexpr unsigned square_breaks = 0b00'0010'00'0;
-    constexpr unsigned column_breaks = 0b01'0000'00'0;
-    return ((tap & (square_breaks | column_breaks)) != 0 ? cut.to_next_line : 0) +
-           (tap == square_breaks ? 0 : row_bytes);
+    return ((tap & (by_phase::square_break | by_phase::column_break)) != 0 ? cut.to_next_line : 0) +
+           (tap == by_phase::square_break ? 0 : row_bytes);
   }
 };
 

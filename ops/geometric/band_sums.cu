@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(32 * block_warps, 3)
     BandTile loaded;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      loaded.halves[i / 2].steps[i % 2] = load_if</*Once=*/true>((turns & written[i / 2]) >> turn & 1, from + 32 * i);
+      loaded.halves[i / 2].steps[i % 2] = load_if<Reading::once>((turns & written[i / 2]) >> turn & 1, from + 32 * i);
     constexpr int foresight = 4;
     if (turns >> turn >> foresight & 1) on_cuda::prefetch_line(tile_at(turn + foresight) + 3 * (threadIdx.x % 32));
     return loaded;

@@ -91,7 +91,7 @@ __device__ void add_mixtures(StagedEngine<true>::Sums (&sums)[2], const BandTile
 /// The blocks take dv and dk in turn.
 __global__ void __launch_bounds__(32 * block_warps, 4)
     sum_staged_tiles(const __grid_constant__ TiledWave wave, unsigned head_blocks) {
-  on_cuda::await_earlier_kernel();  // which lets the next wave begin
+  on_cuda::await_earlier_kernel();  // which also lets the next wave begin
   auto& shared = block_memory<Staged>();
   const Attention<bfloat16>& attention = wave.attention;
   const TileGrid grid(attention);
@@ -155,8 +155,8 @@ __global__ void __launch_bounds__(32 * block_warps, 4)
 void sum_bands_in_stages(Device device, const TiledWave& wave) {
   const TileGrid grid(wave.attention);
   const unsigned head_blocks = divide_up(grid.end_key_tile - grid.first_key_tile, block_warps);
-  launch_with_memory(device, sum_staged_tiles, 2 * wave.attention.heads * head_blocks, 32 * block_warps, sizeof(Staged),
-                     wave, head_blocks);
+  launch_with_memory</*Early=*/true>(device, sum_staged_tiles, 2 * wave.attention.heads * head_blocks, 32 * block_warps,
+                                     sizeof(Staged), wave, head_blocks);
 }
 
 }  // namespace tessera::kernel

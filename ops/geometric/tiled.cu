@@ -178,6 +178,16 @@ __device__ void warm_up(const TiledWave& wave, const HalfTile& own) {
   on_cuda::prefetch_line(wave.totals + row);
 }
 
+/// By one warp.
+__device__ void find_head_reach(const TiledWave& wave, int64_t head) {
+  const int halves = 2 * TileGrid(wave.attention).query_tiles;
+  int farthest = 0;
+#pragma unroll 4
+  for (int i = threadIdx.x % 32; i < halves; i += 32) farthest = max(farthest, wave.reach[head * halves + i]);
+  farthest = __reduce_max_sync(~0U, farthest);
+  if (threadIdx.x % 32 == 0) wave.head_reach[head] = farthest;
+}
+
 /// Where a warp can hold whole rows of dq, it sums them too.
 ///
 /// Most rows end in the first wave, where more code was measured to cost more than it gains. The `Onward` kernel is for
@@ -245,6 +255,7 @@ __global__ void __launch_bounds__(32 * block_warps, Engine::resident_blocks)
     scan.take(step, multiply, replace, store_own);
   }
   if (!has_work) return;
+  if (wave.first == 0 && wave.head_reach != nullptr && own.first_query() == 0) find_head_reach(wave, own.head);
   const bool is_done = reach <= last || wave.is_last;
   if (is_done) carries.keep(wave, own);
   if constexpr (Engine::has_whole_rows) {

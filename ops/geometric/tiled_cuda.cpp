@@ -4,8 +4,6 @@
 #include <tessera/ops/checks.h>
 #include <tessera/ops/geometric/passes.h>
 #include <tessera/ops/geometric/tiled_kernels.h>
-#include <tessera/ops/reduce/reduce.h>
-#include <tessera/ops/shape/shape.h>
 
 namespace tessera::geometric {
 namespace {
@@ -44,7 +42,7 @@ Gradients differentiate_in_tiles(const Problem& problem, const Kept& kept, const
 
   const Tensor weights = empty({steps, step_elements}, d_result.options());
   const Tensor d_logits = empty_like(weights);
-  const Tensor head_reach = several ? max(flatten(reach, 1), {1}) : Tensor{};
+  const Tensor head_reach = several ? empty({problem.heads()}, reach.options()) : Tensor{};
   kernel::TiledWave wave{.attention = problem.arguments<bfloat16>(),
                          .d_results = heads_of<bfloat16>(d_result),
                          .results = kept.results.data<float>(),

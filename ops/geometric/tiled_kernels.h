@@ -31,8 +31,8 @@ struct TiledWave {
   const float* totals;
   Carry<float>* carries;  ///< The first wave starts them.
   const int* reach;
-  const int* head_reach;  ///< The largest of each head. Null if there is only one wave.
-  bfloat16* weights;      ///< For each query tile, `2 * steps` tiles.
+  int* head_reach;    ///< The largest of each head, which the first wave finds. Null if there is no other.
+  bfloat16* weights;  ///< For each query tile, `2 * steps` tiles.
   bfloat16* d_logits;
   Gradient gradients[3];  ///< Of q, k and v.
   int first;              ///< 0, or at least 2.

@@ -52,7 +52,7 @@ class StepCase:
 
 STEP_CASES = [
     *(StepCase("iresnet50", batch) for batch in (64, 200)),
-    StepCase("iresnet100", 96),
+    *(StepCase("iresnet100", batch) for batch in (96, 64, 200)),
     *(StepCase("resnet50", batch) for batch in (256, 64, 200)),
     *(StepCase(model, 128) for model in ("vit", "face_vit", "mobilefacenet")),
 ]
