@@ -77,11 +77,6 @@ Destination leaf_destination(Variable& leaf) {
   return {gradient.dense, std::exchange(gradient.written, true)};
 }
 
-const Stream& side_stream(Device device) {
-  thread_local std::map<int, Stream> streams;
-  return streams.try_emplace(device.index(), device).first->second;
-}
-
 }  // namespace
 
 /// One run of `backward`. It visits the nodes latest first, so a node's output gradients are complete at its turn.

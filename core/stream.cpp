@@ -82,6 +82,11 @@ Stream current_stream(Device device) {
   return default_stream(device);
 }
 
+const Stream& side_stream(Device device) {
+  thread_local std::map<int, Stream> streams;
+  return streams.try_emplace(device.index(), device).first->second;
+}
+
 StreamGuard::StreamGuard(Stream stream) : stream_(std::move(stream)), outer_(std::exchange(innermost_guard, this)) {}
 
 StreamGuard::~StreamGuard() { innermost_guard = outer_; }

@@ -167,20 +167,29 @@ struct Sweep {
   int64_t columns;
   int64_t begin;
   int64_t end;
+  int step = blockDim.y;  ///< Between a thread's rows. If it is negative, they run down from `begin` to 0.
+
+  __device__ int64_t first_row() const { return step > 0 ? begin + threadIdx.y : begin - threadIdx.y; }
+  __device__ bool has(int64_t row) const { return static_cast<uint64_t>(row) < static_cast<uint64_t>(end); }
+
+  /// Asks the L2 cache for this thread's values so many `steps` after `row`, in those matrices that are not null.
+  __device__ void prefetch(int64_t row, int steps, const auto*... matrices) const {
+    row += steps * step;
+    if (has(row)) ((matrices != nullptr ? prefetch_line(matrices + row * columns + column) : void()), ...);
+  }
 
   /// Fetches `Depth` rows before it uses any, to keep that many loads in flight.
   template <int Depth>
   __device__ void rows(const auto& fetch, const auto& use) const {
-    const int step = blockDim.y;
-    int64_t row = begin + threadIdx.y;
-    for (; row + (Depth - 1) * step < end; row += Depth * step) {
+    int64_t row = first_row();
+    for (; has(row + (Depth - 1) * step); row += Depth * step) {
       decltype(fetch(row)) fetched[Depth];
 #pragma unroll
       for (int i = 0; i < Depth; ++i) fetched[i] = fetch(row + i * step);
 #pragma unroll
       for (int i = 0; i < Depth; ++i) use(row + i * step, fetched[i]);
     }
-    for (; row < end; row += step) use(row, fetch(row));
+    for (; has(row); row += step) use(row, fetch(row));
   }
 
   template <class T>
@@ -242,7 +251,13 @@ __global__ void __launch_bounds__(block_threads, 2) column_kernel(Columns cut, c
   const int64_t column = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * Width;
   const bool inside = column < cut.columns;
   const int64_t begin = blockIdx.y * cut.part_rows;
-  kernel(Sweep<Width>{inside ? column : 0, cut.columns, begin, inside ? min(begin + cut.part_rows, cut.rows) : begin});
+  Sweep<Width> sweep{inside ? column : 0, cut.columns, begin, inside ? min(begin + cut.part_rows, cut.rows) : begin};
+  if (cut.backwards) {
+    sweep.begin = cut.rows - 1 - blockIdx.y * blockDim.y;
+    sweep.end = inside ? cut.rows : 0;
+    sweep.step *= -static_cast<int>(gridDim.y);
+  }
+  kernel(sweep);
 }
 
 template <class Kernel>

@@ -110,6 +110,10 @@ struct Sweep {
   int64_t part;
   int64_t parts;
 
+  int64_t first_row() const { return begin; }
+  /// A CPU finds such rows for itself.
+  void prefetch(int64_t /*row*/, int /*steps*/, const auto*... /*matrices*/) const {}
+
   template <int Depth>
   void rows(const auto& fetch, const auto& use) const {
     for (int64_t row = begin; row < end; ++row) use(row, fetch(row));

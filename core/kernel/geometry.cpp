@@ -41,6 +41,11 @@ Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializ
                         std::max<int64_t>(4096 / std::max<int64_t>(columns, 1), 32));  // stays in cache for every pack
 }
 
+Columns from_last_row(Columns cut) {
+  cut.backwards = true;
+  return cut;
+}
+
 Columns in_thin_blocks(Device device, Columns cut, int waves) {
   return device.is_cuda() ? in_blocks(cut, block_threads / 2, 4 * h100_multiprocessors * waves) : cut;
 }

@@ -32,10 +32,15 @@ struct Columns {
   int64_t parts;  ///< Ranges of rows. A reduction leaves one value per column and part.
   int64_t part_rows;
   int threads = block_threads;  ///< Of a GPU block.
+  bool backwards = false;       ///< See `from_last_row`.
 };
 
 /// `matrices` are the addresses that the kernel will read or write, which decide whether packs are aligned.
 Columns cut_columns(Device device, int64_t rows, int64_t columns, std::initializer_list<const void*> matrices);
+
+/// The same cut, for a matrix that was just written. On a GPU its parts take turns from the last row up, and so begin
+/// with the rows that are still in the cache.
+Columns from_last_row(Columns cut);
 
 /// The same cut in blocks of half the size, of which one fits on a multiprocessor beside the kernel of a weight's
 /// gradient. It has about so many `waves` of them, and the more it has, the sooner it spreads out when that one ends.

@@ -1,8 +1,9 @@
 // The gradient of 3 × 3 filters, as a GEMM that sums over all pixels.
 //
-// An instruction sums over 16 rows, and here those are the same pixel of 16 images: a cell. A neighbour is then a whole
-// cell away, and the padding is cells of zeros that TMA makes, so nothing is masked and no operand passes through
-// registers. Three adjacent cells of the input are one operand of 192 columns, which gives a line of taps at once.
+// An instruction sums over a cell of 16 rows, in two octets, and here an octet is the same pixel of 8 images. A
+// neighbour is then whole octets away, and the padding is octets of zeros that TMA makes, so nothing is masked and no
+// operand passes through registers. Three adjacent pixels of the input are one operand of 192 columns, which gives a
+// line of taps at once. A cell is two pixels of 8 images, or one of 16 where that leaves less of it empty.
 //
 // A block takes 64 filters by 64 channels, with a warpgroup for each line of taps, and walks down strips of the images.
 // It leaves a quarter of the registers free, for batch norm's passes over memory to run beside it.
@@ -22,28 +23,30 @@ namespace {
 using namespace hopper;
 
 constexpr int window = 3;
-constexpr int cell_images = step_width;
-constexpr int pool_cells = 88;
+constexpr int pool_octets = 176;
 constexpr int most_stages = 8;
 constexpr int threads = window * group_threads;
 
-using Cell = Box<cell_images>;
+using Octet = Box<8>;
 using Sums = Product<window * box_width>;
 constexpr int sum_blocks = window * box_width / 8;
 /// A block's sums, as its threads hold them.
 using PartialSums = float4[sum_blocks][threads];
 
-/// How the work is cut. A line is one of the output's, within a strip of 16 images. A stage holds such a line of the
-/// output's gradient, and then the `stride` lines of the input that begin at its centre.
+/// How the work is cut. A line is one of the output's, within a strip of a cell's images. A stage holds such a line of
+/// the output's gradient, and then the `stride` lines of the input that begin at its centre.
 struct Strips {
   int height;  ///< Of the output, like the width.
   int width;
   int stride;
+  int cell_images;
+  int pixel_octets;
   int strip_width;
+  int strip_octets;
   int strips;  ///< Across an image.
   int lines;
   int input_width;  ///< Of a strip.
-  int stage_cells;
+  int stage_octets;
   int stages;
   int channel_tiles;
   int tiles;
@@ -54,7 +57,7 @@ struct Strips {
 struct Stages {
   using Lines = Ring<char, most_stages>;  // which only counts: a stage's size is not a constant
 
-  Cell pool[pool_cells];
+  Octet pool[pool_octets];
   Lines::Barriers barriers;
 
   __device__ Lines ring(const Strips& cut) { return {reinterpret_cast<Lines::Slots&>(pool), barriers, 1, cut.stages}; }
@@ -77,12 +80,12 @@ struct LineStart {
   __device__ LineStart(const Strips& cut, int line)
       : y(line % cut.height),
         x(line / cut.height % cut.strips * cut.strip_width),
-        image(line / cut.height / cut.strips * cell_images) {}
+        image(line / cut.height / cut.strips * cut.cell_images) {}
 
   __device__ void advance(const Strips& cut) {
     if (++y < cut.height) return;
     y = 0, x += cut.strip_width;
-    if (x >= cut.width) x = 0, image += cell_images;
+    if (x >= cut.width) x = 0, image += cut.cell_images;
   }
 };
 
@@ -119,12 +122,12 @@ __global__ void __maxnreg__(128)
   const auto fetch = [&](int line) {
     const LineStart at(cut, line);
     const auto load = [&](char&, Barrier& filled) {
-      Cell* const cells = shared.pool + fetched.stage * cut.stage_cells;
-      load_pixels(cells, gradients, {tile.first_filter, at.image, at.x, at.y}, filled);
-      load_pixels(cells + cut.strip_width, inputs,
+      Octet* const octets = shared.pool + fetched.stage * cut.stage_octets;
+      load_pixels(octets, gradients, {tile.first_filter, at.image, at.x, at.y}, filled);
+      load_pixels(octets + cut.strip_octets, inputs,
                   {tile.first_channel, at.image, at.x * cut.stride - 1, at.y * cut.stride}, filled);
     };
-    if (line < end) fetched.fill(load, cut.stage_cells * sizeof(Cell));
+    if (line < end) fetched.fill(load, cut.stage_octets * sizeof(Octet));
   };
   // The middle group is never idle, so it seldom waits for the others to release a stage.
   const bool fetches = threadIdx.x == group_threads;
@@ -143,7 +146,8 @@ __global__ void __maxnreg__(128)
   const int taps = warpgroup();
   const bool input_above = taps == 0;
   const bool gradient_above = taps == 2 && cut.stride == 1;
-  const int input_offset = cut.strip_width + (taps == 1 ? 0 : (cut.stride - 1) * cut.input_width);
+  const int input_offset = cut.strip_octets + (taps == 1 ? 0 : (cut.stride - 1) * cut.input_width * cut.pixel_octets);
+  const OctetGaps input_gaps{.down = cut.pixel_octets == 1 ? cut.stride : 1, .across = cut.pixel_octets};
 
   Sums sums{};
   auto ring = shared.ring(cut);
@@ -152,13 +156,13 @@ __global__ void __maxnreg__(128)
 #pragma unroll 1
   for (int line = first; line < end; ++line, at.advance(cut)) {
     const int stage = ring.next();
-    const Cell* gradient = shared.pool + (gradient_above ? above : stage) * cut.stage_cells;
-    const Cell* input = shared.pool + (input_above ? above : stage) * cut.stage_cells + input_offset;
+    const Octet* gradient = shared.pool + (gradient_above ? above : stage) * cut.stage_octets;
+    const Octet* input = shared.pool + (input_above ? above : stage) * cut.stage_octets + input_offset;
     const bool idle = line < begin || (at.y == 0 && (input_above || gradient_above));
 #pragma unroll 1
-    for (int left = idle ? 0 : min(cut.strip_width, cut.width - at.x); left > 0;
-         --left, ++gradient, input += cut.stride)
-      sums.start_over_rows(*gradient, *input);
+    for (int left = idle ? 0 : min(cut.strip_width, cut.width - at.x) * cut.pixel_octets; left > 0;
+         left -= 2, gradient += 2, input += 2 * cut.stride)
+      sums.start_over_rows(gradient, input, input_gaps);
     sums.finish();
     if (line > first) {
       ring.release(above);
@@ -217,16 +221,28 @@ __global__ void __maxnreg__(32)
   write(filter + 8, {total.z, total.w});
 }
 
+/// The rows that a line of all the images takes in such cells.
+int64_t padded_rows(const Convolution& conv, int cell_images) {
+  return round_up(conv.images, cell_images) * round_up(conv.output[1], step_width / cell_images);
+}
+
+/// Pairs of pixels make wider strips, which have less halo.
+int cell_images_for(const Convolution& conv) { return padded_rows(conv, 8) <= padded_rows(conv, 16) ? 8 : 16; }
+
 Strips strips_of(Device device, const Convolution& conv) {
   Strips cut{.height = static_cast<int>(conv.output[0]),
              .width = static_cast<int>(conv.output[1]),
-             .stride = static_cast<int>(conv.stride[0])};
-  cut.strips = divide_up(cut.width, cut.stride == 1 ? 7 : 4);  // which leaves room for five stages, or four
-  cut.strip_width = divide_up(cut.width, cut.strips);
-  cut.lines = divide_up(conv.images, cell_images) * cut.strips * cut.height;
+             .stride = static_cast<int>(conv.stride[0]),
+             .cell_images = cell_images_for(conv)};
+  cut.pixel_octets = cut.cell_images / 8;
+  const int cells = divide_up(cut.width * cut.pixel_octets, 2);
+  cut.strips = divide_up(cells, cut.stride == 1 ? 7 : 4);  // which leaves room for five stages, or four
+  cut.strip_octets = 2 * divide_up(cells, cut.strips);
+  cut.strip_width = cut.strip_octets / cut.pixel_octets;
+  cut.lines = divide_up(conv.images, cut.cell_images) * cut.strips * cut.height;
   cut.input_width = (cut.strip_width - 1) * cut.stride + window;
-  cut.stage_cells = cut.strip_width + cut.stride * cut.input_width;
-  cut.stages = std::min(pool_cells / cut.stage_cells, int{most_stages});
+  cut.stage_octets = cut.strip_octets + cut.stride * cut.input_width * cut.pixel_octets;
+  cut.stages = std::min(pool_octets / cut.stage_octets, int{most_stages});
   cut.channel_tiles = divide_up(conv.channels, box_width);
   cut.tiles = cut.channel_tiles * divide_up(conv.filters, box_width);
   cut.parts = quickest_parts(device, cut.tiles, cut.lines);
@@ -242,7 +258,7 @@ bool filter_gradient_suits_hopper(Device device, const Convolution& conv) {
   const bool usual = conv.window == Convolution::Pair{window, window} && conv.padding == ones &&
                      conv.dilation == ones && (conv.stride == ones || conv.stride == Convolution::Pair{2, 2});
   const bool in_packs = conv.groups == 1 && conv.channels % 8 == 0 && conv.filters % 8 == 0;
-  const bool fills_cells = 4 * conv.images >= 3 * round_up(conv.images, cell_images);
+  const bool fills_cells = 4 * conv.images * conv.output[1] >= 3 * padded_rows(conv, cell_images_for(conv));
   const bool countable =
       conv.images * conv.input[0] * conv.input[1] < 1 << 30 && std::max(conv.channels, conv.filters) < 1 << 13;
   return conv.dtype == DType::bfloat16 && usual && in_packs && fills_cells && countable && is_hopper(device);
@@ -253,7 +269,7 @@ void filter_gradient_on_hopper(Device device, const Convolution& conv, bool add)
   const auto map_of = [&](void* values, int channels, Convolution::Pair sides, int width, int height) {
     const PixelAxes sizes{channels, static_cast<int>(conv.images), static_cast<int>(sides[1]),
                           static_cast<int>(sides[0])};
-    return pixel_map(static_cast<bfloat16*>(values), sizes, {box_width, cell_images, width, height});
+    return pixel_map(static_cast<bfloat16*>(values), sizes, {box_width, cut.cell_images, width, height});
   };
   const FilterGradient to{static_cast<float*>(conv.w), static_cast<int>(conv.filters), static_cast<int>(conv.channels),
                           add};

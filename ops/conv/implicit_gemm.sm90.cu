@@ -12,43 +12,18 @@
 #include <tessera/core/cuda/launch.cuh>
 #include <tessera/ops/conv/epilogues.cuh>
 #include <tessera/ops/conv/prologue.cuh>
+#include <tessera/ops/conv/tile_product.cuh>
 #include <tessera/ops/hopper/hopper.h>
-#include <tessera/ops/hopper/product.cuh>
 
 namespace tessera::kernel {
 namespace {
 
 using namespace hopper;
 
-enum class Job { output, normalised_output, gradient };
-
 constexpr int block_groups(Job job) { return job == Job::normalised_output ? 4 : 3; }
 
 /// The block's numbered barriers. Each is followed by the second multiplying group's.
 enum { turn_barrier = 1, group_barrier = 3 };
-
-template <int Columns>
-struct Shared {
-  using FilterRing = Ring<Box<64>[Columns / box_width], most_stages>;
-  using SlabRing = Ring<char, most_stages>;  // which only counts: a slab's size is not a constant
-
-  TileShare<Columns>::Staged staged[2];
-  Box<64> pool[pool_boxes(Columns)];
-  bfloat16 zeros[box_width];
-  FilterRing::Barriers filter_barriers;
-  SlabRing::Barriers slab_barriers;
-  Barrier fetched[most_stages];  ///< A slab that the prologue has yet to make `filled`.
-
-  __device__ FilterRing filters(const Cut& cut) {
-    return {reinterpret_cast<FilterRing::Slots&>(pool), filter_barriers, cluster_blocks, cut.filter_stages};
-  }
-  __device__ SlabRing slabs(const Cut& cut) {
-    return {reinterpret_cast<SlabRing::Slots&>(pool), slab_barriers, 1, cut.slab_stages};
-  }
-  __device__ char* slab(const Cut& cut, int stage) {
-    return reinterpret_cast<char*>(pool + cut.filter_stages * (Columns / box_width)) + stage * cut.slab_bytes;
-  }
-};
 
 /// The matrices that TMA reads.
 struct Operands {
@@ -79,7 +54,7 @@ __device__ PixelAxes input_place(const Cut& cut, int pixel, int channel) {
 
 /// `arrivals` has a barrier for each stage.
 template <Flow Way, int Columns>
-__device__ void fetch_slabs(const Cut& cut, const Operands& operands, Shared<Columns>& shared, Barrier* arrivals) {
+__device__ void fetch_slabs(const Cut& cut, const Operands& operands, TileMemory<Columns>& shared, Barrier* arrivals) {
   const Turns<Way> turns(cut);
   auto ring = shared.slabs(cut);
   const auto fetch = [&](int first_pixel, int channel, Phase phase) {
@@ -111,7 +86,7 @@ __device__ void fetch_slabs(const Cut& cut, const Operands& operands, Shared<Col
 
 /// The tiles of columns all normalise the same slabs, and take turns to store them.
 template <Flow Way, int Columns>
-__device__ void normalise_slabs(const Cut& cut, const ConvPrologue& norm, Shared<Columns>& shared) {
+__device__ void normalise_slabs(const Cut& cut, const ConvPrologue& norm, TileMemory<Columns>& shared) {
   const Turns<Way> turns(cut);
   auto ring = shared.slabs(cut);
   SlabShare share(norm, cut.summed_channels, 0);
@@ -136,7 +111,7 @@ __device__ void normalise_slabs(const Cut& cut, const ConvPrologue& norm, Shared
 
 /// A gradient reads the same filters transposed.
 template <Flow Way, bool Backward, int Columns>
-__device__ void fetch_filters(const Cut& cut, const CUtensorMap& filters, Shared<Columns>& shared) {
+__device__ void fetch_filters(const Cut& cut, const CUtensorMap& filters, TileMemory<Columns>& shared) {
   const Turns<Way> turns(cut);
   auto ring = shared.filters(cut);
   for (int turn = 0; turn < (cut.keeps_filters ? turns.of_round : turns.count); ++turn) {
@@ -158,137 +133,22 @@ __device__ void fetch_filters(const Cut& cut, const CUtensorMap& filters, Shared
   if (!cut.keeps_filters) ring.drain();
 }
 
-/// The products of one tile. A warp cannot issue an instruction with operands in registers until the one before it has
-/// begun, so all else must fit in the gaps: the pixels are read two instructions ahead, and the rest is spread out.
-template <int Columns, Job Kind, Flow Way>
-struct TileProduct {
-  static constexpr bool rolls = Way == Flow::rolling;
-  const Turns<Way>& turns;
-  Shared<Columns>& shared;
-  const Cut& cut = turns.cut;
-  Shared<Columns>::FilterRing filters = shared.filters(cut);
-  Shared<Columns>::SlabRing slabs = shared.slabs(cut);
-
-  /// Passes over the other group's tile.
-  __device__ void skip(const TapWalk& walk) {
-    if (!cut.keeps_filters) filters.skip(walk.steps);
-    if (!rolls) slabs.skip(walk.slabs);
-  }
-
-  /// In a rolling ring both groups wait for every stage and release it, two at each tile.
-  __device__ void begin(int group) {
-    if (group == 1) skip(turns.walk(0));
-    if constexpr (rolls) {
-      for (int stage = 1; stage < group + cut.halo_stages; ++stage) slabs.next();
-      if (group == 1) release_stage(0);
-    }
-  }
-
-  /// Waits for a tile's first slab, and returns the stage where it begins.
-  __device__ int first_slab() {
-    if (rolls) slabs.next();
-    const int stage = slabs.next() - (rolls ? cut.halo_stages : 0);
-    return rolls && stage < 0 ? stage + cut.slab_stages : stage;
-  }
-
-  __device__ void release_slab(int stage) const {
-    release_stage(stage);
-    if (rolls) release_stage(stage + 1 < cut.slab_stages ? stage + 1 : 0);
-  }
-
-  /// Where a prologue writes to the slabs, each lane arrives for itself, which racecheck can follow.
-  __device__ void release_stage(int stage) const {
-    Kind == Job::normalised_output ? slabs.barriers.released[stage].arrive() : slabs.release(stage);
-  }
-
-  /// Calls `pass_turn()` once it will wait for nothing more that the next tile's group waits for too.
-  template <int Halves>
-  __device__ void run(const TapWalk& walk, Product<Columns> (&sums)[2], int own_row, const unsigned (&inside)[2],
-                      const auto& pass_turn) {
-    const bool keeps_filters = cut.keeps_filters;
-    if (keeps_filters) filters.stage = walk.first_place * cut.depth, filters.lap = 0;
-    int slab = first_slab();
-    if (keeps_filters && walk.slabs == 1) pass_turn();
-    const uint32_t zeros = address(shared.zeros);
-    const uint32_t first_row = address(shared.slab(cut, 0)) + own_row * row_bytes;
-    uint32_t row = first_row + slab * cut.slab_bytes;
-    unsigned tap = walk.first_tap;
-    const auto reader = [&](int half) {
-      uint32_t at = row + 64 * half * row_bytes;
-      if (rolls && at >= address(shared.slab(cut, cut.slab_stages))) at -= cut.slab_stages * cut.slab_bytes;
-      return RowReader((inside[half] & tap) != 0 ? at : zeros, row / row_bytes);
-    };
-    RowReader readers[] = {reader(0), reader(1)};
-    Pack<tiles::Pair, 4> pixels[4][2];
-    const auto read = [&](int step) {
-#pragma unroll
-      for (int half = 0; half < Halves; ++half) pixels[step][half] = readers[half].read(step);
-    };
-    int stage = filters.next();
-    const auto start = [&](int step) {
-      open_batch();
-#pragma unroll
-      for (int half = 0; half < Halves; ++half) {
-        const Box<64>& box = filters.slots[stage][0];
-        Kind == Job::gradient ? sums[half].start_step(pixels[step][half], Transposed{box}, step, true)
-                              : sums[half].start_step(pixels[step][half], box, step, true);
-      }
-      close_batch();
-      sums[0].finish_earlier();
-    };
-    read(0), read(1);
-    int earlier = -1;
-#pragma unroll 1
-    for (int left = walk.steps - 1;; --left) {
-      read(2);
-      start(0);
-      read(3);
-      const bool ends_slab = turns.ends_slab(tap);
-      row = ends_slab ? first_row + slabs.stage * cut.slab_bytes : row + turns.to_next(tap);
-      tap = left == 0 ? 0 : tap == walk.last_tap ? walk.first_tap : 2 * tap;
-      start(1);
-      readers[0] = reader(0), readers[1] = reader(1);
-      const int finished_slab = slab;
-      if (!rolls && ends_slab && left > 0) {
-        slab = slabs.next();
-        if (keeps_filters && left == walk.last_slab_taps) pass_turn();
-      }
-      read(0);
-      start(2);
-      read(1);
-      if (earlier >= 0 && !keeps_filters) filters.release(earlier);
-      start(3);
-      if (ends_slab) release_slab(finished_slab);
-      earlier = stage;
-      if (left == 0) break;
-      stage = filters.next();
-    }
-    if (!keeps_filters) pass_turn();
-#pragma unroll
-    for (int half = 0; half < Halves; ++half) sums[half].finish();
-    if (!keeps_filters) filters.release(earlier);
-  }
-};
-
 template <Job Kind, Flow Way, int Columns>
-__device__ void multiply(const Cut& cut, const ConvResult& result, Shared<Columns>& shared, int group) {
+__device__ void multiply(const Cut& cut, const ConvResult& result, TileMemory<Columns>& shared, int group) {
   const Turns<Way> turns(cut);
   TileProduct<Columns, Kind, Way> product{turns, shared};
   std::conditional_t<Kind == Job::gradient, GradientEpilogue<Columns>, OutputEpilogue<Columns>> epilogue{
       {result, shared.staged[group], group_barrier + group, turns.column_tile * Columns, 2 * turns.first + group,
        2 * cut.blocks}};
-  const int own_row = warp_in_group() * warp_rows + threadIdx.x % warp_rows;
 
   const auto take_tile = [&]<int Halves>(int turn) {
-    const PixelRange tile = turns.pixels(turn);
-    unsigned inside[] = {turns.taps_inside(tile.first + own_row), turns.taps_inside(tile.first + own_row + 64)};
-    for (unsigned& taps : inside)
-      taps = __shfl_sync(~0U, taps, threadIdx.x);  // or the main loop would work them out again
-    Product<Columns> sums[2] = {};                 // or the compiler would hold the last tile's through its epilogue
+    const int pixel = turns.pixels(turn).first + product.own_row();
+    const unsigned inside[] = {held(turns.taps_inside(pixel)), held(turns.taps_inside(pixel + 64))};
+    Product<Columns> sums[2] = {};  // or the compiler would hold the last tile's through its epilogue
     if (turn > 0) meet(turn_barrier + group, 2 * group_threads);
-    if constexpr (Kind == Job::gradient) epilogue.look_ahead(tile, turns.input_pixels(turns.phase(turn)));
+    if constexpr (Kind == Job::gradient) epilogue.look_ahead(turns.pixels(turn), turns.input_pixels(turns.phase(turn)));
 
-    product.template run<Halves>(turns.walk(turn), sums, own_row, inside, [&] {
+    product.template run<Halves>(turns.walk(turn), sums, inside, [&] {
       if (turn + 1 < turns.count) pass(turn_barrier + 1 - group, 2 * group_threads);
     });
 
@@ -319,7 +179,7 @@ __global__ void __maxnreg__(Kind == Job::normalised_output ? 128 : 160)
   constexpr bool backward = Kind == Job::gradient;
   constexpr bool normalises = Kind == Job::normalised_output;
   constexpr int slab_readers = (Way == Flow::rolling ? 2 : 1) * (normalises ? group_threads : 4);
-  auto& shared = shared_memory<Shared<Columns>>();
+  auto& shared = held_shared_memory<TileMemory<Columns>>();
   if (threadIdx.x == 0) shared.filter_barriers.prepare(/*reading_warps=*/4 * cluster_blocks);
   if (threadIdx.x == 32) shared.slab_barriers.prepare(slab_readers, normalises ? group_threads : 1);
   if (threadIdx.x < most_stages && normalises) shared.fetched[threadIdx.x].expect_arrivals(1);
@@ -382,7 +242,7 @@ void convolve_on_hopper(Device device, const Convolution& conv, const ConvEpilog
     const void* const kernel = is_strided(conv)      ? kernel_for<Columns, Flow::gathering, Flow::spreading>(job)
                                : cut.halo_stages > 0 ? kernel_for<box_width, Flow::rolling>(job)
                                                      : kernel_for<Columns, Flow::same>(job);
-    ClusterLaunch(device, kernel, cluster_blocks, block_groups(job) * group_threads, sizeof(Shared<Columns>),
+    ClusterLaunch(device, kernel, cluster_blocks, block_groups(job) * group_threads, sizeof(TileMemory<Columns>),
                   /*early=*/true)
         .run(dim3(blocks), cut, result, operands, prologue);
   };

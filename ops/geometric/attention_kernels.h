@@ -52,6 +52,7 @@ struct Attention {
   Wide<T> scale;
   bool normalize;
   bool hide_diagonal;
+  int64_t first_head = 0;  ///< Of the `heads` that a launch takes.
 
   /// Null if there is none.
   TESSERA_HOST_DEVICE const bool* padding_of(int64_t head) const {

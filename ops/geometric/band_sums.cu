@@ -18,10 +18,10 @@ __global__ void __launch_bounds__(32 * block_warps, 3)
   const int depth = of_values ? attention.value_depth : attention.depth;
   const int tiles = of_queries ? grid.query_tiles : grid.end_key_tile - grid.first_key_tile;
   const unsigned index = blockIdx.x / gradients * block_warps + threadIdx.x / 32;
-  const int64_t head = index / tiles;
+  const int64_t head = attention.first_head + index / tiles;
   const int tile = static_cast<int>(index % tiles) + (of_queries ? 0 : grid.first_key_tile);
   const int first_column = static_cast<int>(blockIdx.y) * slab_width;
-  if (head >= attention.heads || first_column >= depth) return;
+  if (index / tiles >= attention.heads || first_column >= depth) return;
   if (wave.is_past(head)) return;
   const bool rounds = wave.is_last_for(head);
 

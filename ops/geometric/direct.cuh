@@ -149,7 +149,8 @@ class DirectEngine {
     const unsigned tiles = TileGrid(attention).query_tiles;
     const unsigned index = blockIdx.x * (block_warps / 2) + threadIdx.x / 64;
     if (index >= attention.heads * tiles) return {0, static_cast<int>(tiles), 0};
-    return {index / tiles, static_cast<int>(index % tiles), static_cast<int>(threadIdx.x / 32 % 2)};
+    return {attention.first_head + index / tiles, static_cast<int>(index % tiles),
+            static_cast<int>(threadIdx.x / 32 % 2)};
   }
 
   /// Whether this warp must go on. One that is not `busy` may have to help others.

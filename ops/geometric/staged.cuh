@@ -139,7 +139,7 @@ class StagedEngine {
     constexpr unsigned few_fillings = 1024;  // of the card
     const HeadShare share(blockIdx.x, of_head, attention.heads, max(few_fillings / of_head, 1U), ends_first);
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);  // which tells the compiler that the lanes agree
-    return {share.head, share.place * block_tiles + warp / 2, warp % 2};
+    return {attention.first_head + share.head, share.place * block_tiles + warp / 2, warp % 2};
   }
 
   __device__ static bool is_needed(bool busy) { return __syncthreads_or(busy) != 0; }

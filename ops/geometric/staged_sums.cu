@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(32 * block_warps, 4)
   // The blocks of a head read the same rows, so they should run at about the same time.
   const unsigned most_heads = min(max(512 / head_blocks, 1U), 16U);
   const HeadShare share(blockIdx.x / 2, head_blocks, attention.heads, most_heads, grid.is_far(wave.first));
-  const int64_t head = share.head;
+  const int64_t head = attention.first_head + share.head;
   const int warp = threadIdx.x / 32;
   const int tile = grid.first_key_tile + share.place * block_warps + warp;
   if (wave.is_past(head)) return;

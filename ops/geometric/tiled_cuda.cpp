@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <tessera/core/kernel/geometry.h>
+#include <tessera/core/stream.h>
 #include <tessera/ops/checks.h>
 #include <tessera/ops/geometric/passes.h>
 #include <tessera/ops/geometric/tiled_kernels.h>
@@ -14,6 +15,32 @@ using kernel::divide_up;
 /// A wave's bands take this much, unless that would leave it fewer than `fewest_steps`.
 constexpr int64_t band_bytes = 512 << 20;
 constexpr int64_t fewest_steps = 4;
+/// The query tiles, of all heads, from which half of them keep a GPU busy.
+constexpr int64_t many_tiles = 1024;
+
+void run_waves(Device device, kernel::TiledWave wave, int64_t all_steps, int64_t first_head, int64_t end_head) {
+  wave.attention.first_head = first_head;
+  wave.attention.heads = end_head - first_head;
+  for (; wave.first < all_steps; wave.first += wave.steps) {
+    wave.is_last = wave.first + wave.steps >= all_steps;
+    const bool has_queries = fill_bands(device, wave);
+    sum_bands(device, wave, /*of_queries=*/!has_queries);
+  }
+}
+
+/// Each kernel ends with a few blocks running. With half of the heads on another stream, those have company.
+void run_waves_abreast(Device device, const kernel::TiledWave& wave, int64_t all_steps) {
+  const int64_t heads = wave.attention.heads;
+  const Stream own = current_stream(device);
+  const Stream& side = side_stream(device);
+  side.wait(own.record());
+  {
+    const StreamGuard guard(side);
+    run_waves(device, wave, all_steps, heads / 2, heads);
+  }
+  run_waves(device, wave, all_steps, 0, heads / 2);
+  own.wait(side.record());
+}
 
 }  // namespace
 
@@ -60,11 +87,9 @@ Gradients differentiate_in_tiles(const Problem& problem, const Kept& kept, const
     sums.push_back(several ? empty(input.shape(), wide_options(input)) : Tensor{});
     wave.gradients[sums.size() - 1] = {heads_of<bfloat16>(rounded.back()), sums.back().data<float>()};
   }
-  for (; wave.first < all_steps; wave.first += wave.steps) {
-    wave.is_last = wave.first + steps >= all_steps;
-    const bool has_queries = fill_bands(d_result.device(), wave);
-    sum_bands(d_result.device(), wave, /*of_queries=*/!has_queries);
-  }
+  const bool is_large = problem.heads() > 1 && problem.heads() * reach.size(1) >= many_tiles && steps >= fewest_steps;
+  is_large ? run_waves_abreast(d_result.device(), wave, all_steps)
+           : run_waves(d_result.device(), wave, all_steps, 0, problem.heads());
   return {rounded[0], rounded[1], rounded[2]};
 }
 

@@ -21,6 +21,12 @@ __device__ Layout& shared_memory() {
   return *reinterpret_cast<Layout*>(bytes);
 }
 
+/// The same at an address that the compiler cannot work out again inside a loop, as it otherwise does. By whole warps.
+template <class Layout>
+__device__ Layout& held_shared_memory() {
+  return *static_cast<Layout*>(__cvta_shared_to_generic(__shfl_sync(~0U, address(&shared_memory<Layout>()), 0)));
+}
+
 /// A phase ends when enough threads have arrived, and the bytes that they announced have landed.
 class Barrier {
  public:
@@ -35,14 +41,25 @@ class Barrier {
   }
 
   /// At this barrier's twin in a block of the cluster.
-  __device__ void arrive_in(int block) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory");
+  __device__ void arrive_in(int block) { arrive_at(address_in(block, this)); }
+  __device__ static void arrive_at(uint32_t twin) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
   }
 
   /// The same, for a thread that has written what that block will read.
   __device__ void deliver_to(int block) {
     asm volatile("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this))
                  : "memory");
+  }
+
+  /// Whether `wait` would return at once. The warp goes on until it needs the answer.
+  __device__ bool has_ended(uint32_t parity) {
+    uint32_t ended;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended)
+                 : "r"(address(this)), "r"(parity)
+                 : "memory");
+    return ended != 0;
   }
 
   /// Until the latest phase of this parity has ended. On a new barrier, parity 1 has.
@@ -185,10 +202,14 @@ struct Ring {
     for (int i = 0; i < stages; ++i, advance()) barriers.released[stage].wait(lap ^ 1);
   }
 
+  /// For readers, of the next slot.
+  __device__ bool is_filled() const { return barriers.filled[stage].has_ended(lap); }
+  __device__ void wait() const { barriers.filled[stage].wait(lap); }
+
   /// For readers: waits for the next slot, and returns its stage.
   __device__ int next() {
     const int current = stage;
-    barriers.filled[current].wait(lap);
+    wait();
     advance();
     return current;
   }

@@ -20,8 +20,10 @@ using tiles::over_row;
 /// Reads a warp's 16 rows, which may lie anywhere in boxes, a step at a time.
 class RowReader {
  public:
-  /// Lanes i and i + 16 name row i: where it starts, and its number in its box.
-  __device__ RowReader(uint32_t row, unsigned number) : first_(row + (threadIdx.x / warp_rows % 2 ^ number % 8) * 16) {}
+  /// Lanes i and i + 16 name row i: where their `share` of it starts, and its number in its box.
+  __device__ RowReader(uint32_t share, unsigned number) : first_(share ^ number % 8 * 16) {}
+
+  __device__ static uint32_t share_of(const void* row) { return address(row) + threadIdx.x / warp_rows % 2 * 16; }
 
   __device__ Pack<tiles::Pair, 4> read(int step) const {
     Pack<tiles::Pair, 4> words;
@@ -48,7 +50,7 @@ struct Fragments {
   /// This warp takes the rows of `warp`.
   template <int Rows>
   __device__ static Fragments read(const Box<Rows>& box, int warp = warp_in_group()) {
-    const RowReader reader(address(box.values[warp * warp_rows + threadIdx.x % warp_rows]), threadIdx.x);
+    const RowReader reader(RowReader::share_of(box.values[warp * warp_rows + threadIdx.x % warp_rows]), threadIdx.x);
     Fragments found;
     each_step(found, [&](int step, auto& words) { words = reader.read(step); });
     return found;

@@ -37,6 +37,38 @@ struct Transposed {
   const Box<64>& box;
 };
 
+/// For an operand that lies in boxes of 8 rows: how many of them away its next rows are, and its next 64 columns.
+struct OctetGaps {
+  int down;
+  int across;
+};
+
+/// An operand as an instruction names it: its address and its gaps in units of 16 bytes, and the swizzle.
+template <int IsTransposed>
+class Operand {
+ public:
+  __device__ explicit Operand(const void* box, OctetGaps gaps = {1, 8})
+      : low_((IsTransposed ? gaps.across * octet : 1) << 16 | (address(box) & 0x3ffff) / unit),
+        high_(1U << 30 | gaps.down * octet) {}
+
+  __device__ Operand after(uint32_t bytes) const {
+    Operand moved = *this;
+    moved.low_ += bytes / unit;
+    return moved;
+  }
+  /// That step's part of a box.
+  __device__ Operand part(int step) const {
+    return after(step * step_width * (IsTransposed ? box_width : 1) * sizeof(bfloat16));
+  }
+  __device__ uint64_t bits() const { return uint64_t{high_} << 32 | low_; }
+
+ private:
+  static constexpr uint32_t unit = 16;
+  static constexpr uint32_t octet = sizeof(Box<8>) / unit;
+  uint32_t low_;
+  uint32_t high_;
+};
+
 __device__ inline void open_batch() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void close_batch() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -82,13 +114,12 @@ struct Product {
   /// One instruction of that, in a batch of the caller's. `a` is that step's part.
   __device__ void start_step(const auto& a, const auto& b, int step, bool add) { multiply(a, part(b, step), add); }
 
-  /// Starts to add aᵀ · b, as a batch of one instruction. `b` is followed by a box for each further 64 columns.
-  __device__ void start_over_rows(const Box<step_width>& a, const Box<step_width>& b) {
+  /// Starts to add aᵀ · b over 16 rows, as a batch of one instruction. Those of `a` are adjacent.
+  __device__ void start_over_rows(const Box<8>* a, const Box<8>* b, OctetGaps of_b) {
     static_assert(Columns == 192);
     constexpr bool add = true;
     open_batch();
-    TESSERA_WGMMA(192, "%96", "%97, %98, add, 1, 1, 1, 1", "l"(Part<1>(&a, 0, sizeof a).bits),
-                  "l"(Part<1>(&b, 0, sizeof b).bits));
+    TESSERA_WGMMA(192, "%96", "%97, %98, add, 1, 1, 1, 1", "l"(Operand<1>(a).bits()), "l"(Operand<1>(b, of_b).bits()));
     close_batch();
   }
 
@@ -102,28 +133,20 @@ struct Product {
   }
 
  private:
-  /// A step's part of a box: its address, the 1,024 bytes between groups of 8 rows, the bytes between boxes that
-  /// are transposed, and the swizzle.
-  template <int IsTransposed>
-  struct Part {
-    uint64_t bits;
-
-    __device__ Part(const void* box, int offset, uint64_t box_bytes = sizeof(Box<64>)) {
-      const uint64_t layout = uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | (IsTransposed ? box_bytes >> 4 : 1) << 16;
-      bits = layout | ((address(box) & 0x3ffff) >> 4) + offset * int{sizeof(bfloat16)} / 16;
-    }
-  };
-
   template <int Rows>
-  __device__ static Part<0> part(const Box<Rows>& box, int step) {
-    return {&box, step * step_width};
+  __device__ static Operand<0> part(const Box<Rows>& box, int step) {
+    return Operand<0>(&box).part(step);
   }
-  __device__ static Part<1> part(Transposed turned, int step) { return {&turned.box, step * step_width * box_width}; }
+  __device__ static Operand<1> part(Transposed turned, int step) { return Operand<1>(&turned.box).part(step); }
+  template <int IsTransposed>
+  __device__ static Operand<IsTransposed> part(Operand<IsTransposed> box, int step) {
+    return box.part(step);
+  }
   __device__ static const auto& part(const Fragments<>& fragments, int step) { return fragments.steps[step]; }
 
   template <int IsTransposed>
-  __device__ void multiply(Part<IsTransposed> a, Part<0> b, bool add) {
-#define TESSERA_INPUTS "l"(a.bits), "l"(b.bits), "n"(IsTransposed)
+  __device__ void multiply(Operand<IsTransposed> a, Operand<0> b, bool add) {
+#define TESSERA_INPUTS "l"(a.bits()), "l"(b.bits()), "n"(IsTransposed)
     TESSERA_WGMMA(32, "%16", "%17, %18, add, 1, 1, %19, 0", TESSERA_INPUTS);
     TESSERA_WGMMA(64, "%32", "%33, %34, add, 1, 1, %35, 0", TESSERA_INPUTS);
     TESSERA_WGMMA(128, "%64", "%65, %66, add, 1, 1, %67, 0", TESSERA_INPUTS);
@@ -131,8 +154,8 @@ struct Product {
   }
 
   template <int IsTransposed>
-  __device__ void multiply(const Pack<tiles::Pair, 4>& a, Part<IsTransposed> b, bool add) {
-#define TESSERA_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "n"(IsTransposed)
+  __device__ void multiply(const Pack<tiles::Pair, 4>& a, Operand<IsTransposed> b, bool add) {
+#define TESSERA_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(IsTransposed)
     TESSERA_WGMMA(16, "%8", "{%9, %10, %11, %12}, %13, add, 1, 1, %14", TESSERA_INPUTS);
     TESSERA_WGMMA(32, "%16", "{%17, %18, %19, %20}, %21, add, 1, 1, %22", TESSERA_INPUTS);
     TESSERA_WGMMA(64, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38", TESSERA_INPUTS);

@@ -122,7 +122,8 @@ class SideProduct {
   }
 
   __device__ void add(const Box<group_rows>& box) {
-    const RowReader reader(address(box.values[warp_in_group() * warp_rows + threadIdx.x % warp_rows]), threadIdx.x);
+    const RowReader reader(RowReader::share_of(box.values[warp_in_group() * warp_rows + threadIdx.x % warp_rows]),
+                           threadIdx.x);
 #pragma unroll
     for (int step = 0; step < box_width / step_width; ++step) {
       const bool own = tiles::own_row() == step;

@@ -20,10 +20,15 @@ struct PartialMoments : Remark {
 
 Tensor dense_or_none(const Tensor& x) { return x.defined() ? x.channels_last() : x; }
 
+/// It is the same for all forward passes, so that the moments do not depend on which one takes them.
+kernel::Columns cut_for(const Tensor& x, const Tensor& residual = {}) {
+  return kernel::from_last_row(kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw(), residual.raw()}));
+}
+
 Tensor sum_moments(const Tensor& x) {
   if (Tensor left = find_moments(x); left.defined()) return left;
   std::optional<NormPass> writer = take_norm_pass(x, {});
-  const auto cut = kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw()});
+  const auto cut = cut_for(x);
   Tensor sums = empty({2, cut.columns, cut.parts}, wide_options(x));
   if (cut.rows == 0) return sums;
   if (writer) {
@@ -69,7 +74,7 @@ Tensor normalise_and_activate(const Tensor& input, BatchNormTensors tensors, con
 
   const Tensor table = make_table(x, tensors, slope, options);
   const Tensor y = empty_channels_last(x);
-  const auto cut = kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw(), residual.raw()});
+  const auto cut = cut_for(x, residual);
   // A plain sum with a shortcut is how a block ends whose successor begins with a norm.
   const bool norm_follows = options.training && residual.defined() && !activated && cut.rows > 0;
   const bool fuses = cut.packed && x.dtype() == DType::bfloat16 && kernel::is_hopper(x.device()) &&
@@ -88,7 +93,7 @@ Tensor normalise_and_activate(const Tensor& input, BatchNormTensors tensors, con
 }  // namespace
 
 void NormPass::operator()() const {
-  const auto cut = kernel::cut_columns(x.device(), row_count(x), x.size(1), {x.raw(), residual.raw()});
+  const auto cut = cut_for(x, residual);
   const auto apply = [&]<class T, kernel::Ride Along>() {
     using A = Wide<T>;
     kernel::for_each_column(x.device(), cut,

@@ -141,6 +141,12 @@ struct InputGradient {
   TESSERA_HOST_DEVICE void run(const Sweep& sweep, const auto& earlier) const {
     constexpr int width = Sweep::width;
     using Read = Widened<T, width>;
+    // With so many inputs, the few threads that fit beside a weight's gradient have too few rows on their way.
+    constexpr int foresight = 4;
+    const auto prefetch = [&](int64_t row, int steps) {
+      if constexpr (Along == Ride::sums) sweep.prefetch(row, steps, in.x, in.dy, below.x, add ? dx : nullptr);
+    };
+    for (int steps = 0; steps < foresight; ++steps) prefetch(sweep.first_row(), steps);
     const ChannelPack<A, width> channel(in.table, sweep);
     const ChannelPack<A, width> lower(summed ? below.table : in.table, sweep);
     const auto given_shift = load<width>(shift_and_tilt + sweep.column);
@@ -164,6 +170,7 @@ struct InputGradient {
     Pack<A, width> slope_sum{};
     constexpr int at_once = Along == Ride::nothing && sizeof(T) == 2 ? 4 : 2;
     sweep.template rows<at_once>(fetch, [&](int64_t index, const RowPacks<T, width>& row) {
+      prefetch(index, foresight);
       const auto z_below = [&](int i) { return lower.normalised(i, row.x_below[i]); };
       Pack<T, width> remade;
       if constexpr (activated_below) {

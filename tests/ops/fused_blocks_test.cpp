@@ -305,7 +305,12 @@ TEST_F(OwnConvolutions, GiveTheFiltersExactSumsOfWholeNumbers) {
                              {37, 56, 3, 15, 64},
                              {32, 64, 57, 112, 64},
                              {16, 776, 5, 6, 712},
-                             {100, 136, 30, 29, 24}}) {
+                             {100, 136, 30, 29, 24},
+                             {6, 8, 1, 4, 8},
+                             {8, 64, 5, 14, 72},
+                             {23, 72, 4, 27, 64},
+                             {24, 16, 9, 31, 136},
+                             {40, 128, 28, 30, 64}}) {
     for (const int64_t stride : {1, 2}) {
       const Tensor images = whole_numbers({sizes[0], sizes[1], sizes[2], sizes[3]});
       const Tensor dy = whole_numbers({sizes[0], sizes[4], (sizes[2] - 1) / stride + 1, (sizes[3] - 1) / stride + 1});

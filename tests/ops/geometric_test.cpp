@@ -249,6 +249,11 @@ TEST(GeometricOnGpu, FusedAttentionTakesTilesWithoutHiddenKeys) {
 TEST(GeometricOnGpu, FusedAttentionReachesEveryHeadOfSeveralGroups) {
   TESSERA_SKIP_WITHOUT_GPU();
   AttentionCase{.queries = 1150, .keys = 1150, .shift = -8, .hidden_share = 0, .samples = 31}.check(Device::cuda());
+  // So many tiles go in two streams, with either engine and in one wave or two.
+  for (const int64_t depth : {64, 72}) {
+    AttentionCase{.queries = 130, .keys = 130, .depth = depth, .shift = -3, .samples = 103}.check(Device::cuda());
+    AttentionCase{.queries = 1060, .keys = 1060, .depth = depth, .shift = -4, .samples = 16}.check(Device::cuda());
+  }
 }
 
 TEST(GeometricOnGpu, Float32GoesInChunksOfQueriesAndThenInBands) {
