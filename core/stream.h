@@ -55,7 +55,7 @@ class Stream {
 /// The stream that this thread's operators use on `device`. Threads share one until they choose another.
 Stream current_stream(Device device);
 
-/// A further stream of this thread's own, for work that may run beside the current one's.
+/// A further stream of this thread's own, for work that may run beside the current one's. `backward` uses it too.
 const Stream& side_stream(Device device);
 
 inline void synchronize(Device device) { current_stream(device).synchronize(); }

@@ -167,7 +167,8 @@ struct Sweep {
   int64_t columns;
   int64_t begin;
   int64_t end;
-  int step = blockDim.y;  ///< Between a thread's rows. If it is negative, they run down from `begin` to 0.
+  /// Between a thread's rows. If it is negative, they run from `begin` down to 0, and `end` is the matrix's end.
+  int step = blockDim.y;
 
   __device__ int64_t first_row() const { return step > 0 ? begin + threadIdx.y : begin - threadIdx.y; }
   __device__ bool has(int64_t row) const { return static_cast<uint64_t>(row) < static_cast<uint64_t>(end); }

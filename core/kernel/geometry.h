@@ -29,7 +29,7 @@ struct Columns {
   int64_t columns;
   bool packed;    ///< Whether `pack_width` columns are read at once.
   int lanes;      ///< The threads of a GPU block that lie side by side.
-  int64_t parts;  ///< Ranges of rows. A reduction leaves one value per column and part.
+  int64_t parts;  ///< Of the rows. A reduction leaves one value per column and part.
   int64_t part_rows;
   int threads = block_threads;  ///< Of a GPU block.
   bool backwards = false;       ///< See `from_last_row`.

@@ -4,7 +4,7 @@
 //   for_each_index    kernel(index)
 //   for_each_element  kernel(run)           run.each(f) calls f(offsets) on elements of strided tensors
 //   for_each_row      kernel(team, row)     a team shares a row: each, sum, reduce, leads, sync
-//   for_each_column   kernel(sweep)         a sweep takes a pack of columns down a range of rows: rows, reduce
+//   for_each_column   kernel(sweep)         a sweep takes a pack of columns through some rows: rows, prefetch, reduce
 //
 // An element kernel that only calls run.map(result, f), which stores f(offsets) in the first tensor, may declare a
 // `run_width`. A GPU thread then takes so many elements at once, which is several times as fast.

@@ -47,7 +47,7 @@ struct TileProduct {
   TileMemory<Columns>::SlabRing slabs = shared.slabs(cut);
   uint32_t zeros = held(RowReader::share_of(shared.zeros));
   uint32_t first_row = held(RowReader::share_of(shared.slab(cut, 0)) + own_row() * row_bytes);
-  /// The barriers of one block of the cluster, for a lane that signals them.
+  /// The barriers of one block of the cluster, for a lane that signals them; else 0.
   uint32_t filter_releases = held(threadIdx.x % 32 < cluster_blocks && !cut.keeps_filters
                                       ? address_in(threadIdx.x % cluster_blocks, shared.filter_barriers.released)
                                       : 0);
@@ -142,7 +142,8 @@ struct TileProduct {
           slab = slabs.next();
           row = first_row + slab * cut.slab_bytes;
         }
-        if (keeps_filters ? !rolls && left == walk.last_slab_taps : left == 0) pass_turn();
+        const bool has_all = keeps_filters ? !rolls && left == walk.last_slab_taps : left == 0;  // of this tile's loads
+        if (has_all) pass_turn();
       }
       readers[0] = reader(0), readers[1] = reader(1);
       read(0);

@@ -52,7 +52,7 @@ struct Attention {
   Wide<T> scale;
   bool normalize;
   bool hide_diagonal;
-  int64_t first_head = 0;  ///< Of the `heads` that a launch takes.
+  int64_t first_head = 0;  ///< For the tiled backward pass, whose launches may take only some `heads`.
 
   /// Null if there is none.
   TESSERA_HOST_DEVICE const bool* padding_of(int64_t head) const {

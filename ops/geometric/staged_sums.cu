@@ -91,7 +91,7 @@ __device__ void add_mixtures(StagedEngine<true>::Sums (&sums)[2], const BandTile
 /// The blocks take dv and dk in turn.
 __global__ void __launch_bounds__(32 * block_warps, 4)
     sum_staged_tiles(const __grid_constant__ TiledWave wave, unsigned head_blocks) {
-  on_cuda::await_earlier_kernel();  // which also lets the next wave begin
+  on_cuda::await_earlier_kernel();  // only then may the next wave begin, which reads the carries at once
   auto& shared = block_memory<Staged>();
   const Attention<bfloat16>& attention = wave.attention;
   const TileGrid grid(attention);

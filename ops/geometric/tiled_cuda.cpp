@@ -15,8 +15,9 @@ using kernel::divide_up;
 /// A wave's bands take this much, unless that would leave it fewer than `fewest_steps`.
 constexpr int64_t band_bytes = 512 << 20;
 constexpr int64_t fewest_steps = 4;
-/// The query tiles, of all heads, from which half of them keep a GPU busy.
+/// A second stream pays from so many query tiles over all heads, unless the sequences have fewer than so many steps.
 constexpr int64_t many_tiles = 1024;
+constexpr int64_t several_steps = 4;
 
 void run_waves(Device device, kernel::TiledWave wave, int64_t all_steps, int64_t first_head, int64_t end_head) {
   wave.attention.first_head = first_head;
@@ -29,6 +30,7 @@ void run_waves(Device device, kernel::TiledWave wave, int64_t all_steps, int64_t
 }
 
 /// Each kernel ends with a few blocks running. With half of the heads on another stream, those have company.
+/// Nothing is allocated meanwhile, so this suits any allocator.
 void run_waves_abreast(Device device, const kernel::TiledWave& wave, int64_t all_steps) {
   const int64_t heads = wave.attention.heads;
   const Stream own = current_stream(device);
@@ -87,7 +89,8 @@ Gradients differentiate_in_tiles(const Problem& problem, const Kept& kept, const
     sums.push_back(several ? empty(input.shape(), wide_options(input)) : Tensor{});
     wave.gradients[sums.size() - 1] = {heads_of<bfloat16>(rounded.back()), sums.back().data<float>()};
   }
-  const bool is_large = problem.heads() > 1 && problem.heads() * reach.size(1) >= many_tiles && steps >= fewest_steps;
+  const bool is_large =
+      problem.heads() > 1 && problem.heads() * reach.size(1) >= many_tiles && all_steps >= several_steps;
   is_large ? run_waves_abreast(d_result.device(), wave, all_steps)
            : run_waves(d_result.device(), wave, all_steps, 0, problem.heads());
   return {rounded[0], rounded[1], rounded[2]};

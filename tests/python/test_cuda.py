@@ -59,3 +59,17 @@ def test_wide_bfloat16_rows_follow_float64(gpu):
     expected, _ = train(plain, torch.optim.SGD(plain.parameters(), 0.01, 0.9), [(x.double(), y) for x, y in data])
     assert_near(train(head, optimizer, data)[0], expected, 16 * 2**-8)
     assert (head.weight - plain.weight).norm() < 0.03 * (plain.weight - first).norm()
+
+
+def test_attention_in_two_streams_gives_each_head_its_own_gradient_in_a_graph_too(gpu):
+    def gradient(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(tt.geometric_attention(x, x, x), x, x.detach())[0]
+
+    heads = torch.randn(1, 61, 600, 64, dtype=torch.bfloat16, device="cuda")  # an odd count, and enough for two streams
+    alone = torch.cat([gradient(head) for head in heads.split(1, 1)], 1)
+    assert torch.equal(gradient(heads), alone)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = gradient(heads)
+    graph.replay()
+    assert torch.equal(replayed, alone)
